@@ -1,0 +1,1 @@
+"""The frozen, validated description of a detector, and its presets."""

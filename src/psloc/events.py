@@ -1,0 +1,90 @@
+"""The tables' columns, each declared once, and their view as flat NumPy arrays."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+
+class Column(NamedTuple):
+    type: pa.DataType
+    meaning: str
+
+
+COLUMNS = {
+    "event": Column(pa.int64(), "Unique in the data set"),
+    "crystal": Column(pa.list_(pa.int16()), "iy × count + ix; a cap on the −z side adds count²"),
+    "energy_kev": Column(pa.list_(pa.float32()), "The energy in each crystal hit"),
+    "z_mm": Column(pa.list_(pa.float32()), "Each hit's energy-weighted z"),
+    "trigger_kev": Column(pa.float32(), "The energy in the film"),
+    "time_ps": Column(pa.int64(), "The event's time"),
+    "time_ns": Column(pa.list_(pa.float32()), "Each hit's time after the event's"),
+    "true_x_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
+    "true_y_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
+    "true_z_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
+    "true_photons": Column(pa.int8(), "2 or 3; 0 where no positron annihilated"),
+    "true_state": Column(pa.int8(), "0 no annihilation, 1 direct, 2 para-positronium, 3 ortho-positronium, 4 in flight"),
+    "true_delay_ns": Column(pa.float32(), "From the decay to the annihilation"),
+    "true_spin_normal": Column(pa.float32(), "P·n̂ for ortho-positronium that gave three photons, and otherwise 0"),
+}
+HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
+MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")
+TRUE_POSITION = ("true_x_mm", "true_y_mm", "true_z_mm")
+TRUTH = (*TRUE_POSITION, "true_photons")
+
+
+class Hits(NamedTuple):
+    """The hits of many events, end to end. Event i has those from offsets[i] up to offsets[i + 1]."""
+
+    offsets: np.ndarray
+    crystal: np.ndarray
+    energy_kev: np.ndarray
+    z_mm: np.ndarray
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "Hits":
+        offsets = batch["crystal"].offsets.to_numpy()
+        return cls(offsets - offsets[0], *(numbers(batch[name].flatten()) for name in HIT_COLUMNS))
+
+    @property
+    def rows(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def row(self) -> np.ndarray:
+        """Each hit's event, as a row number."""
+        return np.repeat(np.arange(self.rows), np.diff(self.offsets))
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """Each event's sum of one value for each hit."""
+        return np.bincount(self.row, values, self.rows)
+
+    def where(self, keep: np.ndarray) -> "Hits":
+        """The same events, with only the hits that are True in `keep`."""
+        offsets = np.cumulative_sum(keep, dtype=np.int32, include_initial=True)[self.offsets]
+        kept = np.flatnonzero(keep)
+        return Hits(offsets, *(values.take(kept) for values in self[1:]))
+
+    def columns(self) -> dict[str, pa.Array]:
+        used = self.offsets[-1]
+        return {
+            name: pa.ListArray.from_arrays(self.offsets, values[:used])
+            for name, values in zip(HIT_COLUMNS, self[1:], strict=True)
+        }
+
+
+def numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """A column as a NumPy array, with NaN for null."""
+    return column.to_numpy(zero_copy_only=False)
+
+
+def true_positions(table: pa.RecordBatch | pa.Table) -> np.ndarray:
+    """The annihilation points as rows of x, y and z, with NaN where they are unknown."""
+    unknown = np.full(len(table), np.nan, np.float32)
+    return np.column_stack([numbers(table[name]) if name in table.schema.names else unknown for name in TRUE_POSITION])
+
+
+def with_columns(batch: pa.RecordBatch, columns: Mapping[str, Any]) -> pa.RecordBatch:
+    """`batch` with some of its columns replaced, and any new ones last."""
+    return pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | dict(columns))

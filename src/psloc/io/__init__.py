@@ -1,0 +1,1 @@
+"""Our files, and readers for other people's."""

@@ -1,0 +1,30 @@
+"""The logarithm, sine and cosine in float32, as plain arithmetic that a loop can vectorise."""
+
+import numpy as np
+
+from psloc.kernels.jit import inline, single
+
+
+@inline
+def float_bits(x: float) -> int:
+    return np.float32(x).view(np.int32)  # type: ignore[return-value]
+
+
+@inline
+def log(x: float) -> float:
+    """ln x, from the exponent and the series of 2·atanh on a mantissa between √½ and √2."""
+    exponent = np.int32(np.int32(float_bits(x) - 0x3F3504F3) >> 23)
+    mantissa = np.int32(float_bits(x) - (exponent << 23)).view(np.float32)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    s2 = s * s
+    return 0.69314718 * single(exponent) + s * (2.0 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))
+
+
+@inline
+def on_circle(fraction: float) -> tuple[float, float]:
+    """The cosine and sine of 2π(`fraction` − ½), from the series of the half angle."""
+    half = 3.14159265 * (fraction - 0.5)
+    h2 = half * half
+    sine = half * (1.0 - h2 * (1 / 6 - h2 * (1 / 120 - h2 * (1 / 5040 - h2 * (1 / 362880 - h2 * (1 / 39916800))))))
+    cosine = 1.0 - h2 * (1 / 2 - h2 * (1 / 24 - h2 * (1 / 720 - h2 * (1 / 40320 - h2 * (1 / 3678000)))))
+    return 1.0 - 2.0 * sine * sine, 2.0 * sine * cosine

@@ -1,0 +1,1 @@
+"""The training loop and model files, shared by the analyses."""

@@ -1,0 +1,1 @@
+"""Where the positron annihilated: estimators, their training and their scores."""

@@ -1,0 +1,19 @@
+"""The two estimators that need no training. Each takes the lit pixels, and gives NaN where there are none."""
+
+import numpy as np
+
+from psloc.detector.description import Detector
+from psloc.events import Hits
+
+
+def weighted_kmeans(lit: Hits, detector: Detector) -> np.ndarray:
+    """With k = 1, Lloyd's algorithm ends after one step, at the energy-weighted mean of the crystals' centres."""
+    row, weight, centres = lit.row, lit.energy_kev.astype(float), detector.layout.centre_mm
+    moments = [np.bincount(row, weight * centres[:, axis][lit.crystal], lit.rows) for axis in (0, 1)]
+    with np.errstate(invalid="ignore"):
+        return np.column_stack(moments) / np.bincount(row, weight, lit.rows)[:, None]
+
+
+def centre(lit: Hits, detector: Detector) -> np.ndarray:
+    """The detector's axis, whatever was measured."""
+    return np.where(np.diff(lit.offsets)[:, None] > 0, np.zeros(2), np.nan)

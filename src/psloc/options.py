@@ -1,0 +1,39 @@
+"""The choices and limits that the commands and the functions share."""
+
+import secrets
+from typing import Any, Literal, get_args
+
+from psloc.errors import InputError
+
+Cut = Literal["1sigma", "2sigma", "upper", "none"]
+Engine = Literal["fast", "geant4"]
+Decay = Literal["physical", "2gamma", "3gamma"]
+Level = Literal["deposits", "events", "positions", "classes"]
+ModelKind = Literal["cnn", "posterior"]
+Recipe = Literal["quick", "paper"]
+Inputs = Literal["hits", "image"]
+
+CUTS: tuple[Cut, ...] = get_args(Cut)
+MAX_EVENTS = 10**12
+MAX_SEED = 2**63 - 1
+MAX_THREADS = 1024
+
+
+def choose(name: str, value: str, choices: Any) -> Any:
+    """The member of the Literal type `choices` that `value` names, in any letter case."""
+    allowed = get_args(choices)
+    if str(value).lower() not in allowed:
+        raise InputError(f"unknown {name} {value!r}: choose from {', '.join(allowed)}")
+    return str(value).lower()
+
+
+def whole_number(name: str, value: float, least: int, most: int) -> int:
+    """`value` as an int, so that 1e6 is a million."""
+    if isinstance(value, str) or not least <= value <= most or value != int(value):
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def resolve_seed(seed: int | None) -> int:
+    """The user's seed, or a fresh one that JSON readers still hold exactly."""
+    return secrets.randbits(53) if seed is None else whole_number("the seed", seed, 0, MAX_SEED)

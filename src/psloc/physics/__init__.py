@@ -1,0 +1,1 @@
+"""Materials, cross-sections and decay schemes, in keV and mm."""

@@ -1,0 +1,79 @@
+"""Materials as a chemical formula and a density, and the scintillators that have names."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from psloc.errors import InputError
+from psloc.physics.constants import AVOGADRO
+from psloc.physics.elements import element_table
+
+_TERM = re.compile(r"([A-Z][a-z]?)(\d+\.\d+|\d*)")
+
+
+def parse_formula(formula: str) -> dict[int, float]:
+    """Atoms per formula unit by atomic number, from text like Lu1.8Y0.2SiO5."""
+    symbols = list(element_table("symbol"))
+    if not formula or _TERM.sub("", formula):
+        raise InputError(f"{formula!r} is not a formula like Lu1.8Y0.2SiO5")
+    atoms: dict[int, float] = {}
+    for symbol, amount in _TERM.findall(formula):
+        if symbol not in symbols:
+            raise InputError(f"{symbol!r} in {formula!r} is not an element from H to U")
+        if float(amount or 1) == 0:
+            raise InputError(f"{formula!r} has no {symbol} in it: is that zero meant to be the letter O?")
+        z = symbols.index(symbol) + 1
+        atoms[z] = atoms.get(z, 0.0) + float(amount or 1)
+    return atoms
+
+
+@dataclass(frozen=True)
+class Material:
+    """A homogeneous mixture of elements."""
+
+    formula: str
+    density_g_cm3: float
+
+    @cached_property
+    def atoms_per_mm3(self) -> dict[int, float]:
+        """By atomic number."""
+        atoms = parse_formula(self.formula)
+        grams_per_mole = sum(element_table("mass")[z - 1] * count for z, count in atoms.items())
+        return {z: count * 1e-3 * self.density_g_cm3 * AVOGADRO / grams_per_mole for z, count in atoms.items()}
+
+    @cached_property
+    def electrons_per_mm3(self) -> float:
+        return sum(z * atoms for z, atoms in self.atoms_per_mm3.items())
+
+    @cached_property
+    def excitation_kev(self) -> float:
+        """The mean excitation energy, by Bragg's rule."""
+        table = element_table("excitation_kev")
+        total = sum(z * atoms * np.log(table[z - 1]) for z, atoms in self.atoms_per_mm3.items())
+        return float(np.exp(total / self.electrons_per_mm3))
+
+
+@dataclass(frozen=True)
+class Scintillator:
+    """A crystal material. The light yield and the intrinsic FWHM at 511 keV are typical values, and assumed."""
+
+    material: Material
+    photons_per_mev: float
+    intrinsic_fwhm: float
+
+
+SCINTILLATORS = {
+    "BGO": Scintillator(Material("Bi4Ge3O12", 7.13), 8_200, 0.05),
+    "LYSO": Scintillator(Material("Lu1.8Y0.2SiO5", 7.1), 32_000, 0.08),
+    "LSO": Scintillator(Material("Lu2SiO5", 7.4), 26_000, 0.08),
+    "GAGG": Scintillator(Material("Gd3Al2Ga3O12", 6.63), 46_000, 0.055),
+    "CsI": Scintillator(Material("CsI", 4.51), 54_000, 0.055),
+    "NaI": Scintillator(Material("NaI", 3.667), 38_000, 0.065),
+    "LaBr3": Scintillator(Material("LaBr3", 5.08), 63_000, 0.025),
+    "plastic": Scintillator(Material("C9H10", 1.032), 10_000, 0.05),
+}
+POLYESTER = Material("C10H8O4", 1.4)
+PEN = Material("C14H10O4", 1.36)
+NITROGEN = Material("N2", 1.1652e-3)

@@ -1,0 +1,52 @@
+"""Decay schemes, which `data/nuclides.toml` lists, and β⁺ spectra."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from psloc.description import Description
+from psloc.errors import InputError
+from psloc.physics.constants import ELECTRON_KEV, FINE_STRUCTURE
+
+
+class Branch(Description):
+    """A β⁺ decay, or an electron capture if it has no endpoint, and the photons that follow it."""
+
+    percent: float
+    endpoint_kev: float | None = None
+    photons_kev: tuple[float, ...] = ()
+
+
+class Nuclide(Description):
+    z: int
+    mass_number: int
+    k_capture: float
+    branches: tuple[Branch, ...]
+
+
+@cache
+def nuclides() -> dict[str, Nuclide]:
+    listed = tomllib.loads((files("psloc.physics") / "data" / "nuclides.toml").read_text(encoding="utf-8"))
+    return {name: Nuclide.parse(scheme, name) for name, scheme in listed.items()}
+
+
+def nuclide_name(text: str) -> str:
+    """'Na22' for Na22, na-22 or 22Na."""
+    letters, digits = re.sub(r"[\d\s_-]", "", text), re.sub(r"\D", "", text)
+    name = letters.capitalize() + digits
+    if name not in nuclides():
+        raise InputError(f"unknown isotope {text!r}: choose from {', '.join(nuclides())}")
+    return name
+
+
+def beta_spectrum(daughter_z: int, endpoint_kev: float, kev: np.ndarray) -> np.ndarray:
+    """The allowed β⁺ spectrum up to a factor, with the Fermi function in Bethe and Bacher's relativistic form."""
+    total = 1 + np.maximum(kev, 1e-2) / ELECTRON_KEV
+    momentum = np.sqrt(total**2 - 1)
+    coupling = FINE_STRUCTURE * daughter_z
+    repulsion = 2 * np.pi * coupling * total / momentum
+    fermi = repulsion / np.expm1(repulsion) * (total**2 * (1 + 4 * coupling**2) - 1) ** (np.sqrt(1 - coupling**2) - 1)
+    return fermi * momentum * total * np.maximum(endpoint_kev - kev, 0) ** 2

@@ -1,0 +1,1 @@
+"""From true deposits to what the detector measures."""

@@ -1,0 +1,40 @@
+"""The paper's top view of an event, and its four energy cuts."""
+
+import numpy as np
+
+from psloc.detector.description import Detector
+from psloc.events import Hits
+from psloc.options import Cut
+from psloc.physics.constants import ELECTRON_KEV
+
+
+def cut_window(detector: Detector, cut: Cut) -> tuple[float, float]:
+    """The pixel energies that a cut keeps, in keV. `upper` is the paper's ">2σ": it drops what lies above 2σ."""
+    below, above = {"1sigma": (1, 1), "2sigma": (2, 2), "upper": (None, 2), "none": (None, None)}[cut]
+    sigma = detector.peak_sigma_kev
+    return (ELECTRON_KEV - below * sigma if below else 0.0, ELECTRON_KEV + above * sigma if above else np.inf)
+
+
+def pixels(hits: Hits, detector: Detector, cut: Cut) -> Hits:
+    """The lit pixels of each top view, numbered iy × count + ix. A cap is summed with the one facing it. z is dropped."""
+    row, places = hits.row, detector.crystals.count**2
+    pixel, energy = hits.crystal % places, hits.energy_kev.copy()
+    caps = np.flatnonzero(detector.layout.is_cap[hits.crystal])
+    _, first, group = np.unique(row[caps] * places + pixel[caps], return_index=True, return_inverse=True)
+    summed = np.bincount(group, energy[caps])
+    energy[caps] = 0
+    energy[caps[first]] = summed
+    return Hits(hits.offsets, pixel, energy, np.zeros_like(energy)).where(passes(energy, detector, cut))
+
+
+def passes(energy_kev: np.ndarray, detector: Detector, cut: Cut) -> np.ndarray:
+    low, high = cut_window(detector, cut)
+    return (energy_kev > low) & (energy_kev <= high)
+
+
+def top_views(hits: Hits, detector: Detector, cut: Cut = "none") -> np.ndarray:
+    """Images in keV, indexed by event, iy and ix."""
+    count, lit = detector.crystals.count, pixels(hits, detector, cut)
+    images = np.zeros((hits.rows, count * count), np.float32)
+    images[lit.row, lit.crystal] = lit.energy_kev
+    return images.reshape(-1, count, count)

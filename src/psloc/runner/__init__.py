@@ -1,0 +1,1 @@
+"""Chunks, threads and progress, for every stage."""

@@ -1,0 +1,1 @@
+"""Decays to deposits, by the fast engine or by Geant4."""

@@ -1,0 +1,47 @@
+"""The arrays that an engine fills, and the chunk of deposits that they become."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.events import TRUE_POSITION, Hits
+
+FLOATS = ("trigger_kev", *TRUE_POSITION, "true_delay_ns", "true_spin_normal")
+TRIGGER_KEV, X_MM, DELAY_NS, SPIN_NORMAL = 0, 1, 4, 5
+CODES = ("true_photons", "true_state")
+PHOTONS, STATE = range(2)
+DIRECT, PARA, ORTHO, IN_FLIGHT = range(1, 5)
+
+
+class Decays(NamedTuple):
+    """Hits end to end, as in `Hits`, and a row of `floats` or `codes` for each other column."""
+
+    offsets: np.ndarray
+    crystal: np.ndarray
+    energy_kev: np.ndarray
+    z_mm: np.ndarray
+    time_ns: np.ndarray
+    floats: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: int, room: int) -> "Decays":
+        energy, z, time = np.empty((3, room), np.float32)
+        floats, codes = np.zeros((len(FLOATS), rows), np.float32), np.zeros((len(CODES), rows), np.int8)
+        return cls(np.zeros(rows + 1, np.int32), np.empty(room, np.int16), energy, z, time, floats, codes)
+
+    def with_more_room(self) -> "Decays":
+        crystal, energy, z, time = (np.resize(column, 2 * len(column)) for column in self[1:5])
+        return Decays(self.offsets, crystal, energy, z, time, self.floats, self.codes)
+
+    def batch(self, events: range, timed: bool) -> pa.RecordBatch:
+        """Without `timed`, the columns that only positronium fills are left out."""
+        columns = {"event": np.arange(events.start, events.stop, dtype=np.int64), **Hits(*self[:4]).columns()}
+        columns["trigger_kev"] = self.floats[TRIGGER_KEV]
+        if timed:
+            columns["time_ns"] = pa.ListArray.from_arrays(self.offsets, self.time_ns[: self.offsets[-1]])
+        annihilated = pa.array(self.codes[PHOTONS] > 0).buffers()[1]
+        for name, values in list(zip(FLOATS, self.floats, strict=True))[X_MM : None if timed else DELAY_NS]:
+            columns[name] = pa.Array.from_buffers(pa.float32(), len(events), [annihilated, pa.py_buffer(values)])
+        return pa.record_batch(columns | dict(zip(CODES if timed else CODES[:1], self.codes, strict=False)))

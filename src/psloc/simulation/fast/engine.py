@@ -1,0 +1,51 @@
+"""The fast engine as a function from a range of event numbers to a chunk of deposits."""
+
+import threading
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.errors import InputError
+from psloc.kernels.random import stage_key
+from psloc.simulation.fast.particles import BATCH, CHARGED_BANK, LOG_SIZE, PHOTON_BANK
+from psloc.simulation.fast.scoring import SCORES
+from psloc.simulation.fast.waves import simulate_decays
+from psloc.simulation.fast.world import build_geometry, build_shells, build_world
+from psloc.simulation.decays import Decays
+from psloc.simulation.experiment import Experiment
+from psloc.simulation.positronium import build_rules
+
+
+def _aligned_record(kind: np.dtype) -> np.ndarray:
+    """One zeroed record that starts on a cache line."""
+    memory = np.zeros(kind.itemsize + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][: kind.itemsize].view(kind)
+
+
+class FastEngine:
+    """Safe to call from several threads at once."""
+
+    chunk_events = 1 << 17
+
+    def __init__(self, experiment: Experiment, seed: int) -> None:
+        detector = experiment.detector
+        self.geometry, self.shells = build_geometry(detector), build_shells(detector)
+        self.tables = (build_world(detector, experiment.source), build_rules(experiment))
+        self.key, self.timed = stage_key(seed, "simulate"), experiment.has_times
+        self.local = threading.local()
+
+    def __call__(self, events: range) -> pa.RecordBatch:
+        if not hasattr(self.local, "records"):
+            self.local.records = tuple(map(_aligned_record, (CHARGED_BANK, PHOTON_BANK, SCORES)))
+        working = self.local.records
+        working[-1]["hit_of_channel"] = 0
+        out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH), 0
+        fixed = (self.geometry, self.shells, (*self.tables, *working), self.key, events.start)
+        while (done := simulate_decays(*fixed, done, out)) < len(events):
+            out = out.with_more_room()
+        if any(record["overflowed"][0] for record in working):
+            raise InputError(f"decays cross over {LOG_SIZE // BATCH} crystals each, which is the fast engine's limit")
+        return out.batch(events, self.timed)
+
+    def close(self) -> None:
+        """There is nothing to release."""

@@ -1,0 +1,96 @@
+"""A detector and a source, laid out as the records that the kernels read."""
+
+import numpy as np
+
+from psloc.detector.description import Detector
+from psloc.kernels.jit import single
+from psloc.physics.elements import element_table
+from psloc.physics.materials import NITROGEN, PEN, POLYESTER
+from psloc.physics.nuclides import Nuclide, beta_spectrum, nuclides
+from psloc.physics.sampling import quantiles
+from psloc.simulation.fast import records as r
+from psloc.simulation.fast.geometry import Geometry
+from psloc.simulation.fast.material_tables import fluorescent_elements, interactions_per_mm, material_record, straggling_table
+from psloc.simulation.fast.photons import KShell
+from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, GAS, WRAP
+from psloc.sources.point import PointSource
+
+
+def build_geometry(detector: Detector) -> Geometry:
+    crystals = detector.crystals
+    half_array, _, half_length = crystals.half_size_mm
+    half_bore, _, half_cavity = crystals.cavity_half_size_mm
+    low, high = detector.stack_z_mm
+    sizes = Geometry(
+        bars=crystals.count,
+        pitch=crystals.pitch_mm,
+        per_pitch=1 / crystals.pitch_mm,
+        half_width=crystals.width_mm / 2,
+        half_array=half_array,
+        half_length=half_length,
+        half_bore=half_bore,
+        half_cavity=half_cavity,
+        half_side=min(detector.trigger.side_mm / 2, half_bore) if high > low else 0.0,
+        half_film=detector.film_half_mm,
+        stack_low=low,
+        stack_high=high,
+        half_world=detector.world_half_mm,
+    )
+    return Geometry(*map(single, sizes))
+
+
+def build_shells(detector: Detector) -> tuple[KShell, ...]:
+    """The crystal's two fluorescent elements. A shell that it lacks is never chosen."""
+    values = np.zeros((2, len(KShell._fields)), np.float32)
+    for row, z in zip(values, fluorescent_elements(detector.crystals.substance), strict=False):
+        running = np.cumsum(element_table("k_line_chance")[z - 1])
+        row[:] = element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
+    return tuple(KShell(*row) for row in values)
+
+
+def build_world(detector: Detector, source: PointSource) -> np.ndarray:
+    """The one record that holds every table."""
+    crystals = detector.crystals
+    # A medium that the detector lacks borrows the tables of its neighbour, and so sets no majorant.
+    substances = {
+        GAS: NITROGEN,
+        FILM: PEN if detector.film_half_mm else NITROGEN,
+        AEROGEL: detector.aerogel_substance if any(detector.aerogel.thickness_mm) else NITROGEN,
+        WRAP: POLYESTER if crystals.wrap_mm else crystals.substance,
+        CRYSTAL: crystals.substance,
+    }
+    worlds = np.zeros(1, r.WORLD)
+    world = worlds[0]
+    for medium, substance in substances.items():
+        for name in r.MATERIAL.names or ():
+            world[name][medium] = material_record(substance)[name]
+    _fill_photon_chances(world, np.array([interactions_per_mm(substances[medium]) for medium in sorted(substances)]))
+    world["straggling"] = straggling_table()
+    world["source"] = source.position_mm
+    _fill_decay_scheme(world, nuclides()[source.nuclide])
+    return worlds
+
+
+def _fill_photon_chances(world: np.void, per_mm: np.ndarray) -> None:
+    """Each medium's rates as shares of its region's majorant, which is rounded first so that the product is exact."""
+    regions = ([WRAP, CRYSTAL], [GAS, FILM, AEROGEL])
+    packed = world["majorant_path_mm"] = r.pack(*(0.995 / per_mm[media, -1].max(axis=0) for media in regions))
+    for media, bits in zip(regions, (packed >> 16, packed & 0xFFFF), strict=True):
+        chances = per_mm[media] * (bits << 16).view(np.float32)
+        world["photon"][media] = r.pack_chances(chances[:, ::2], chances[:, 1::2]).transpose(0, 2, 1)
+
+
+def _fill_decay_scheme(world: np.void, nuclide: Nuclide) -> None:
+    daughter = nuclide.z - 1
+    running = np.cumsum([branch.percent for branch in nuclide.branches])
+    world["up_to_branch"][: len(running)] = running / running[-1]
+    for index, branch in enumerate(nuclide.branches):
+        world["cascade_kev"][index, : len(branch.photons_kev)] = branch.photons_kev
+        if branch.endpoint_kev:
+            kev = np.linspace(0, branch.endpoint_kev, 2 * r.BETA_SLICES)
+            density = beta_spectrum(daughter, branch.endpoint_kev, kev)
+            world["beta_kev"][index] = quantiles(kev, density[None], r.BETA_SLICES)[0]
+    world["k_edge_kev"] = element_table("k_edge_kev")[daughter - 1]
+    world["k_line_kev"] = element_table("k_line_kev")[daughter - 1, 0]
+    world["k_yield"] = element_table("k_line_chance")[daughter - 1].sum()
+    world["k_capture"] = nuclide.k_capture * (world["k_line_kev"] > r.LOWEST_KEV)

@@ -1,0 +1,1 @@
+"""Real Geant4, in worker processes."""

@@ -1,0 +1,1 @@
+"""What decays, and where."""
