@@ -1,0 +1,47 @@
+"""Find where positronium annihilated inside a segmented scintillator detector.
+
+Each command is the function of the same name here, and `psloc import` is `read`. A function loads its libraries when
+it is first used.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from psloc.errors import InputError as InputError
+from psloc.errors import OutputError as OutputError
+from psloc.errors import PslocError as PslocError
+from psloc.errors import SetupError as SetupError
+from psloc.version import __version__ as __version__
+
+_HOMES = {
+    "asymmetry": "studies.asymmetry",
+    "calibrate": "studies.calibrate",
+    "channel_map": "io.channel_map",
+    "classify": "positronium.classify",
+    "digitize": "readout.digitiser",
+    "evaluate": "localisation.scores",
+    "export": "studies.export",
+    "info": "studies.info",
+    "lifetime": "studies.lifetime",
+    "load_detector": "detector.load",
+    "locate": "localisation.locate",
+    "maps": "localisation.locate",
+    "read": "readout.importer",
+    "reproduce": "studies.reproduce",
+    "setup_geant4": "simulation.geant4.data",
+    "show": "studies.show",
+    "simulate": "simulation.api",
+    "train": "studies.train",
+    "validate": "studies.validate",
+}
+__all__ = ["InputError", "OutputError", "PslocError", "SetupError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'psloc' has no attribute {name!r}")
+    return getattr(import_module(f"psloc.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -230,14 +230,10 @@ class Detector(Description):
         """The standard deviation of the 511 keV peak."""
         return self.energy_fwhm * ELECTRON_KEV / FWHM_PER_SIGMA
 
-    def resolved(self) -> "Detector":
-        """The same detector with no name and every derived value stated, so that equal detectors compare equal."""
-        crystals = {"density_g_cm3": self.crystals.substance.density_g_cm3, "light_yield_per_mev": None}
-        readout = {"energy_fwhm": round(self.energy_fwhm, 9), "pde": ASSUMED_PDE}
-        return self.model_copy(
-            update={
-                "name": "",
-                "crystals": self.crystals.model_copy(update=crystals),
-                "readout": self.readout.model_copy(update=readout),
-            }
-        )
+    def hardware(self) -> "Detector":
+        """Only what decides where positrons stop and where energy goes, so that like detectors compare equal."""
+        crystals = self.crystals.model_dump() | {"light_yield_per_mev": 1.0}
+        crystals["density_g_cm3"] = self.crystals.substance.density_g_cm3
+        trigger = self.trigger.model_dump(exclude={"threshold_kev"} | (set() if self.film_half_mm else {"thickness_mm"}))
+        aerogel = self.aerogel if any(self.aerogel.thickness_mm) else Aerogel()
+        return Detector(name="", crystals=Crystals(**crystals), trigger=Trigger(**trigger), aerogel=aerogel)

@@ -7,14 +7,14 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from psloc.detector.description import Detector
-from psloc.detector.load import DetectorLike, load_detector
+from psloc.detector.load import DetectorLike
 from psloc.errors import InputError
 from psloc.io.output import PathLike, check_output, deliver
 from psloc.io.provenance import Provenance, Step
 from psloc.options import MAX_EVENTS, Decay, Engine, choose, resolve_seed, whole_number
 from psloc.runner.chunks import run, split, thread_count
-from psloc.sources.point import PointSource, place_source
+from psloc.simulation.experiment import Experiment
+from psloc.sources.point import PointSource
 
 
 MAX_IN_MEMORY = 10**8
@@ -30,14 +30,14 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
-def start_engine(engine: Engine, detector: Detector, source: PointSource, decay: Decay, seed: int) -> Simulator:
+def start_engine(engine: Engine, experiment: Experiment, seed: int) -> Simulator:
     if engine == "geant4":
         from psloc.simulation.geant4.engine import Geant4Engine
 
-        return Geant4Engine(detector, source, decay, seed)
+        return Geant4Engine(experiment, seed)
     from psloc.simulation.fast.engine import FastEngine
 
-    return FastEngine(detector, source, decay, seed)
+    return FastEngine(experiment, seed)
 
 
 def simulate(
@@ -47,7 +47,8 @@ def simulate(
     *,
     detector: DetectorLike = "kapae",
     engine: Engine = "fast",
-    decay: Decay = "2gamma",
+    decay: Decay = "physical",
+    cpt: float = 0.0,
     position: Sequence[float] | None = None,
     seed: int | None = None,
     first_event: int = 0,
@@ -59,9 +60,8 @@ def simulate(
     Returns the table or, with `output`, streams it to that Parquet file and returns the path. An event depends only on
     the seed and its number, so runs that continue one another through `first_event` make one data set.
     """
-    described = load_detector(detector)
-    point = place_source(source, position, described.crystals.half_size_mm)
-    engine, decay = choose("engine", engine, Engine), choose("decay mode", decay, Decay)
+    experiment = Experiment.of(detector, source, position, decay, cpt)
+    engine = choose("engine", engine, Engine)
     count = whole_number("events", events, 1, MAX_EVENTS)
     first = whole_number("the first event", first_event, 0, 1000 * MAX_EVENTS)
     if output is None and count > MAX_IN_MEMORY:
@@ -69,8 +69,14 @@ def simulate(
     seed, threads = resolve_seed(seed), thread_count(threads)
     check_output(output, force)
 
-    step = Step(command="simulate", seed=seed, settings={"engine": engine, "events": count, "first_event": first})
-    provenance = Provenance(level="deposits", detector=described, source=point, decay=decay, history=(step,))
-    with closing(start_engine(engine, described, point, decay, seed)) as simulator:
+    settings = {"engine": engine, "events": count, "first_event": first, "cpt": experiment.cpt}
+    provenance = Provenance(
+        level="deposits",
+        detector=experiment.detector,
+        source=experiment.source,
+        decay=experiment.decay,
+        history=(Step(command="simulate", seed=seed, settings=settings),),
+    )
+    with closing(start_engine(engine, experiment, seed)) as simulator:
         chunks = split(range(first, first + count), simulator.chunk_events)
         return deliver(run(simulator, chunks, count, threads, "Simulating"), provenance, output, force)

@@ -59,9 +59,9 @@ def step_charged(
     spent = kev - loss < r.LOWEST_KEV
     stops, lost = trapped | spent, not in_world(geometry, point)
     if stops:
-        # A trapped particle ends half its reach ahead, and a spent one as far on as its energy lasts.
-        half_reach = 0.5 * unpack(row[r.REACH_AND_HARD_LEFT])[0]
-        mm, loss = (half_reach if trapped else mm * min(kev / max(loss, 1e-6), 0.99)), kev
+        # A trapped particle ends about its RMS displacement ahead, and a spent one as far on as its energy lasts.
+        ahead = 0.65 * unpack(row[r.REACH_AND_HARD_LEFT])[0]
+        mm, loss = (ahead if trapped else mm * min(kev / max(loss, 1e-6), 0.99)), kev
     ends = stops | lost
     after = Particle(
         particle.row, state, -1.0 if ends else kev - loss, moved(point, direction, mm), deflected if turns else direction

@@ -38,8 +38,8 @@ class FastEngine:
         if not hasattr(self.local, "records"):
             self.local.records = tuple(map(_aligned_record, (CHARGED_BANK, PHOTON_BANK, SCORES)))
         working = self.local.records
-        working[-1]["hit_of_channel"] = 0
-        out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH), 0
+        working[-1]["last"] = 0
+        out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH + 80), 0
         fixed = (self.geometry, self.shells, (*self.tables, *working), self.key, events.start)
         while (done := simulate_decays(*fixed, done, out)) < len(events):
             out = out.with_more_room()

@@ -12,16 +12,17 @@ from psloc.simulation.fast import records as r
 
 # A step is the shortest of these: shares of the transport mean free path and of the range, and a length.
 STEP_PER_TRANSPORT_PATH = 0.5
-STEP_PER_RANGE = 0.2
+STEP_PER_RANGE = 0.25
 LONGEST_STEP_MM = 30.0
 # Secondaries that would travel less than this, or have less than these energies, are part of the soft loss.
 PRODUCTION_CUT_MM = 0.1
-LEAST_KNOCK_ON_KEV = 20.0
+LEAST_KNOCK_ON_KEV = 90.0
 LEAST_BREMS_KEV = 4.0
 # A particle is taken to stop within this many times its RMS displacement, or within its range if that is less.
 REACH_PER_RMS = 1.5
-# A positron's end is an observable, so it is followed until it can reach no further than this.
+# A positron's end is an observable, so it is followed until it can reach no further than this, or is this slow.
 END_PRECISION_MM = 0.1
+END_KEV = 64.0
 
 _UNIT = np.linspace(0, 1, 33)
 
@@ -118,7 +119,7 @@ def _fill_charged_tables(record: np.ndarray, material: Material, kind: int) -> N
     table[:, r.LOSS] = r.pack(soft_loss, (halfway(soft_loss) - soft_loss) / local_step)
     table[:, r.STRAGGLING] = r.pack(halfway(xi), halfway(xi**2 / variance))
     reach = np.minimum(REACH_PER_RMS * _rms_displacement(left, transport), left)
-    reach = np.where(positron & (reach > END_PRECISION_MM), 1e9, reach)
+    reach = np.where(positron & (reach > END_PRECISION_MM) & (kev > END_KEV), 1e9, reach)
     table[:, r.REACH_AND_HARD_LEFT] = r.pack(reach, running_integral(hard, left))
     # Where no hard event is possible, a draw falls on a photon of no energy.
     shares = (np.divide(rate, hard, out=np.ones_like(hard), where=hard > 0) for rate in (brems, brems + knock_ons))

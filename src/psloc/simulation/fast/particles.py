@@ -14,14 +14,15 @@ from psloc.kernels.vectors import Vector, moved
 BATCH = 2048
 LANES = 16
 # A decay has about three particles in flight at most, and ten deposits. The odd size spreads fields over the cache.
-BANK_SIZE = 8 * BATCH + LANES
+BANK_SIZE = 8 * BATCH + 3 * LANES
 LOG_SIZE = 512 * BATCH
 
 # What a step leaves to be done, as bits.
 NOTHING, SCORE, ENDED, SPECIAL, RARE = map(np.uint32, (0, 1, 2, 4, 8))
 MEDIUM_SHIFT = 4
 # Set in the row of the annihilation's photons and of all that they make, whose deposits come late.
-DELAYED = np.uint32(1 << 15)
+DELAYED_BIT = 15
+DELAYED = np.uint32(1 << DELAYED_BIT)
 
 
 class Particle(NamedTuple):

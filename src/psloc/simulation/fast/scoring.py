@@ -4,8 +4,8 @@ import numpy as np
 
 from psloc.kernels.jit import Record, inline, routine
 from psloc.simulation.fast.geometry import TRIGGER
-from psloc.simulation.fast.particles import BANK_SIZE, BATCH, DELAYED, LOG_SIZE
-from psloc.simulation.decays import CODES, DELAY_NS, FLOATS, TRIGGER_KEV
+from psloc.simulation.fast.particles import BANK_SIZE, BATCH, DELAYED, DELAYED_BIT, LOG_SIZE
+from psloc.simulation.decays import CODES, DELAY_NS, FLOATS, TRIGGER_KEV, Decays
 
 _ROW = np.uint32(DELAYED - 1)
 _CHANNELS = 2 * 128**2
@@ -19,12 +19,14 @@ SCORES = np.dtype(
         # The rows of `Decays.floats` and `Decays.codes`.
         ("floats", np.float32, (len(FLOATS), BATCH)),
         ("codes", np.int8, (len(CODES), BATCH)),
-        # Working space: the places in a bank that need attention, each decay's place in `order`, each crystal's hit.
+        # Working space: the places in a bank that need attention, each decay's place in `order`, and for each
+        # crystal the last decay to hit it (counted from 1) and that hit.
         ("chosen", np.uint32, (2, BANK_SIZE)),
         ("next_of_row", np.uint32, (BATCH + 1,)),
-        ("hit_of_channel", np.int32, (_CHANNELS + 1,)),
-        ("order", np.uint32, (LOG_SIZE,)),
-        *((name, kind, (LOG_SIZE + 64,)) for name, kind in _DEPOSIT),
+        ("last", np.uint32, (_CHANNELS, 2)),
+        ("options", np.uint32, (2,)),
+        *((name, np.uint32, (LOG_SIZE + 160,)) for name in ("order", "hit")),
+        *((name, kind, (LOG_SIZE + 352,)) for name, kind in _DEPOSIT),
     ],
     align=True,
 )
@@ -49,14 +51,13 @@ def score(scores: Record, bank: Record, places: np.ndarray, count: int) -> None:
 
 
 @routine
-def sum_hits(
-    scores: Record, offsets: np.ndarray, crystal: np.ndarray, energy: np.ndarray, z: np.ndarray, time: np.ndarray
-) -> None:
-    """Append one hit for each decay and crystal. `offsets[0]` is where they start, and the rest of it is filled.
+def sum_hits(scores: Record, out: Decays, first: int, rows: int) -> None:
+    """Append one hit for each decay and crystal of the batch that begins at row `first` of `out`.
 
     A counting sort groups the log by decay and keeps its order, so the sums do not depend on the other decays.
     """
-    rows, ends = len(offsets) - 1, scores.next_of_row
+    offsets, crystal, energy, z, time = out.offsets[first:], out.crystal, out.energy_kev, out.z_mm, out.time_ns
+    ends, first_row = scores.next_of_row, np.uint32(first + 1)
     ends[:] = 0
     for entry in range(scores.count):
         ends[(scores.row[entry] & _ROW) + np.uint64(1)] += 1
@@ -68,28 +69,30 @@ def sum_hits(
         scores.order[ends[row]] = entry
         ends[row] += 1
 
-    first = free = np.int64(offsets[0])
-    for hit in range(first, first + scores.count):
-        energy[np.uint64(hit)], z[np.uint64(hit)], time[np.uint64(hit)] = 0.0, 0.0, 1e30
-    previous = -1
+    # A deposit's hit is its crystal's last, if this decay made that, and else the next free one. The choice is made by
+    # indexing, because a branch here would be guessed wrongly half the time.
+    free, options = np.uint64(0), scores.options
     for index in range(scores.count):
         entry = scores.order[index]
         row, channel = scores.row[entry] & _ROW, np.uint16(scores.channel[entry])
-        first = free if row != previous else first
-        previous = row
-        # Hits are remembered one up, so that a fresh zero is none. An earlier decay's hit lies before `first`.
-        hit = scores.hit_of_channel[channel] - 1
-        is_new = hit < first
-        hit += is_new * (free - hit)
+        is_new = np.uint64(scores.last[channel, 0] != first_row + row)
+        options[0], options[1] = scores.last[channel, 1], free
+        hit = scores.hit[entry] = options[is_new]
         free += is_new
-        scores.hit_of_channel[channel] = hit + 1
-        crystal[np.uint64(hit)] = channel
-        energy[np.uint64(hit)] += scores.kev[entry]
-        z[np.uint64(hit)] += scores.kev_z[entry]
-        delay = scores.floats[DELAY_NS, row] * np.float32(scores.row[entry] >= DELAYED)
-        time[np.uint64(hit)] = min(time[np.uint64(hit)], delay)
+        scores.last[channel, 0], scores.last[channel, 1] = first_row + row, hit
         offsets[row + np.uint64(1)] = free
-    for hit in range(offsets[0], free):
-        z[np.uint64(hit)] /= energy[np.uint64(hit)]
+    base, used = np.uint64(offsets[0]), 0
     for row in range(rows):
-        offsets[row + 1] = max(offsets[row + 1], offsets[row])
+        used = max(used, offsets[row + 1])
+        offsets[row + 1] = np.int64(base) + used
+
+    for hit in range(base, base + free):
+        energy[hit], z[hit], time[hit] = 0.0, 0.0, 1e30
+    for entry in range(scores.count):
+        hit, row = base + scores.hit[entry], scores.row[entry]
+        crystal[hit] = scores.channel[entry]
+        energy[hit] += scores.kev[entry]
+        z[hit] += scores.kev_z[entry]
+        time[hit] = min(time[hit], scores.floats[DELAY_NS, row & _ROW] * np.float32(np.int32(row >> DELAYED_BIT)))
+    for hit in range(base, base + free):
+        z[hit] /= energy[hit]

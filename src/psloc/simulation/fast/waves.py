@@ -205,7 +205,7 @@ def simulate_decays(
 
         if out.offsets[first] + scores.count > len(out.crystal):
             return first
-        sum_hits(scores, out.offsets[first : first + rows + 1], out.crystal, out.energy_kev, out.z_mm, out.time_ns)
+        sum_hits(scores, out, first, rows)
         _copy_columns(scores.floats, out.floats, first, rows)
         _copy_columns(scores.codes, out.codes, first, rows)
     return total

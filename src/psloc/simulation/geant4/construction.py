@@ -10,6 +10,8 @@ from psloc.detector.description import Detector
 from psloc.physics.elements import element_table
 from psloc.physics.materials import PEN, Material, parse_formula
 
+# The names of the materials, by the number of their medium.
+MATERIAL_NAMES = ("G4_N", "film", "aerogel", "G4_MYLAR", "crystal")
 # A crystal is scored in at most three pieces along z, each in at most this many slices.
 PIECES, SLICES = 3, 2048
 
@@ -50,7 +52,7 @@ class Construction(g4.G4VUserDetectorConstruction):
 
         half_side, half_film = detector.trigger.side_mm / 2, detector.film_half_mm
         if half_film:
-            self.film = self._box(self._material("PEN", PEN), half_side, half_film)
+            self.film = self._box(self._material("film", PEN), half_side, half_film)
             self._place(self.film, world, (0, 0, 0))
         aerogel = self._material("aerogel", detector.aerogel_substance)
         for side, thickness in zip((-1, 1), detector.aerogel.thickness_mm, strict=True):

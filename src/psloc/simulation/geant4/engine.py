@@ -11,10 +11,9 @@ from typing import IO, Any, cast
 
 import pyarrow as pa
 
-from psloc.detector.description import Detector
 from psloc.errors import SetupError
+from psloc.simulation.experiment import Experiment
 from psloc.simulation.geant4.data import worker_environment
-from psloc.sources.point import PointSource
 
 
 class _Worker:
@@ -65,9 +64,10 @@ class Geant4Engine:
 
     chunk_events = 2000
 
-    def __init__(self, detector: Detector, source: PointSource, seed: int, baseline: bool = False) -> None:
+    def __init__(self, experiment: Experiment, seed: int, baseline: bool = False) -> None:
         self.environment = worker_environment()
-        self.job = {"detector": detector.model_dump(), "source": source.model_dump(), "seed": seed, "baseline": baseline}
+        self.job = experiment._asdict() | {"seed": seed, "baseline": baseline}
+        self.job |= {"detector": experiment.detector.model_dump(), "source": experiment.source.model_dump()}
         self.workers: list[_Worker] = []
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
@@ -86,12 +86,12 @@ class Geant4Engine:
             worker.close()
 
 
-def baseline_rate(detector: Detector, source: PointSource, events: int) -> float:
+def baseline_rate(experiment: Experiment, events: int) -> float:
     """Decays per CPU second of Geant4 at its fastest sensible.
 
     That is the standard EM list, a 0.7 mm cut, whole crystals scored in C++, and no Python but the one call that fires
     each ion. Start-up, and a first run that fills Geant4's tables, are left out.
     """
-    with contextlib.closing(Geant4Engine(detector, source, seed=0, baseline=True)) as engine:
+    with contextlib.closing(Geant4Engine(experiment._replace(decay="2gamma"), seed=0, baseline=True)) as engine:
         engine(range(200))
         return events / engine(range(200, 200 + events))["seconds"][0].as_py()
