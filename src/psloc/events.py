@@ -20,11 +20,14 @@ COLUMNS = {
     "trigger_kev": Column(pa.float32(), "The energy in the film"),
     "time_ps": Column(pa.int64(), "The event's time"),
     "time_ns": Column(pa.list_(pa.float32()), "Each hit's time after the event's"),
+    "pile_up": Column(pa.bool_(), "Whether a real event's window held a second trigger"),
     "true_x_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
     "true_y_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
     "true_z_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
     "true_photons": Column(pa.int8(), "2 or 3; 0 where no positron annihilated"),
-    "true_state": Column(pa.int8(), "0 no annihilation, 1 direct, 2 para-positronium, 3 ortho-positronium, 4 in flight"),
+    "true_state": Column(
+        pa.int8(), "0 no annihilation, 1 direct, 2 para-positronium, 3 ortho-positronium, 4 in flight"
+    ),
     "true_delay_ns": Column(pa.float32(), "From the decay to the annihilation"),
     "true_spin_normal": Column(pa.float32(), "P·n̂ for ortho-positronium that gave three photons, and otherwise 0"),
 }
@@ -88,3 +91,28 @@ def true_positions(table: pa.RecordBatch | pa.Table) -> np.ndarray:
 def with_columns(batch: pa.RecordBatch, columns: Mapping[str, Any]) -> pa.RecordBatch:
     """`batch` with some of its columns replaced, and any new ones last."""
     return pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | dict(columns))
+
+
+def answers_batch(
+    events: pa.RecordBatch, found: Mapping[str, np.ndarray], extra: Mapping[str, Any] | None = None
+) -> pa.RecordBatch:
+    """An analysis's output: the event numbers, its floats with null for NaN, any `extra` columns, and the truth."""
+    floats = {name: pa.array(np.asarray(values, np.float32), from_pandas=True) for name, values in found.items()}
+    truth = {name: events[name] for name in TRUTH if name in events.schema.names}
+    return pa.record_batch({"event": events["event"], **floats, **(extra or {}), **truth})
+
+
+def keep_hits(events: pa.RecordBatch, keep: np.ndarray) -> pa.RecordBatch:
+    """The same events, with only the hits that are True in `keep`."""
+    kept = Hits.of(events).where(keep)
+    columns = kept.columns()
+    if "time_ns" in events.schema.names:
+        columns["time_ns"] = pa.ListArray.from_arrays(kept.offsets, numbers(events["time_ns"].flatten())[keep])
+    return with_columns(events, columns)
+
+
+def without_pile_up(events: pa.RecordBatch) -> pa.RecordBatch:
+    """Events that hold more than one decay lose their hits, so that they get no answer."""
+    if "pile_up" not in events.schema.names:
+        return events
+    return keep_hits(events, ~numbers(events["pile_up"].fill_null(False))[Hits.of(events).row])

@@ -8,10 +8,12 @@ from psloc.errors import InputError
 Cut = Literal["1sigma", "2sigma", "upper", "none"]
 Engine = Literal["fast", "geant4"]
 Decay = Literal["physical", "2gamma", "3gamma"]
-Level = Literal["deposits", "events", "positions", "classes"]
-ModelKind = Literal["cnn", "posterior"]
+Level = Literal["singles", "deposits", "events", "positions", "classes"]
+ModelKind = Literal["cnn", "posterior", "classifier"]
+ImportLevel = Literal["deposits", "events"]
 Recipe = Literal["quick", "paper"]
-Inputs = Literal["hits", "image"]
+# Each sees what the one before it does, and more.
+Inputs = Literal["image", "crystals", "crystals+z", "hits"]
 
 CUTS: tuple[Cut, ...] = get_args(Cut)
 MAX_EVENTS = 10**12
@@ -37,3 +39,8 @@ def whole_number(name: str, value: float, least: int, most: int) -> int:
 def resolve_seed(seed: int | None) -> int:
     """The user's seed, or a fresh one that JSON readers still hold exactly."""
     return secrets.randbits(53) if seed is None else whole_number("the seed", seed, 0, MAX_SEED)
+
+
+def as_list(given: Any) -> list[Any]:
+    """Several paths, tables or names, from one or from a list of them."""
+    return list(given) if isinstance(given, list | tuple) else [given]

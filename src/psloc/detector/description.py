@@ -230,10 +230,15 @@ class Detector(Description):
         """The standard deviation of the 511 keV peak."""
         return self.energy_fwhm * ELECTRON_KEV / FWHM_PER_SIGMA
 
+    def with_readout(self, **keys: Any) -> "Detector":
+        return self.model_copy(update={"readout": self.readout.model_copy(update=keys)})
+
     def hardware(self) -> "Detector":
         """Only what decides where positrons stop and where energy goes, so that like detectors compare equal."""
         crystals = self.crystals.model_dump() | {"light_yield_per_mev": 1.0}
         crystals["density_g_cm3"] = self.crystals.substance.density_g_cm3
-        trigger = self.trigger.model_dump(exclude={"threshold_kev"} | (set() if self.film_half_mm else {"thickness_mm"}))
+        trigger = self.trigger.model_dump(
+            exclude={"threshold_kev"} | (set() if self.film_half_mm else {"thickness_mm"})
+        )
         aerogel = self.aerogel if any(self.aerogel.thickness_mm) else Aerogel()
         return Detector(name="", crystals=Crystals(**crystals), trigger=Trigger(**trigger), aerogel=aerogel)

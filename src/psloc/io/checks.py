@@ -10,9 +10,11 @@ from psloc.events import COLUMNS, HIT_COLUMNS, MEASURED, numbers, with_columns
 
 def conformed(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
     """`batch` with each of our columns in its declared type."""
+    # In a table of positions, z_mm is one number.
+    ours = set(COLUMNS) - (set() if "crystal" in batch.schema.names else {"z_mm"})
     changed = {}
     for field in batch.schema:
-        if field.name in COLUMNS and field.type != (wanted := COLUMNS[field.name].type):
+        if field.name in ours and field.type != (wanted := COLUMNS[field.name].type):
             try:
                 changed[field.name] = batch[field.name].cast(wanted)
             except pa.ArrowException as error:
@@ -20,7 +22,7 @@ def conformed(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
     return with_columns(batch, changed) if changed else batch
 
 
-def check_events(batch: pa.RecordBatch, detector: Detector, name: str) -> None:
+def check_events(batch: pa.RecordBatch, detector: Detector | None, name: str) -> None:
     """Refuse nulls, lists that differ in length, unknown crystals, and energies that are no numbers."""
     present = [column for column in (*MEASURED, "time_ns") if column in batch.schema.names]
     for column in present:
@@ -37,7 +39,7 @@ def check_events(batch: pa.RecordBatch, detector: Detector, name: str) -> None:
             raise InputError(f"{name}: the column {column} has values that are null, NaN or infinite")
         if column in ("energy_kev", "trigger_kev") and values.min(initial=0) < 0:
             raise InputError(f"{name}: the column {column} has a negative energy, {values.min():g}")
-        if column == "crystal":
+        if column == "crystal" and detector:
             exists = detector.layout.exists
             if values.min(initial=0) < 0 or values.max(initial=0) >= len(exists) or not exists[values].all():
                 stranger = next(value for value in values if not detector.layout.has(value))

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.events import MEASURED
 from psloc.io.checks import check_events, conformed
@@ -65,19 +66,29 @@ class Parts:
         if missing := [column for column in columns if column not in self.columns]:
             raise InputError(f"{self.name} lacks the column {', '.join(missing)}: it has {', '.join(self.columns)}")
 
-    def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def raw_chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """At least one chunk, with those of `columns` that the table has."""
         wanted = [column for column in self.columns if columns is None or column in columns]
         if not self.rows:
-            yield conformed(pa.RecordBatch.from_pylist([], self.schemas[0]).select(wanted), self.name)
+            yield pa.RecordBatch.from_pylist([], self.schemas[0]).select(wanted)
         elif self.table is not None:
             for start in range(0, self.rows, CHUNK_ROWS):
-                piece = self.table.select(wanted).slice(start, CHUNK_ROWS).combine_chunks()
-                yield conformed(piece.to_batches()[0], self.name)
+                yield self.table.select(wanted).slice(start, CHUNK_ROWS).combine_chunks().to_batches()[0]
         for path in self.paths:
             with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-                for batch in file.iter_batches(CHUNK_ROWS, columns=wanted, use_threads=False):
-                    yield conformed(batch, str(path))
+                yield from file.iter_batches(CHUNK_ROWS, columns=wanted, use_threads=False)
+
+    def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """`raw_chunks`, with our own columns in their declared types."""
+        return (conformed(batch, self.name) for batch in self.raw_chunks(columns))
+
+    def checked_chunks(
+        self, detector: Detector | None, columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Chunks of an event table, whose hits are sound and, given a detector, in its crystals."""
+        for batch in Parts.chunks(self, columns):
+            check_events(batch, detector, self.name)
+            yield batch
 
     def stored_provenance(self) -> Provenance | None:
         found = [read_provenance(schema, self.name) for schema in self.schemas]
@@ -102,13 +113,18 @@ class Dataset(Parts):
         if levels:
             provenance.require(levels, self.name)
         self.has_hits = provenance.level in ("deposits", "events")
-        self.require_columns(MEASURED if self.has_hits else ["event"])
+        self.require_columns(MEASURED if self.has_hits else ["event"] * (provenance.level != "singles"))
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        for batch in super().chunks(columns):
-            if self.has_hits:
-                check_events(batch, self.provenance.detector, self.name)
-            yield batch
+        return self.checked_chunks(self.provenance.detector, columns) if self.has_hits else super().chunks(columns)
+
+    def require_times(self) -> None:
+        if "time_ns" not in self.columns:
+            advice = " The decay mode 2gamma gives none: simulate with --decay physical." * (
+                self.provenance.decay == "2gamma"
+            )
+            raise InputError(f"timing was asked for, but {self.name} has no times (the column time_ns).{advice}")
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        return pa.Table.from_batches(self.chunks(columns))
+        table = pa.Table.from_batches(self.chunks(columns))
+        return table.replace_schema_metadata(self.schemas[0].metadata)

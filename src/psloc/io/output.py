@@ -3,8 +3,8 @@
 import itertools
 import os
 import secrets
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -53,16 +53,49 @@ def write_text(output: PathLike, text: str, force: bool) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def deliver(chunks: Chunks, provenance: Provenance, output: PathLike | None, force: bool) -> pa.Table | Path:
-    """Stream at least one chunk into a Parquet file and return its path or, with no `output`, into a table."""
+def deliver(
+    chunks: Chunks,
+    provenance: Provenance,
+    output: PathLike | None,
+    force: bool,
+    late_metadata: Callable[[], dict[str, str]] = dict,
+) -> pa.Table | Path:
+    """Stream at least one chunk into a Parquet file and return its path or, with no `output`, into a table.
+
+    `late_metadata` is what only the end of the stream can tell.
+    """
     with closing(chunks):
         first = next(chunks)
         schema = provenance.stamp(first.schema)
         if output is None:
-            return pa.Table.from_batches([first, *chunks], schema)
+            table = pa.Table.from_batches([first, *chunks], schema)
+            return table.replace_schema_metadata(schema.metadata | late_metadata())
         # Dictionaries, statistics and compression would each cost more than simulating, and gain little on floats.
         plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
         with whole_file(output, force) as partial, pq.ParquetWriter(partial, schema, **plain) as writer:
             for chunk in itertools.chain([first], chunks):
                 writer.write_batch(chunk)
+            writer.add_key_value_metadata(late_metadata())
     return Path(output)
+
+
+def check_report(output: PathLike | None, force: bool) -> None:
+    """Fail now if a report can't go to `output`, which is a folder or an .html file."""
+    if output is None:
+        return
+    path = Path(output)
+    if path.is_dir():
+        for name in ("report.html", "results.json"):
+            check_output(path / name, force)
+    elif path.exists() and path.suffix.lower() != ".html":
+        raise OutputError(f"{path} is a file: name a folder for the report, or an .html file")
+    else:
+        check_output(path, force)
+
+
+def write_folder(folder: Path, files: dict[str, bytes], force: bool) -> None:
+    """Write all of `files` aside, and only then give them their names, in order."""
+    with ExitStack() as stack:
+        for name, content in reversed(files.items()):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(whole_file(folder / name, force)).write_bytes(content)

@@ -16,6 +16,8 @@ from psloc.version import __version__
 
 FORMAT_VERSION = 1
 METADATA_KEY = "psloc"
+# An import's count of rows, which is only known at its end.
+COUNTS_KEY = "psloc.counts"
 
 
 class Step(Description):
@@ -34,6 +36,8 @@ class Provenance(Description):
     detector: Detector
     source: PointSource | None = None
     decay: Decay | None = None
+    # Columns that the original data lacked, and that hold a filler.
+    unmeasured: tuple[str, ...] = ()
     history: tuple[Step, ...] = ()
 
     def then(self, level: Level, step: Step, **changes: Any) -> "Provenance":
@@ -51,11 +55,17 @@ class Provenance(Description):
         identity = (self.detector.crystals, self.source, self.decay, first.seed, settings, first.inputs)
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
+    @property
+    def window_ns(self) -> float | None:
+        """The coincidence window that the user chose on import, if any."""
+        return next((step.settings["window_ns"] for step in self.history if step.settings.get("window_ns")), None)
+
     def require(self, levels: Iterable[str], name: str) -> None:
         """Refuse a table of another level, and say how to get the right one."""
         if self.level in levels:
             return
         advice = {
+            "singles": "run psloc calibrate on it, and import it again with --calibration",
             "deposits": "run psloc digitize on it first (or, if it was measured, import it with --level events)",
             "events": "it has already been digitised" if "deposits" in levels else "run psloc locate on it first",
         }.get(self.level, "give the file that it was made from")

@@ -19,7 +19,7 @@ Record = Any
 
 # Nothing is reordered or approximated, but a kernel must never make a NaN or an infinity that it then uses.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz", "nnan", "ninf"}, "_nrt": False}
-_KERNEL_FOLDERS = ("kernels", "physics", "simulation", "readout", "localisation")
+_KERNEL_FOLDERS = ("kernels", "physics", "simulation", "readout", "localisation", "positronium")
 
 
 def inline(function: Function) -> Function:
@@ -87,7 +87,9 @@ class _Announcer(event.Listener):
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("psloc."):
             self.said = True
-            logging.getLogger("psloc").warning("Compiling for this machine. This happens once and takes under a minute.")
+            logging.getLogger("psloc").warning(
+                "Compiling for this machine. This happens once and takes under a minute."
+            )
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -4,6 +4,7 @@ import numpy as np
 
 from psloc.detector.description import Detector
 from psloc.events import Hits
+from psloc.readout.topview import passes
 
 
 def weighted_kmeans(lit: Hits, detector: Detector) -> np.ndarray:
@@ -17,3 +18,12 @@ def weighted_kmeans(lit: Hits, detector: Detector) -> np.ndarray:
 def centre(lit: Hits, detector: Detector) -> np.ndarray:
     """The detector's axis, whatever was measured."""
     return np.where(np.diff(lit.offsets)[:, None] > 0, np.zeros(2), np.nan)
+
+
+def line_angle(hits: Hits, detector: Detector) -> np.ndarray:
+    """The azimuth of the photons' line: the mean axis through the hits, less those too bright for 511 keV."""
+    x, y = detector.layout.centre_mm[:, :2].T
+    doubled, row = 2 * np.arctan2(y, x), hits.row
+    weight = hits.energy_kev * passes(hits.energy_kev, detector, "upper")
+    sine, cosine = (np.bincount(row, weight * part(doubled)[hits.crystal], hits.rows) for part in (np.sin, np.cos))
+    return np.arctan2(sine, cosine) / 2

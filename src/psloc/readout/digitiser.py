@@ -22,18 +22,18 @@ from psloc.runner.chunks import run
 class Digitiser:
     """A function from a chunk of deposits to a chunk of events. The seed also draws each crystal's gain."""
 
-    def __init__(self, detector: Detector, seed: int) -> None:
+    def __init__(self, detector: Detector, seed: int, triggered: bool = True) -> None:
         readout, layout = detector.readout, detector.layout
         gain = np.exp(np.random.default_rng([seed, 1]).normal(0, readout.gain_spread, len(layout.exists)))
         gain[list(readout.dead_crystals)] = 0
         scalars = (detector.peak_sigma_kev, readout.z_sigma_mm, readout.time_sigma_ns)
-        thresholds = (readout.threshold_kev, detector.trigger.threshold_kev)
+        thresholds = (readout.threshold_kev, detector.trigger.threshold_kev if triggered else -1)
         by_crystal = (gain, layout.centre_mm[:, 2], ~layout.is_cap * layout.length_mm / 2)
         self.key = stage_key(seed, "digitize")
         self.response = Response._make(
             [
                 *map(np.float32, scalars + thresholds),
-                2 if detector.trigger.kind == "coincidence" else 0,
+                2 if triggered and detector.trigger.kind == "coincidence" else 0,
                 *(values.astype(np.float32) for values in by_crystal),
             ]
         )
@@ -86,13 +86,16 @@ def digitize(
         if changed := differences(described.hardware(), simulated.hardware()):
             raise InputError(f"only the readout can change after simulating, but {'; '.join(changed)}")
         described = described.model_copy(update={"positronium": simulated.positronium})
-    seed = resolve_seed(seed)
+    # With no film in the data, every decay in it is taken to have triggered.
+    seed, blind = resolve_seed(seed), "trigger_kev" in data.provenance.unmeasured
     check_output(output, force)
     step = Step(command="digitize", seed=seed, inputs=(data.label,))
 
     def triggered() -> Chunks:
         count = 0
-        for events in run(Digitiser(described, seed), data.chunks(), data.rows, threads, "Digitising"):
+        for events in run(
+            Digitiser(described, seed, triggered=not blind), data.chunks(), data.rows, threads, "Digitising"
+        ):
             count += len(events)
             yield events
         if not count:

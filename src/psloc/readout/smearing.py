@@ -45,7 +45,13 @@ def smear(
     crystals' numbers, because an engine's own order would tell which came first.
     """
     offsets, crystal, energy, z, time = hits[0], hits[1], hits[2], hits[3], hits[4]
-    out_offsets, out_crystal, out_energy, out_z, out_time = measured[0], measured[1], measured[2], measured[3], measured[4]
+    out_offsets, out_crystal, out_energy, out_z, out_time = (
+        measured[0],
+        measured[1],
+        measured[2],
+        measured[3],
+        measured[4],
+    )
     kept = free = 0
     for row in range(len(event)):
         own = keyed(key, event[row])

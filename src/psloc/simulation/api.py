@@ -16,7 +16,6 @@ from psloc.runner.chunks import run, split, thread_count
 from psloc.simulation.experiment import Experiment
 from psloc.sources.point import PointSource
 
-
 MAX_IN_MEMORY = 10**8
 
 

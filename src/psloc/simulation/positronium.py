@@ -49,8 +49,16 @@ def build_rules(experiment: Experiment) -> np.ndarray:
     for medium, name in enumerate(NAMES):
         fate = getattr(described, name)
         rules["acollinearity_rad"][0, medium] = math.radians(fate.acollinearity_fwhm_deg) / constants.FWHM_PER_SIGMA
-        rules["up_to_state"][0, medium, DIRECT:] = 1 - fate.para_fraction - fate.ortho_fraction, 1 - fate.ortho_fraction, 1
-        rules["lifetime_ns"][0, medium, DIRECT:] = fate.direct_lifetime_ns, fate.para_lifetime_ns, fate.ortho_lifetime_ns
+        rules["up_to_state"][0, medium, DIRECT:] = (
+            1 - fate.para_fraction - fate.ortho_fraction,
+            1 - fate.ortho_fraction,
+            1,
+        )
+        rules["lifetime_ns"][0, medium, DIRECT:] = (
+            fate.direct_lifetime_ns,
+            fate.para_lifetime_ns,
+            fate.ortho_lifetime_ns,
+        )
         # Pick-off takes the rest of the o-Ps, and gives two photons.
         unquenched = fate.ortho_lifetime_ns / constants.ORTHO_LIFETIME_NS
         rules["three_photons"][0, medium, DIRECT:] = DIRECT_THREE_PHOTON_SHARE, 0, unquenched

@@ -10,11 +10,11 @@ import numpy as np
 
 from psloc.kernels.jit import Record, inline, single
 from psloc.kernels.random import bit_field, bit_fraction, draw
+from psloc.kernels.vectors import moved, turned
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.geometry import UNSCORED, Geometry, clearance, distance_to_boundary, in_world, locate
 from psloc.simulation.fast.particles import ENDED, MEDIUM_SHIFT, NOTHING, RARE, SCORE, SPECIAL, Particle, Track
 from psloc.simulation.fast.records import row_of, unpack
-from psloc.kernels.vectors import moved, turned
 
 
 @inline
@@ -64,7 +64,11 @@ def step_charged(
         mm, loss = (ahead if trapped else mm * min(kev / max(loss, 1e-6), 0.99)), kev
     ends = stops | lost
     after = Particle(
-        particle.row, state, -1.0 if ends else kev - loss, moved(point, direction, mm), deflected if turns else direction
+        particle.row,
+        state,
+        -1.0 if ends else kev - loss,
+        moved(point, direction, mm),
+        deflected if turns else direction,
     )
     track_after = Track(
         track.species,

@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from psloc.errors import InputError
 from psloc.kernels.random import stage_key
+from psloc.simulation.decays import Decays
+from psloc.simulation.experiment import Experiment
 from psloc.simulation.fast.particles import BATCH, CHARGED_BANK, LOG_SIZE, PHOTON_BANK
+from psloc.simulation.fast.records import ELECTRON, POSITRON
 from psloc.simulation.fast.scoring import SCORES
 from psloc.simulation.fast.waves import simulate_decays
 from psloc.simulation.fast.world import build_geometry, build_shells, build_world
-from psloc.simulation.decays import Decays
-from psloc.simulation.experiment import Experiment
 from psloc.simulation.positronium import build_rules
 
 
@@ -34,10 +35,23 @@ class FastEngine:
         self.key, self.timed = stage_key(seed, "simulate"), experiment.has_times
         self.local = threading.local()
 
-    def __call__(self, events: range) -> pa.RecordBatch:
+    def _working_records(self) -> tuple[np.ndarray, ...]:
         if not hasattr(self.local, "records"):
             self.local.records = tuple(map(_aligned_record, (CHARGED_BANK, PHOTON_BANK, SCORES)))
-        working = self.local.records
+        return self.local.records
+
+    def tracks(self, event: int) -> dict[str, np.ndarray]:
+        """Replay one decay. For each kind of particle, its steps as [step, start or end, axis] in mm."""
+        scores = self._working_records()[-1][0]
+        scores["tracing"], scores["traced"] = 1, 0
+        self(range(event, event + 1))
+        scores["tracing"] = 0
+        steps = scores["steps"][: scores["traced"]]
+        kinds = {"photon": -1, "electron": ELECTRON, "positron": POSITRON}
+        return {name: steps[steps[:, 0] == kind, 1:].reshape(-1, 2, 3) for name, kind in kinds.items()}
+
+    def __call__(self, events: range) -> pa.RecordBatch:
+        working = self._working_records()
         working[-1]["last"] = 0
         out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH + 80), 0
         fixed = (self.geometry, self.shells, (*self.tables, *working), self.key, events.start)

@@ -4,11 +4,11 @@ import numpy as np
 
 from psloc.kernels.jit import Record, inline
 from psloc.kernels.random import bit_fraction, draw
+from psloc.kernels.vectors import Vector, from_quantiles, isotropic
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.geometry import Geometry
 from psloc.simulation.fast.particles import Particle, emit_charged, emit_photon
 from psloc.simulation.fast.secondaries import child
-from psloc.kernels.vectors import Vector, from_quantiles, isotropic
 from psloc.simulation.positronium import positron_polarisation
 
 

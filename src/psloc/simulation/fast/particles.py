@@ -7,8 +7,8 @@ import numpy as np
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline
 from psloc.kernels.random import bit_fraction, draw
-from psloc.simulation.fast.geometry import Geometry, chord, in_array
 from psloc.kernels.vectors import Vector, moved
+from psloc.simulation.fast.geometry import Geometry, chord, in_array
 
 # Decays that are followed together, and particles that one vectorised loop takes.
 BATCH = 2048

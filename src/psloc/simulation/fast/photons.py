@@ -11,13 +11,13 @@ import numpy as np
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, single
 from psloc.kernels.random import bit_fraction, draw
+from psloc.kernels.vectors import Vector, from_quantiles, isotropic, moved, recoil, turned
 from psloc.physics.constants import ELECTRON_KEV
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.charged import is_trapped
 from psloc.simulation.fast.geometry import UNSCORED, Geometry, chord, clearance, in_array, locate
 from psloc.simulation.fast.particles import ENDED, NOTHING, RARE, SCORE, SPECIAL, Particle
 from psloc.simulation.fast.records import row_of, unpack, unpack_chances
-from psloc.kernels.vectors import Vector, from_quantiles, isotropic, moved, recoil, turned
 
 
 class KShell(NamedTuple):

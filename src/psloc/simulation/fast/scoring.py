@@ -3,9 +3,9 @@
 import numpy as np
 
 from psloc.kernels.jit import Record, inline, routine
+from psloc.simulation.decays import CODES, DELAY_NS, FLOATS, TRIGGER_KEV, Decays
 from psloc.simulation.fast.geometry import TRIGGER
 from psloc.simulation.fast.particles import BANK_SIZE, BATCH, DELAYED, DELAYED_BIT, LOG_SIZE
-from psloc.simulation.decays import CODES, DELAY_NS, FLOATS, TRIGGER_KEV, Decays
 
 _ROW = np.uint32(DELAYED - 1)
 _CHANNELS = 2 * 128**2
@@ -15,6 +15,10 @@ SCORES = np.dtype(
     [
         ("count", np.int64),
         ("overflowed", np.int64),
+        # For a picture: whether to note each step, and those noted, as a kind (−1 for a photon), a start and an end.
+        ("tracing", np.int64),
+        ("traced", np.int64),
+        ("steps", np.float32, (4096, 7)),
         ("spin", np.float32, (BATCH, 3)),
         # The rows of `Decays.floats` and `Decays.codes`.
         ("floats", np.float32, (len(FLOATS), BATCH)),
@@ -48,6 +52,18 @@ def score(scores: Record, bank: Record, places: np.ndarray, count: int) -> None:
         scores.floats[TRIGGER_KEV, row & _ROW] += kev * np.float32(channel == TRIGGER)
         bank.scored[i] = bank.scored_z[i] = 0.0
     scores.count = entry
+
+
+@inline
+def trace(scores: Record, bank: Record, kinds: np.ndarray, is_charged: bool, after: bool) -> None:
+    """Note where the particles stand before a wave, or after it. One that had already ended gets no kind."""
+    count = min(bank.count, len(scores.steps) - scores.traced)
+    for i in range(count):
+        step = scores.steps[scores.traced + i]
+        step[1 + 3 * after], step[2 + 3 * after], step[3 + 3 * after] = bank.x[i], bank.y[i], bank.z[i]
+        if not after:
+            step[0] = -2 if bank.kev[i] < 0.0 else np.int64(kinds[i] & 1) if is_charged else -1
+    scores.traced += after * count
 
 
 @routine

@@ -7,13 +7,13 @@ import numpy as np
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, routine, single
 from psloc.kernels.random import bit_fraction, draw, uniform
+from psloc.kernels.vectors import Vector, from_quantiles, recoil, turned
 from psloc.physics import constants
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.geometry import Geometry, locate
 from psloc.simulation.fast.particles import Particle, emit_charged, emit_photon
 from psloc.simulation.fast.records import row_of, unpack_chances
 from psloc.simulation.positronium import Photons
-from psloc.kernels.vectors import Vector, from_quantiles, recoil, turned
 
 ELECTRON_KEV = single(constants.ELECTRON_KEV)
 
@@ -47,7 +47,9 @@ def _annihilate_in_flight(geometry: Geometry, photons: Record, positron: Particl
         if bit_fraction(bits, 22, 22) <= weight:
             break
     total = positron.kev + 2.0 * ELECTRON_KEV
-    first = turned(positron.direction, min(max((gamma + 1.0 - 1.0 / share) / root, -1.0), 1.0), bit_fraction(bits, 44, 20))
+    first = turned(
+        positron.direction, min(max((gamma + 1.0 - 1.0 / share) / root, -1.0), 1.0), bit_fraction(bits, 44, 20)
+    )
     second = recoil(positron.direction, root * ELECTRON_KEV, first, share * total)
     made = ((share * total, first), ((1.0 - share) * total, second), (0.0, first))
     emit_photons(geometry, photons, positron, state, made)

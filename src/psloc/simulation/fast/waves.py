@@ -13,11 +13,11 @@ from psloc.simulation import decays as d
 from psloc.simulation.fast import particles as p
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.charged import step_charged
-from psloc.simulation.fast.nucleus import decay
 from psloc.simulation.fast.geometry import Geometry
+from psloc.simulation.fast.nucleus import decay
 from psloc.simulation.fast.particles import BATCH, LANES, Particle, Track, load, load_track, store, store_track
 from psloc.simulation.fast.photons import KShell, step_photon
-from psloc.simulation.fast.scoring import score, sum_hits
+from psloc.simulation.fast.scoring import score, sum_hits, trace
 from psloc.simulation.fast.secondaries import emit_photons, hard_event, produce_pair
 from psloc.simulation.positronium import THREE_GAMMA, annihilate, back_to_back
 
@@ -45,7 +45,11 @@ def _step_all_photons(geometry: Geometry, shells: tuple[KShell, KShell], world: 
             before = load(bank, i)
             photon, transfer, todo = step_photon(geometry, shells, world, before)
             store(bank, i, photon)
-            bank.channel[i], bank.electron_kev[i], bank.draw[i] = transfer.channel, transfer.electron_kev, transfer.survival
+            bank.channel[i], bank.electron_kev[i], bank.draw[i] = (
+                transfer.channel,
+                transfer.electron_kev,
+                transfer.survival,
+            )
             bank.scored[i], bank.scored_z[i] = transfer.local_kev, transfer.local_kev * photon.point[2]
             bank.electron_u[i], bank.electron_v[i], bank.electron_w[i] = transfer.electron_direction
             bank.todo[i] = todo if before.kev >= 0.0 else p.NOTHING
@@ -117,7 +121,11 @@ def _annihilate_at_rest(
 def _charged_wave(
     geometry: Geometry, world: Record, rules: Record, charged: Record, photons: Record, scores: Record
 ) -> None:
+    if scores.tracing:
+        trace(scores, charged, charged.kind, True, False)
     _step_all_charged(geometry, world, charged)
+    if scores.tracing:
+        trace(scores, charged, charged.kind, True, True)
     for index in range(_settle(scores, charged)):
         i = np.uint64(scores.chosen[1, index])
         particle, track = load(charged, i), load_track(charged, i)
@@ -147,7 +155,11 @@ def _charged_wave(
 def _photon_wave(
     geometry: Geometry, shells: tuple[KShell, KShell], world: Record, charged: Record, photons: Record, scores: Record
 ) -> None:
+    if scores.tracing:
+        trace(scores, photons, photons.row, False, False)
     _step_all_photons(geometry, shells, world, photons)
+    if scores.tracing:
+        trace(scores, photons, photons.row, False, True)
     for index in range(_settle(scores, photons)):
         i = np.uint64(scores.chosen[1, index])
         photon = load(photons, i)

@@ -10,7 +10,12 @@ from psloc.physics.nuclides import Nuclide, beta_spectrum, nuclides
 from psloc.physics.sampling import quantiles
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.geometry import Geometry
-from psloc.simulation.fast.material_tables import fluorescent_elements, interactions_per_mm, material_record, straggling_table
+from psloc.simulation.fast.material_tables import (
+    fluorescent_elements,
+    interactions_per_mm,
+    material_record,
+    straggling_table,
+)
 from psloc.simulation.fast.photons import KShell
 from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, GAS, WRAP
 from psloc.sources.point import PointSource

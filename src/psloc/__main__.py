@@ -1,0 +1,3 @@
+from psloc.cli.main import main
+
+main()

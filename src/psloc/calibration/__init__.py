@@ -1,0 +1,1 @@
+"""Gains, resolution and z scales from a source run, by fitting simulated templates."""

@@ -1,0 +1,54 @@
+"""What each crystal should see, simulated, and pooled over the crystals that symmetry makes alike."""
+
+import numpy as np
+
+from psloc.calibration.spectra import KEV, histograms
+from psloc.detector.symmetry import symmetries
+from psloc.events import Hits, numbers
+from psloc.readout.digitiser import Digitiser
+from psloc.runner.chunks import run, split
+from psloc.simulation.experiment import Experiment
+from psloc.simulation.fast.engine import FastEngine
+
+# The hits that set a bar's z scale.
+Z_WINDOW_KEV = (200.0, 1400.0)
+
+
+def z_sums(index: np.ndarray, rows: int, energy: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """For each value of `index`, the sums of z⁰ to z⁴ over the hits in the window."""
+    chosen = (energy > Z_WINDOW_KEV[0]) & (energy < Z_WINDOW_KEV[1])
+    index, z = index[chosen], z[chosen].astype(float)
+    return np.array([np.bincount(index, power, rows) for power in (None, z, z * z, z * z * z, (z * z) ** 2)]).T
+
+
+class Templates:
+    """By `kind` of crystal: the true spectrum of triggered events, and `z_sums` as measured. `film` is the film's."""
+
+    def __init__(self, experiment: Experiment, decays: int, threads: int | None) -> None:
+        detector = experiment.detector.with_readout(dead_crystals=(), gain_spread=0.0, threshold_kev=0.0)
+        layout, frames = detector.layout, symmetries(detector, experiment.source.position_mm)
+        # Of a crystal's images, the first in lexical order names its kind.
+        images = np.einsum("fij,cj->cfi", frames, layout.centre_mm).round(3) @ [1e10, 1e5, 1]
+        _, self.kind = np.unique(np.where(layout.exists, images.min(axis=1).round(1), np.inf), return_inverse=True)
+        kinds = self.kind.max() + 1
+        self.members = np.bincount(self.kind)
+        self.is_mirrored = bool((frames[:, 2, 2] < 0).any())
+        engine, digitiser = FastEngine(experiment._replace(detector=detector), 0), Digitiser(detector, 0)
+
+        def sums(events: range) -> tuple[np.ndarray, ...]:
+            deposits = engine(events)
+            measured = digitiser(deposits)
+            true, seen = Hits.of(deposits.take(numbers(measured["event"]) - events.start)), Hits.of(measured)
+            film = numbers(deposits["trigger_kev"])
+            return (
+                histograms(self.kind[true.crystal], kinds, true.energy_kev, KEV),
+                histograms(np.zeros(np.count_nonzero(film), int), 1, film[film > 0], KEV),
+                z_sums(self.kind[seen.crystal], kinds, seen.energy_kev, seen.z_mm),
+            )
+
+        totals = [0, 0, 0]
+        for parts in run(sums, split(range(decays), engine.chunk_events), decays, threads, "Simulating templates"):
+            totals = [total + part for total, part in zip(totals, parts, strict=True)]
+        self.true, self.film, self.z = map(np.asarray, totals)
+        if self.is_mirrored:
+            self.z[:, 1::2] = 0

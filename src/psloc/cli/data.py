@@ -1,0 +1,177 @@
+"""The commands that make, convert and describe data. Each hands its options, by name, to the function in `psloc`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import psloc
+from psloc.cli import options as o
+from psloc.cli.printing import print_info, print_json, print_table
+from psloc.options import ImportLevel
+
+commands = Typer()
+
+
+@commands.command()
+def simulate(
+    source: o.Source,
+    events: Annotated[float, Option(metavar="N", help="How many decays, as in 1e6.", show_default=False)],
+    output: o.Output,
+    detector: o.Detector = "kapae",
+    engine: o.EngineOption = "fast",
+    decay: o.DecayOption = "physical",
+    cpt: Annotated[float, Option(help="Inject a CPT violation with this coefficient.")] = 0.0,
+    position: o.Position = None,
+    seed: o.Seed = None,
+    first_event: Annotated[int, Option(help="The first decay's number, to continue a run of the same seed.")] = 0,
+    threads: o.Threads = None,
+    force: o.Force = False,
+) -> None:
+    """Simulate decays, and write every one's true deposits."""
+    psloc.simulate(**locals())
+
+
+@commands.command()
+def digitize(
+    deposits: Annotated[Path, Argument(help="A table of deposits.")],
+    output: o.Output,
+    detector: Annotated[str | None, Option(help="The same detector with another readout or trigger threshold.")] = None,
+    seed: o.Seed = None,
+    threads: o.Threads = None,
+    force: o.Force = False,
+) -> None:
+    """Smear the deposits, and keep the events that trigger."""
+    psloc.digitize(**locals())
+
+
+@commands.command("import")
+def import_(
+    files: Annotated[list[Path], Argument(help="Files of one kind. For a digitiser, all the files of one run.")],
+    output: o.Output,
+    detector: o.MaybeDetector = None,
+    source: o.MaybeSource = None,
+    position: o.Position = None,
+    level: Annotated[
+        ImportLevel | None, Option(case_sensitive=False, help="True deposits, or measured events.")
+    ] = None,
+    calibration: Annotated[Path | None, Option(help="What calibrate wrote, to turn a raw run into events.")] = None,
+    columns: Annotated[
+        list[str] | None, Option("--column", metavar="ROLE=NAME:UNIT", help="As in energy=Edep:MeV.")
+    ] = None,
+    tables: Annotated[list[str] | None, Option("--table", metavar="NAME", help="The trees to read.")] = None,
+    truth: Annotated[list[Path] | None, Option(help="A table of true annihilation points.")] = None,
+    window_ns: o.WindowNs = None,
+    delayed: Annotated[
+        bool, Option("--delayed", help="Take the hits of the delayed window, which are random.")
+    ] = False,
+    same_run: Annotated[
+        bool, Option("--same-run", help="Equal event numbers in different files are one event.")
+    ] = False,
+    force: o.Force = False,
+) -> None:
+    """Bring in a real run, or another program's simulation."""
+    columns, tables, truth = columns or [], tables or [], truth or None
+    psloc.read(**locals())
+
+
+@commands.command()
+def calibrate(
+    files: Annotated[list[Path], Argument(help="The files of one source run.")],
+    source: o.Source,
+    output: o.Folder,
+    detector: o.Detector = "kapae",
+    position: o.Position = None,
+    channel_map: Annotated[Path | None, Option(help="Your cabling. By default, what channel-map writes.")] = None,
+    window_ns: o.WindowNs = None,
+    threads: o.Threads = None,
+    force: o.Force = False,
+) -> None:
+    """Fit each channel's gain, the resolution and the z scales."""
+    calibration = psloc.calibrate(**locals())
+    states = [channel.status for channel in calibration.channels]
+    print(", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states)), "channels")
+    print(f"{calibration.detector.energy_fwhm:.1%} FWHM at 511 keV. The fits are in {output / 'report.html'}")
+
+
+@commands.command()
+def channel_map(output: o.Output, detector: o.Detector = "kapae", force: o.Force = False) -> None:
+    """Write a channel map, to edit to your cabling."""
+    psloc.channel_map(**locals())
+
+
+@commands.command()
+def export(
+    subject: Annotated[
+        str, Argument(metavar="FILE", help="A table, a model, or a shipped model like posterior-kapae-F18.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="A .csv, .root, .bin (raw CoMPASS) or .onnx file.")],
+    activity_bq: Annotated[float | None, Option(help="For a raw run. By default 10000.")] = None,
+    gain_spread: Annotated[float | None, Option(help="For a raw run, as in 0.15.")] = None,
+    dark_hz: Annotated[float | None, Option(help="For a raw run: dark counts a second in each channel.")] = None,
+    dead_channels: Annotated[int | None, Option(help="For a raw run: how many.")] = None,
+    drift: Annotated[float | None, Option(help="For a raw run: the gain's change from start to end.")] = None,
+    seed: o.Seed = None,
+    force: o.Force = False,
+) -> None:
+    """Write CSV, a ROOT tree, a raw run to rehearse on, or ONNX."""
+    psloc.export(**locals())
+
+
+@commands.command()
+def info(file: Annotated[str, Argument(help="Any file that psloc reads.")], json: o.Json = False) -> None:
+    """Describe a file."""
+    (print_json if json else print_info)(psloc.info(file))
+
+
+@commands.command()
+def show(
+    output: Annotated[Path, Option("--output", "-o", help="A .png, .pdf or .svg file.")],
+    subject: Annotated[str, Argument(metavar="[FILE]", help="A table, a detector file or a preset.")] = "kapae",
+    detector: Annotated[str | None, Option(help="A preset or a TOML file, in place of FILE.")] = None,
+    event: Annotated[int | None, Option(help="The event's number. By default, the first with hits.")] = None,
+    method: Annotated[str | None, Option(help="The posterior model for the map.")] = None,
+    force: o.Force = False,
+) -> None:
+    """Draw a detector, or an event with its tracks or its map."""
+    psloc.show(psloc.load_detector(detector) if detector else subject, output, event=event, method=method, force=force)
+
+
+@commands.command()
+def validate(
+    first: Annotated[Path | None, Argument(help="Two tables of deposits, in place of running the engines.")] = None,
+    second: Annotated[Path | None, Argument(hidden=True)] = None,
+    output: o.Report = Path("validation"),
+    detector: o.MaybeDetector = None,
+    source: o.MaybeSource = None,
+    position: o.Position = None,
+    decay: o.DecayOption = "physical",
+    events: Annotated[
+        float, Option(metavar="N", help="Geant4's decays. The fast engine does ten times as many.")
+    ] = 100_000,
+    seed: o.Seed = None,
+    threads: o.Threads = None,
+    force: o.Force = False,
+) -> None:
+    """Compare the fast engine with Geant4. Exits 1 if they disagree."""
+    results = psloc.validate(**locals())
+    print_table(
+        [
+            {"observable": row["observable"], "gap": "missing" if row["gap"] is None else f"{row['gap']:.4f}"}
+            | {"allowed": f"{row['allowed']:.4f}", "verdict": "agrees" if row["agrees"] else "DISAGREES"}
+            for row in results["gaps"]
+        ]
+    )
+    if "speed" in results:
+        print("{fast_per_s:,.0f} decays a second on one core: {ratio:.0f} times Geant4".format(**results["speed"]))
+    print(f"The report is in {output}")
+    raise Exit(not results["agrees"])
+
+
+@commands.command()
+def setup_geant4(
+    existing: Annotated[Path | None, Option("--from", help="A folder that already has the data.")] = None,
+) -> None:
+    """Find or install the data that --engine geant4 needs."""
+    for name, folder in psloc.setup_geant4(existing).items():
+        print(f"{name}={folder}")

@@ -1,0 +1,34 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from psloc.options import Cut, Decay, Engine
+
+Output = Annotated[Path, Option("--output", "-o", help="The file to write.", show_default=False)]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.", show_default=False)]
+Report = Annotated[Path | None, Option("--output", "-o", help="A folder for the report, or an .html file.")]
+Events = Annotated[Path, Argument(help="A table of events.", show_default=False)]
+Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Seed = Annotated[int | None, Option(help="By default a fresh one is drawn and recorded.")]
+Threads = Annotated[int | None, Option(help="By default, one for each core.")]
+Check = Annotated[bool, Option(help="Refuse events that differ harmfully from the model's training.")]
+Timing = Annotated[bool | None, Option("--timing/--no-timing", help="By default, times are used if the file has them.")]
+Classifier = Annotated[Path | None, Option(help="A classifier. By default, the shipped one that fits.")]
+WindowNs = Annotated[float | None, Option(help="The coincidence window: by default 1000 with a film, and 50 without.")]
+Position = Annotated[tuple[float, float, float] | None, Option(metavar="X Y Z", help="The source's place in mm.")]
+
+_DETECTOR = "A preset (kapae, kapae-aerogel, kapae-cpt) or a TOML file."
+_SOURCE = "The isotope: F18, Na22, Ga68, Sc44, C11, N13 or O15."
+Detector = Annotated[str, Option(help=_DETECTOR)]
+MaybeDetector = Annotated[str | None, Option(help=f"{_DETECTOR} By default kapae.")]
+Source = Annotated[str, Option(help=_SOURCE, show_default=False)]
+MaybeSource = Annotated[str | None, Option(help=_SOURCE)]
+EngineOption = Annotated[Engine, Option(case_sensitive=False, help="psloc's own engine, or real Geant4.")]
+DecayOption = Annotated[
+    Decay, Option(case_sensitive=False, help="With positronium, as in the paper, or all three-photon.")
+]
+CutOption = Annotated[Cut | None, Option(case_sensitive=False, help="The energy cut on each pixel.")]

@@ -1,0 +1,1 @@
+"""From other programs' files and from real runs to our tables."""

@@ -1,0 +1,87 @@
+"""A digitiser's records, through the channel map, to rows for event building."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from psloc.errors import InputError
+from psloc.io.channel_map import Channel
+from psloc.io.formats.base import SINGLES, Block, Opened
+from psloc.io.formats.compass import FAKE_FLAG, PILE_UP_FLAG
+from psloc.io.sorting import Sorted
+from psloc.io.tally import Tally
+from psloc.readout.building import FILM, ROW
+from psloc.runner.chunks import run
+from psloc.runner.progress import progress
+
+
+def single_blocks(files: Sequence[Opened], tally: Tally) -> Iterator[tuple[Opened, Block]]:
+    with progress(
+        "Reading", sum(max(file.path.stat().st_size, 1) if file.path.is_file() else 1 for file in files)
+    ) as show:
+        done = 0
+        for file in files:
+            for block in next(iter(file.sheets.values())).blocks(SINGLES, tally):
+                tally.read += len(block["channel"])
+                # About 20 bytes a record is near enough for a progress bar.
+                done += 20 * len(block["channel"])
+                show(done)
+                yield file, block
+
+
+class Run:
+    """All records of a run in the order of their times, and how many each channel of the map has."""
+
+    def __init__(
+        self,
+        files: Sequence[Opened],
+        channels: Sequence[Channel],
+        dead: Sequence[int],
+        tally: Tally,
+        scratch: Path | None,
+    ) -> None:
+        self.tally, self.counts = tally, np.zeros(len(channels), int)
+        boards, numbers = (np.array([getattr(one, name) for one in channels]) for name in ("board", "channel"))
+        # The last row and column stand for everything beyond the map.
+        self.index = np.full((boards.max() + 2, numbers.max() + 2), -1, np.int32)
+        self.index[boards, numbers] = np.arange(len(channels))
+        self.crystal = np.array([FILM if one.crystal is None else one.crystal for one in channels], np.int16)
+        self.is_high = np.array([one.end == "high" for one in channels])
+        self.is_unused, self.is_dead = np.array([one.end == "unused" for one in channels]), np.isin(self.crystal, dead)
+        self.rows = Sorted((self._mapped(*item) for item in single_blocks(files, tally)), scratch)
+
+    def _mapped(self, file: Opened, block: Block) -> np.ndarray:
+        boards, width = self.index.shape
+        board, number = block["board"].astype(np.intp), block["channel"].astype(np.intp)
+        channel = self.index.ravel().take(board.clip(-1, boards - 1) * width + number.clip(-1, width - 1), mode="wrap")
+        if channel.min(initial=0) < 0:
+            raise InputError(
+                f"{file.path} has board {board[channel.argmin()]}, channel {number[channel.argmin()]}, which the channel map "
+                "lacks: add it, with the end unused if it is not wanted"
+            )
+        self.counts += np.bincount(channel, minlength=len(self.counts))
+        amplitude, flags, keep = block["amplitude"], np.array(block["flags"]), np.ones(len(channel), bool)
+        for reason, bad in (
+            ("on unused channels", self.is_unused.take(channel)),
+            ("in dead crystals", self.is_dead.take(channel)),
+            ("flagged as fake by the digitiser", flags & FAKE_FLAG > 0),
+            ("with no positive energy", ~(amplitude > 0)),
+        ):
+            self.tally.drop(reason, np.count_nonzero(bad & keep))
+            keep &= ~bad
+        rows, second = np.empty(len(channel), ROW), amplitude * self.is_high.take(channel)
+        rows["key"], rows["first"], rows["second"] = block["time_ps"], amplitude - second, second
+        rows["crystal"], rows["flagged"] = self.crystal.take(channel), flags & PILE_UP_FLAG > 0
+        return rows if keep.all() else rows.take(np.flatnonzero(keep))
+
+    def slabs(self, label: str) -> Iterator[np.ndarray]:
+        return run(lambda slab: slab, self.rows, self.rows.rows, 1, label)
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """The same for the same run, however it is split or ordered."""
+        return int(self.counts.sum()), int(self.counts @ np.arange(len(self.counts)))
+
+    def close(self) -> None:
+        self.rows.close()

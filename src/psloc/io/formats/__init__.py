@@ -1,0 +1,1 @@
+"""One reader for each outside format, behind `detect.open_file`."""

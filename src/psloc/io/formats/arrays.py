@@ -1,0 +1,73 @@
+"""NumPy's .npy and .npz files, streamed along their first axis. Nothing is unpickled."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from psloc.errors import InputError, PslocError
+from psloc.io.formats.base import Block, Opened, Sheet
+from psloc.io.tally import Tally
+
+MAX_FORTRAN_BYTES = 1 << 30
+BLOCK_ROWS = 1 << 12
+
+
+@contextmanager
+def _member(path: Path, name: str | None) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype]]:
+    try:
+        with ExitStack() as stack:
+            file = stack.enter_context(
+                path.open("rb") if name is None else stack.enter_context(zipfile.ZipFile(path)).open(name)
+            )
+            header = (
+                np.lib.format.read_array_header_1_0
+                if np.lib.format.read_magic(file) == (1, 0)
+                else np.lib.format.read_array_header_2_0
+            )
+            yield file, *header(file)
+    except PslocError:
+        raise
+    except (ValueError, OSError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is a truncated or damaged NumPy file ({str(error)[:150]})") from None
+
+
+def _array(path: Path, name: str | None) -> Sheet:
+    with _member(path, name) as (_, shape, is_fortran, kind):
+        rows, inner = (*shape, 1)[0], shape[1:]
+
+    def blocks(_: Sequence[str], __: Tally) -> Iterator[Block]:
+        size = kind.itemsize * math.prod(inner)
+        if kind.kind not in "iuf":
+            raise InputError(f"{path} holds {kind}, not numbers")
+        if is_fortran and rows * size > MAX_FORTRAN_BYTES:
+            raise InputError(f"{path} is in Fortran order and over 1 GB: save np.ascontiguousarray of it")
+        step = max(rows, 1) if is_fortran else BLOCK_ROWS
+        with _member(path, name) as (file, *_rest):
+            for start in range(0, rows, step):
+                count = min(step, rows - start)
+                values = np.frombuffer(file.read(count * size), kind).reshape(
+                    (count, *inner), order="F" if is_fortran else "C"
+                )
+                yield from ({"values": values[first : first + BLOCK_ROWS]} for first in range(0, count, BLOCK_ROWS))
+
+    return Sheet(["values"], blocks, lambda: rows, shape=inner)
+
+
+def open_arrays(path: Path, is_zip: bool) -> Opened:
+    if not is_zip:
+        return Opened(path, "NumPy array", "images", {path.stem: _array(path, None)})
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+    except zipfile.BadZipFile:
+        raise InputError(f"{path} is a truncated or damaged NumPy archive") from None
+    if not names:
+        raise InputError(f"{path} is an archive with no NumPy arrays: if it is a spreadsheet, save it as CSV")
+    return Opened(path, "NumPy archive", "images", {name.removesuffix(".npy"): _array(path, name) for name in names})

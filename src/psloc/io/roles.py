@@ -1,0 +1,82 @@
+"""Which column of a table plays which role, and in what unit. A unit comes from the format, the name or the user."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from psloc.errors import InputError
+from psloc.io.formats.base import Sheet
+
+_ENERGY = {"ev": 1e-3, "kev": 1.0, "mev": 1e3}
+_LENGTH = {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3}
+_TIME = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+# Each role's units, as factors to keV, mm or ns, and the names that it is recognised by.
+ROLES: dict[str, tuple[dict[str, float], tuple[str, ...]]] = {
+    "event": ({}, ("event", "eventid", "eventnumber", "evt", "evtid")),
+    "run": ({}, ("run", "runid")),
+    "thread": ({}, ("thread", "threadid")),
+    "crystal": ({}, ("crystal", "crystalid")),
+    "energy": (_ENERGY, ("energy", "edep", "e")),
+    "trigger": (_ENERGY, ("trigger", "triggerenergy", "film", "filmenergy")),
+    "time": (_TIME, ("time", "t", "globaltime")),
+    **{axis: (_LENGTH, (axis, f"pos{axis}", f"{axis}pos")) for axis in "xyz"},
+    **{f"true_{axis}": (_LENGTH, (f"true{axis}",)) for axis in "xyz"},
+    "true_photons": ({}, ("truephotons",)),
+}
+
+
+class Role(NamedTuple):
+    column: str
+    factor: float
+
+
+def words(name: str) -> list[str]:
+    """['energy', 'kev'] for energy_kev or Energy (keV)."""
+    return re.findall(r"[a-z0-9]+", name.lower().replace("µ", "u").replace("μ", "u"))
+
+
+def parse_specs(specs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    """From a mapping, or from texts like energy=Edep:MeV."""
+    pairs = specs.items() if isinstance(specs, Mapping) else [spec.partition("=")[::2] for spec in specs]
+    parsed = {role.strip().lower(): spec.strip() for role, spec in pairs}
+    for role, spec in parsed.items():
+        if role not in ROLES or not spec:
+            raise InputError(f"{role!r} is not ROLE=COLUMN or ROLE=COLUMN:UNIT, with a role among {', '.join(ROLES)}")
+    return parsed
+
+
+def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: str) -> dict[str, Role]:
+    """Those of the `wanted` roles that the table has. The user's `specs` come first."""
+    found = {}
+    for role in wanted:
+        units, aliases = ROLES[role]
+        if spec := specs.get(role) or sheet.known.get(role):
+            column, unit = spec.rsplit(":", 1) if units and ":" in spec else (spec, "")
+            matches = [other for other in sheet.columns if other.lower() == column.lower()]
+            if not matches:
+                raise InputError(f"{name} lacks the column {column}: it has {', '.join(sheet.columns)}")
+        else:
+            unit, matches = (
+                "",
+                [] if sheet.known else [other for other in sheet.columns if _stem(other, units) in aliases],
+            )
+            if len(matches) > 1:
+                raise InputError(
+                    f"{name}: both {' and '.join(matches)} could be the {role}: choose with --column {role}=NAME"
+                )
+            if not matches:
+                continue
+        parts = words(unit) or words(matches[0])[1:]
+        if units and not (parts and parts[-1] in units):
+            problem = f"{unit!r} is not a unit of" if unit else "nothing says the unit of"
+            raise InputError(
+                f"{name}: {problem} {matches[0]}. Give --column {role}={matches[0]}:UNIT, with one of {', '.join(units)}"
+            )
+        found[role] = Role(matches[0], units[parts[-1]] if units else 1.0)
+    return found
+
+
+def _stem(column: str, units: Mapping[str, float]) -> str:
+    parts = words(column)
+    return "".join(parts[:-1] if len(parts) > 1 and parts[-1] in units else parts)

@@ -1,0 +1,40 @@
+"""The count with which every import ends."""
+
+from collections import Counter
+from typing import Any
+
+
+class Tally:
+    """Rows read and dropped. Those that are not dropped are used. `figures` are further numbers about the events."""
+
+    def __init__(self) -> None:
+        self.read = 0
+        self.dropped: Counter[str] = Counter()
+        self.figures: Counter[str] = Counter()
+        self.notes: list[str] = []
+
+    def drop(self, reason: str, rows: Any) -> None:
+        if rows:
+            self.dropped[reason] += int(rows)
+
+    def skip(self, reason: str, rows: Any) -> None:
+        """Rows that a reader drops before handing on the rest."""
+        self.read += int(rows)
+        self.drop(reason, rows)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def summary(self) -> dict[str, Any]:
+        used = self.read - self.dropped.total()
+        return {"read": self.read, "used": used, "dropped": dict(self.dropped), **self.figures, "notes": self.notes}
+
+    def __str__(self) -> str:
+        lines = [
+            f"Rows read: {self.read:,}. Used: {self.read - self.dropped.total():,}. Dropped: {self.dropped.total():,}."
+        ]
+        lines += [f"  {rows:,} {reason}" for reason, rows in self.dropped.most_common()]
+        for name, value in self.figures.items():
+            lines.append(f"{name.replace('_', ' ').capitalize()}: {value:{'.4g' if value % 1 else ',.0f'}}")
+        return "\n".join(lines + self.notes)

@@ -1,0 +1,124 @@
+"""Training events, straight from the fast engine or from a file."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from psloc.detector.description import Detector
+from psloc.errors import InputError
+from psloc.events import TRUE_POSITION, numbers
+from psloc.io.dataset import Dataset
+from psloc.learn.card import Card
+from psloc.learn.network import Examples, Network
+from psloc.learn.split import TRAIN, VALIDATE, part_of
+from psloc.options import Decay
+from psloc.readout.digitiser import Digitiser
+from psloc.simulation.experiment import Experiment
+from psloc.simulation.fast.engine import FastEngine
+
+MAX_FILE_EVENTS = 20_000_000
+LOT = 8192
+
+# The lots of one round: the decay mode, and whether the times are kept. A locator mostly meets the physical mixture.
+_LOTS: dict[bool, list[tuple[Decay, bool]]] = {
+    False: [("physical", False)] * 15 + [("3gamma", False)],
+    True: [("2gamma", False), ("3gamma", False)] * 7 + [("physical", True)] * 2,
+}
+ROUND_DECAYS = 16 * LOT
+
+# Half the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
+GAIN_SPREAD = 0.05
+THRESHOLD_KEV = 50.0
+DEAD_SHARE = 0.04
+RESOLUTION_FACTOR = 1.15
+
+
+def with_dead_share(detector: Detector, share: float, random: np.random.Generator) -> Detector:
+    crystals = np.flatnonzero(detector.layout.exists)
+    dead = random.choice(crystals, round(share * len(crystals)), replace=False).tolist()
+    return detector.with_readout(dead_crystals=(*detector.readout.dead_crystals, *dead))
+
+
+def _degraded(detector: Detector, random: np.random.Generator) -> Detector:
+    readout = detector.readout
+    # Each flaw is absent half the time, so that each is also met alone.
+    gain, threshold, dead = random.uniform(-1, 1, 3).clip(0)
+    energy, z = RESOLUTION_FACTOR ** random.uniform(-1, 1, 2)
+    return with_dead_share(detector, dead * DEAD_SHARE, random).with_readout(
+        gain_spread=np.hypot(readout.gain_spread, gain * GAIN_SPREAD),
+        threshold_kev=readout.threshold_kev + threshold * THRESHOLD_KEV,
+        energy_fwhm=detector.energy_fwhm * energy,
+        z_sigma_mm=readout.z_sigma_mm * z,
+    )
+
+
+def joined(parts: Iterable[Examples]) -> Examples:
+    """One set from several, whose lists of hits may be padded to different lengths."""
+    columns = list(zip(*parts, strict=True))
+    for index, column in enumerate(columns):
+        if column[0].ndim == 2:
+            width = max(values.shape[1] for values in column)
+            columns[index] = tuple(torch.nn.functional.pad(values, (0, width - values.shape[1])) for values in column)
+    return tuple(torch.cat(column) for column in columns)
+
+
+class EngineSupply:
+    """Fresh events for every round. They depend on the card's seed and the round alone, so training can resume."""
+
+    def __init__(self, card: Card) -> None:
+        self.card, self.lots = card, _LOTS[card.kind == "classifier"]
+        # Not the user's own seed, so that a test file made with that seed shares no event with the training.
+        seeds = np.random.default_rng([card.seed, 2]).integers(2**53, 2**62, len(self.lots)).tolist()
+        self.engines = {
+            mode: FastEngine(Experiment(card.detector, card.source, mode), seed)
+            for (mode, _), seed in zip(dict.fromkeys(self.lots), seeds, strict=False)
+        }
+
+    def events(self, number: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+        """Round `number`'s lots, each with its threshold. Round 0 is kept for validation, and is read out as described."""
+        random = np.random.default_rng([self.card.seed, 3, number])
+        for index, (mode, timed) in enumerate(self.lots):
+            first = number * ROUND_DECAYS + index * LOT
+            deposits = self.engines[mode](range(first, first + LOT))
+            if not timed:
+                deposits = deposits.select([name for name in deposits.schema.names if name != "time_ns"])
+            detector = _degraded(self.card.detector, random) if number and random.random() < 0.5 else self.card.detector
+            yield Digitiser(detector, int(random.integers(2**62)))(deposits), detector.readout.threshold_kev
+
+    def sample(self) -> pa.RecordBatch:
+        return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in self.events(0)])
+
+    def examples(self, network: Network) -> tuple[Callable[[int], Examples], Examples]:
+        """The training examples by round, and the validation examples."""
+
+        def of_round(number: int) -> Examples:
+            return joined(network.examples(*lot) for lot in self.events(number))
+
+        return lambda number: of_round(number + 1), of_round(0)
+
+
+class FileSupply:
+    """A file's events, split as in the paper. Every round is the whole training part."""
+
+    def __init__(self, card: Card, data: Dataset) -> None:
+        data.require_columns(TRUE_POSITION)
+        if data.rows > MAX_FILE_EVENTS:
+            raise InputError(f"{data.name} has {data.rows:,} events, and training holds {MAX_FILE_EVENTS:,} at most")
+        self.card, self.data = card, data
+
+    def _part(self, part: int) -> Iterator[pa.RecordBatch]:
+        return (
+            events.filter(part_of(numbers(events["event"]), self.card.seed) == part) for events in self.data.chunks()
+        )
+
+    def sample(self) -> pa.RecordBatch:
+        return pa.concat_batches([events.select(TRUE_POSITION) for events in self._part(TRAIN)])
+
+    def examples(self, network: Network) -> tuple[Callable[[int], Examples], Examples]:
+        threshold = self.card.detector.readout.threshold_kev
+        training, validation = (
+            joined(network.examples(events, threshold) for events in self._part(part)) for part in (TRAIN, VALIDATE)
+        )
+        return lambda _: training, validation

@@ -1,0 +1,152 @@
+"""`locate`: events to positions, by any method."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.detector.description import Detector
+from psloc.errors import InputError
+from psloc.events import MEASURED, TRUTH, Hits, answers_batch, numbers, without_pile_up
+from psloc.io.dataset import Data, Dataset
+from psloc.io.output import Chunks, PathLike, check_output, deliver
+from psloc.io.provenance import Step
+from psloc.learn.card import Model
+from psloc.learn.guard import model_for
+from psloc.learn.split import was_seen
+from psloc.localisation import classical
+from psloc.options import Cut, choose
+from psloc.readout.topview import pixels
+from psloc.runner.chunks import run
+
+if TYPE_CHECKING:
+    from psloc.learn.network import Network
+
+CLASSICAL = {"centre": (classical.centre, "none"), "kmeans": (classical.weighted_kmeans, "upper")}
+LEARNED = ("cnn", "posterior")
+MAX_MAP_VALUES = 10**9
+
+Estimator = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+def network_of(model: Model) -> "Network":
+    if model.card.kind == "cnn":
+        from psloc.localisation.cnn import Cnn
+
+        return Cnn.restored(model)
+    from psloc.localisation.posterior import Posterior
+
+    return Posterior.restored(model)
+
+
+def _classical(method: str, detector: Detector, cut: Cut) -> Estimator:
+    def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
+        x, y = CLASSICAL[method][0](pixels(Hits.of(without_pile_up(events)), detector, cut), detector).T
+        return answers_batch(events, {"x_mm": x, "y_mm": y})
+
+    return estimate
+
+
+def _learned(model: Model, data: Dataset, regions: bool) -> Estimator:
+    network, detector = network_of(model), data.provenance.detector
+
+    def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
+        found = network.answers(events, detector.readout.threshold_kev, **({"cells": True} if regions else {}))
+        placed = np.isfinite(found["x_mm"])
+        found["line_angle_rad"] = np.where(placed, classical.line_angle(Hits.of(events), detector), np.nan)
+        extra = {}
+        if regions:
+            row, cell = np.nonzero(found.pop("inside"))
+            offsets = np.searchsorted(row, np.arange(len(events) + 1)).astype(np.int32)
+            for axis, corners in zip("xy", model.arrays["network.corners"].T, strict=True):
+                extra[f"region68_{axis}_mm"] = pa.ListArray.from_arrays(offsets, corners[cell], mask=pa.array(~placed))
+        if (seen := was_seen(model.card, data.provenance, numbers(events["event"]))) is not None:
+            extra["in_training"] = seen
+        return answers_batch(events, found, extra)
+
+    return estimate
+
+
+def locate(
+    events: Data,
+    output: PathLike | None = None,
+    *,
+    method: str | Path | Model = "posterior",
+    cut: Cut | None = None,
+    regions: bool = False,
+    check: bool = True,
+    threads: int | None = None,
+    force: bool = False,
+) -> pa.Table | Path:
+    """Estimate where each event's positron annihilated. An event that can't be placed keeps its row, with nulls.
+
+    `method` is centre, kmeans, a model, or cnn or posterior for the shipped model that fits. A model brings its own
+    cut; otherwise it is `upper` for kmeans and `none` for centre. `regions` lists the cells of the posterior's 68%
+    region. A model refuses events that differ harmfully from its training, unless `check` is False.
+    """
+    data = Dataset(events, "events")
+    cut = None if cut is None else choose("cut", cut, Cut)
+    check_output(output, force)
+    name = str(method).lower().replace("center", "centre").replace("k-means", "kmeans")
+    if name not in (*CLASSICAL, *LEARNED) and not isinstance(method, Model) and not Path(method).exists():
+        raise InputError(
+            f"the method {str(method)!r} is not a model file, nor one of {', '.join([*CLASSICAL, *LEARNED])}"
+        )
+    model = None if name in CLASSICAL else model_for(data, method, LEARNED, cut)
+    if regions and not (model and model.card.kind == "posterior"):
+        raise InputError("only the posterior model gives regions")
+
+    if model:
+        from psloc.learn.apply import apply
+
+        card = model.card
+        settings = {"method": card.kind, "cut": card.cut, "inputs": card.inputs, "model": model.name, "checked": check}
+        chunks = apply(_learned(model, data, regions), model, data, check, threads, "Locating")
+    else:
+        chosen = cut or choose("cut", CLASSICAL[name][1], Cut)
+        settings, estimate = {"method": name, "cut": chosen}, _classical(name, data.provenance.detector, chosen)
+        chunks = run(estimate, data.chunks((*MEASURED, *TRUTH, "pile_up")), data.rows, threads, "Locating")
+
+    def positions() -> Chunks:
+        placed = 0
+        for found in chunks:
+            placed += len(found) - found["x_mm"].null_count
+            yield found
+        if not placed:
+            raise InputError(f"the cut {settings['cut']} leaves nothing of the {data.rows:,} events in {data.name}")
+
+    step = Step(command="locate", settings=settings, inputs=(data.label,))
+    return deliver(positions(), data.provenance.then("positions", step), output, force)
+
+
+class Maps(NamedTuple):
+    """`probability[event, iy, ix]` is for the 1 mm cell between the edges. `elsewhere` is what no cell holds."""
+
+    event: np.ndarray
+    probability: np.ndarray
+    x_edges_mm: np.ndarray
+    y_edges_mm: np.ndarray
+    elsewhere: np.ndarray
+
+
+def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool = True) -> Maps:
+    """The posterior's whole distribution over x and y for each event, with NaN where there are no hits."""
+    data = Dataset(events, "events")
+    model = model_for(data, method, ("posterior",))
+    corners = model.arrays["network.corners"].astype(int)
+    (x0, y0), (x1, y1) = corners.min(axis=0), corners.max(axis=0) + 1
+    if data.rows * (x1 - x0) * (y1 - y0) > MAX_MAP_VALUES:
+        raise InputError(f"the maps of {data.rows:,} events would take over 4 GB: give fewer at a time")
+    from psloc.learn.apply import apply
+
+    network, threshold = network_of(model), data.provenance.detector.readout.threshold_kev
+
+    def of_chunk(chunk: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        return numbers(chunk["event"]), network.answers(chunk, threshold, maps=True)["probability"]
+
+    numbered, classes = map(np.concatenate, zip(*apply(of_chunk, model, data, check, None, "Mapping"), strict=True))
+    grid = np.zeros((data.rows, y1 - y0, x1 - x0), np.float32) + 0 * classes[:, :1, None]
+    grid[:, corners[:, 1] - y0, corners[:, 0] - x0] = classes[:, :-1]
+    return Maps(numbered, grid, np.arange(x0, x1 + 1), np.arange(y0, y1 + 1), classes[:, -1])

@@ -1,0 +1,1 @@
+"""Three-photon decays: telling them apart, their lifetime, and the CPT asymmetry."""

@@ -1,0 +1,155 @@
+"""Event building: rows in the order of their time or event number become events, with one hit for each crystal."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from psloc.detector.description import Detector
+from psloc.errors import InputError
+from psloc.events import Hits
+from psloc.kernels.jit import kernel
+
+# `key` is a time in ps, or an event number. `first` and `second` are summed for each crystal: a bar's two ends, or
+# an energy and that times z.
+ROW = np.dtype(
+    [("key", np.int64), ("first", np.float32), ("second", np.float32), ("crystal", np.int16), ("flagged", bool)],
+    align=True,
+)
+# `film` is for a table that repeats the event's film energy in each row.
+NUMBERED_ROW = np.dtype(
+    [*((name, ROW[name]) for name in ROW.names or ()), ("film", np.float32), ("time_ns", np.float64)], align=True
+)
+FILM = -1
+
+EARLY_NS = 50.0
+DELAY_NS = 10_000.0
+
+
+class Window(NamedTuple):
+    """In ps, around a trigger, or from the first hit if there is no `triggered`. `delay` is the delayed window's."""
+
+    before: int
+    after: int
+    delay: int
+    triggered: bool
+
+    @classmethod
+    def of(cls, detector: Detector, window_ns: float | None, triggered: bool) -> "Window":
+        """By default it is long enough for ortho-positronium with a film, and short without one."""
+        after = (1000.0 if detector.film_half_mm else 50.0) if window_ns is None else window_ns
+        if not 0 < after <= 1e6:
+            raise InputError(f"the window must be above 0 and at most 1,000,000 ns, not {after}")
+        return cls(
+            round(1e3 * EARLY_NS * triggered), round(1e3 * after), round(1e3 * max(DELAY_NS, 10 * after)), triggered
+        )
+
+
+class Built(NamedTuple):
+    """Events whose `hits` hold the sums of `first` and `second` in place of energy and z."""
+
+    key: np.ndarray
+    hits: Hits
+    # For each hit, its earliest time after the event's, and how many rows it has.
+    time_ns: np.ndarray
+    hit_rows: np.ndarray
+    film: np.ndarray
+    film_rows: np.ndarray
+    flagged: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Built":
+        """Only some of the hits."""
+        return self._replace(hits=self.hits.where(keep), time_ns=self.time_ns[keep], hit_rows=self.hit_rows[keep])
+
+
+@kernel
+def _open_windows(rows: np.ndarray, window: Window, horizon: int, opened: np.ndarray, spans: np.ndarray) -> int:
+    """A trigger before `horizon` opens a window, unless it falls in one. Fills its time, and its rows as a span."""
+    count = stop = place = 0
+    while place < len(rows) and rows[place].key < horizon:
+        if window.triggered and rows[place].crystal != FILM:
+            place += 1
+            continue
+        time, start = rows[place].key, place
+        while start > stop and rows[start - 1].key >= time - window.before:
+            start -= 1
+        stop = place
+        while stop < len(rows) and rows[stop].key <= time + window.after:
+            stop += 1
+        opened[count], spans[0, count], spans[1, count] = time, start, stop
+        count, place = count + 1, stop
+    return count
+
+
+@kernel
+def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Built) -> None:
+    """Hits come out in the order of their crystals. Without `time_ns`, a row's key is its time."""
+    hits, free = out.hits, 0
+    for event in range(len(out.key)):
+        first = free
+        for index in range(spans[0, event], spans[1, event]):
+            row = rows[index]
+            out.flagged[event] |= row.flagged
+            if row.crystal == FILM:
+                out.film[event] += row.first
+                out.film_rows[event] += 1
+                continue
+            place = first
+            for other in range(first, free):
+                place += hits.crystal[other] < row.crystal
+            time = time_ns[index] if len(time_ns) else np.float32(row.key - out.key[event]) * 1e-3
+            if place == free or hits.crystal[place] != row.crystal:
+                for other in range(free, place, -1):
+                    hits.crystal[other], hits.energy_kev[other] = hits.crystal[other - 1], hits.energy_kev[other - 1]
+                    hits.z_mm[other], out.time_ns[other] = hits.z_mm[other - 1], out.time_ns[other - 1]
+                    out.hit_rows[other] = out.hit_rows[other - 1]
+                hits.crystal[place], hits.energy_kev[place], hits.z_mm[place] = row.crystal, 0.0, 0.0
+                out.time_ns[place], out.hit_rows[place] = time, 0
+                free += 1
+            hits.energy_kev[place] += row.first
+            hits.z_mm[place] += row.second
+            out.time_ns[place] = min(out.time_ns[place], time)
+            out.hit_rows[place] += 1
+        hits.offsets[event + 1] = free
+
+
+def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.ndarray | None = None) -> Built:
+    room, count = int((spans[1] - spans[0]).sum()), len(key)
+    first, second, time = np.empty((3, room), np.float32)
+    hits = Hits(np.zeros(count + 1, np.int32), np.empty(room, np.int16), first, second)
+    film = (np.zeros(count, np.float32), np.zeros(count, np.int32), np.zeros(count, bool))
+    out = Built(np.array(key), hits, time, np.empty(room, np.int32), *film)
+    _sum_spans(rows, np.empty(0, np.float32) if time_ns is None else time_ns, np.array(spans), out)
+    used = slice(hits.offsets[-1])
+    return out._replace(
+        hits=Hits(hits.offsets, *(x[used] for x in hits[1:])), time_ns=time[used], hit_rows=out.hit_rows[used]
+    )
+
+
+def by_number(slabs: Iterable[np.ndarray]) -> Iterator[Built]:
+    """Rows of one number are one event, whose time is that of its earliest row."""
+    for rows in slabs:
+        starts = np.flatnonzero(np.diff(rows["key"], prepend=rows["key"][0] - 1))
+        stops = np.append(starts[1:], len(rows))
+        time = rows["time_ns"] - np.repeat(np.minimum.reduceat(rows["time_ns"], starts), stops - starts)
+        built = _summed(rows, rows["key"][starts], np.array([starts, stops]), time.astype(np.float32))
+        yield built._replace(film=np.maximum(built.film, np.maximum.reduceat(rows["film"], starts)))
+
+
+def by_time(slabs: Iterable[np.ndarray], window: Window) -> Iterator[tuple[Built, Built]]:
+    """The events, and for each what its delayed window holds, which can only be a random coincidence."""
+    rest = np.empty(0, ROW)
+    for slab in itertools.chain(slabs, [None]):
+        rows = (
+            rest if slab is None else np.concatenate([part.view(f"V{ROW.itemsize}") for part in (rest, slab)]).view(ROW)
+        )
+        times = np.ascontiguousarray(rows["key"])
+        # Windows that reach beyond this slab wait for the next.
+        horizon = 2**63 - 1 if slab is None else int(times[-1]) - window.after - window.delay
+        opened, spans = np.empty(len(rows), np.int64), np.empty((2, len(rows)), np.int64)
+        count = _open_windows(rows, window, horizon, opened, spans)
+        opened, spans, later = opened[:count], spans[:, :count], opened[:count] + window.delay
+        delayed = [np.searchsorted(times, later - window.before), np.searchsorted(times, later + window.after, "right")]
+        yield _summed(rows, opened, spans), _summed(rows, later, np.array(delayed))
+        rest = rows[max(spans[1].max(initial=0), np.searchsorted(times, horizon - window.before)) :]

@@ -1,0 +1,67 @@
+"""A report: one self-contained HTML page, with its figures and numbers as files beside it."""
+
+import base64
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from psloc.io.output import PathLike, write_folder
+from psloc.report.style import rendered
+from psloc.version import __version__
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def with_error(value: float, error: float) -> str:
+    """Both to the error's second digit."""
+    digits = max(0, 1 - int(f"{error:e}".split("e")[1])) if 0 < error < 1e9 else 2
+    return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def as_csv(rows: Rows) -> bytes:
+    """The rows' single values. Only psloc's own words and numbers go here, never a user's text."""
+    names = dict.fromkeys(name for row in rows for name, value in row.items() if not isinstance(value, dict | list))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(names), extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+class Page:
+    def __init__(self, title: str, lead: str) -> None:
+        self.title, self.lead = title, lead
+        self.blocks: list[dict[str, Any]] = []
+        self.files: dict[str, bytes] = {}
+
+    def heading(self, text: str) -> None:
+        self.blocks.append({"kind": "heading", "text": text})
+
+    def text(self, text: str) -> None:
+        self.blocks.append({"kind": "text", "text": text})
+
+    def table(self, caption: str, rows: Rows) -> None:
+        self.blocks.append({"kind": "table", "text": caption, "rows": rows})
+
+    def figure(self, name: str, caption: str, figure: Figure) -> None:
+        for kind in ("png", "pdf"):
+            self.files[f"figures/{name}.{kind}"] = rendered(figure, kind)
+        image = base64.b64encode(self.files[f"figures/{name}.png"]).decode()
+        self.blocks.append({"kind": "figure", "text": caption, "image": image})
+
+    def write(self, output: PathLike, results: Mapping[str, Any], force: bool) -> None:
+        """A folder with `report.html`, which appears last, or just the page if `output` ends in .html."""
+        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        html = jinja2.Environment(autoescape=True).from_string(template).render(page=self, version=__version__).encode()
+        path = Path(output)
+        if path.suffix.lower() == ".html":
+            write_folder(path.parent, {path.name: html}, force)
+        else:
+            numbers = json.dumps(results, indent=1, default=lambda value: value.tolist()).encode()
+            write_folder(path, self.files | {"results.json": numbers, "report.html": html}, force)

@@ -1,0 +1,105 @@
+"""`asymmetry`: the CPT-odd coefficient, with its controls."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from psloc.errors import InputError
+from psloc.events import numbers
+from psloc.io.dataset import Data, Dataset
+from psloc.io.output import PathLike, check_report
+from psloc.learn.card import Model
+from psloc.options import resolve_seed, whole_number
+from psloc.positronium.asymmetry import Analysis
+from psloc.positronium.selection import Selection
+from psloc.readout.building import Window
+
+INJECTED = 0.5
+# Near enough for a film, since randoms change the response by far less than they are in number.
+TRIGGERS_PER_DECAY = 0.8
+
+
+def blinding_offset(key: str) -> float:
+    """Between −0.5 and 0.5, and always the same for one key."""
+    return int.from_bytes(hashlib.sha256(f"psloc blind {key}".encode()).digest()[:6], "little") / 2**48 - 0.5
+
+
+def _own_activity(data: Dataset) -> float:
+    """A real run's rate of decays, roughly, from how often a window held a second trigger. A simulated file has none."""
+    if "pile_up" not in data.columns:
+        return 0.0
+    flagged = sum(np.count_nonzero(numbers(chunk["pile_up"].fill_null(False))) for chunk in data.chunks(["pile_up"]))
+    window = Window.of(data.provenance.detector, data.provenance.window_ns, triggered=True)
+    return float(-np.log(1 - min(flagged / data.rows, 0.99)) / (1e-12 * window.after) / TRIGGERS_PER_DECAY)
+
+
+def asymmetry(
+    events: Data,
+    output: PathLike | None = None,
+    *,
+    model: str | Path | Model | None = None,
+    timing: bool | None = None,
+    blind: str | None = None,
+    activity_bq: float = 1e4,
+    polarisation_error: float = 0.1,
+    decays: float = 3e6,
+    check: bool = True,
+    seed: int | None = None,
+    threads: int | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Measure C in dΓ ∝ 1 + C·P·n̂, corrected by a simulation of `decays` decays.
+
+    `blind` is a secret key, which adds an offset to C and hides all that would give it away. `polarisation_error` is the
+    assumed relative error on the polarisation. `output` gets a report, for which the controls, the false asymmetries and
+    the days of running at `activity_bq` are simulated too.
+    """
+    data, seed = Dataset(events, "events"), resolve_seed(seed)
+    if not 1 <= activity_bq <= 1e7 or not 0 <= polarisation_error <= 1:
+        raise InputError("the activity must be from 1 to 10,000,000 Bq, and the polarisation's error from 0 to 1")
+    if blind is not None and not blind.strip():
+        raise InputError("the blinding key is empty")
+    if data.provenance.source:
+        Analysis.require_spin(data.provenance.detector, data.provenance.source.position_mm)
+    check_report(output, force)
+    selection = Selection(data, model, timing)
+    analysis = Analysis(selection, whole_number("decays", decays, 100_000, 10**8), seed, threads)
+    sums = sum(selection.on_data(analysis.of_data, check, threads), np.zeros(1))
+    if sums[6:].sum() < 10:
+        raise InputError(f"{data.name} has {sums[6:].sum():.0f} three-photon candidates, which is too few")
+    simulated = analysis.response(_own_activity(data))
+    response = simulated["response"]
+    value, error = analysis.coefficient(sums, response)
+    null, null_error = analysis.null(sums)
+    results: dict[str, Any] = {
+        "coefficient": value + (0 if blind is None else blinding_offset(blind)),
+        "error": error,
+        "blinded": blind is not None,
+        "polarisation_scale_error": polarisation_error,
+        "simulation_scale_error": abs(simulated["response_error"] / response),
+        "events": int(sums[0]),
+        "selected": int(sums[6:].sum()),
+        "timing": selection.timed,
+        "masked_crystals": analysis.masked,
+        "seed": seed,
+        **simulated,
+        "controls": [
+            {"control": "Mean n̂·ẑ of this file's two-photon events", "expected": 0, "value": null, "error": null_error}
+        ],
+    }
+    if blind is None:
+        results["normal_counts"] = sums[6:].astype(int).tolist()
+    if output is not None:
+        from psloc.report.positronium import asymmetry_page
+
+        for name, sign in ((f"Simulated C = {INJECTED}", 1), ("The same with the spin reversed", -1)):
+            value, error = analysis.injected(INJECTED, sign < 0, response)
+            results["controls"].append({"control": name, "expected": sign * INJECTED, "value": value, "error": error})
+        results["false_asymmetries"] = analysis.false_asymmetries(response)
+        results |= {"activity_bq": activity_bq, "days": analysis.running_days(activity_bq)}
+        asymmetry_page(f"{data.label}: {selection.source} in {selection.detector.name}", results).write(
+            output, results, force
+        )
+    return results

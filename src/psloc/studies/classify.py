@@ -1,0 +1,147 @@
+"""`classify`: each event's probability of three photons, and a report on the selection and the sample."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.errors import InputError
+from psloc.events import answers_batch, numbers
+from psloc.io.dataset import Data, Dataset
+from psloc.io.output import Chunks, PathLike, check_output, check_report, deliver
+from psloc.io.provenance import Step
+from psloc.learn.card import Model
+from psloc.options import resolve_seed
+from psloc.positronium.selection import Selection
+from psloc.positronium.share import EDGES, binned, fit_share
+
+EFFICIENCIES = np.arange(5, 100, 5) / 100
+MOST_COMPARED = 2_000_000
+LEAST_OF_EACH = 1000
+
+
+def _compared(selection: Selection, events: pa.RecordBatch, ratio: np.ndarray) -> np.ndarray:
+    """Rows of the true photons and of each method's variable, for the events that have both."""
+    from psloc.positronium.baselines import box_cell, off_line_mm
+
+    detector = selection.detector
+    rows = np.array(
+        [
+            numbers(events["true_photons"]),
+            ratio,
+            box_cell(events, detector, selection.timed),
+            off_line_mm(events, detector),
+        ]
+    )
+    return rows[:, (rows[0] >= 2) & np.isfinite(ratio)]
+
+
+def _curves(rows: np.ndarray, selection: Selection) -> dict[str, Any]:
+    from psloc.positronium.baselines import box_curve, passing
+
+    # The box cuts are chosen on the even events, so every method is measured on the odd ones.
+    is_three, (_, ratio, _, off_line) = rows[0, 1::2] == 3, rows[:, 1::2]
+    curves = {
+        "classifier": (EFFICIENCIES, passing(ratio, is_three, EFFICIENCIES)),
+        "best box cuts": box_curve(rows[2].astype(int), rows[0] == 3, EFFICIENCIES),
+        "two-photon reconstruction": (EFFICIENCIES, passing(off_line, is_three, EFFICIENCIES)),
+    }
+    shares = {
+        name: {level: np.interp(level / 100, *np.sort(curve)) for level in (50, 80)} for name, curve in curves.items()
+    }
+    probability = selection.probability(ratio, is_three.mean())
+    group = (10 * probability).astype(int).clip(max=9)
+    size, claimed, found = (np.bincount(group, values)[np.unique(group)] for values in (None, probability, is_three))
+    return {
+        "roc": {name: {"efficiency": curve[0], "two_photons_passing": curve[1]} for name, curve in curves.items()},
+        "roc_events": len(ratio),
+        "passing": {
+            name: {k: (p, np.sqrt(p * (1 - p) / (~is_three).sum())) for k, p in at.items()}
+            for name, at in shares.items()
+        },
+        "reliability": {
+            "claimed": claimed / size,
+            "found": found / size,
+            "error": np.sqrt(found * (1 - found / size) + 1) / size,
+        },
+    }
+
+
+def _write_report(
+    selection: Selection, counts: np.ndarray, own: list[np.ndarray], report: PathLike, **options: Any
+) -> None:
+    from psloc.report.positronium import classes_page
+
+    decays = int(np.clip(4 * selection.data.rows, 500_000, 3_000_000))
+    parts = selection.on_simulation(
+        lambda events: _compared(selection, events, selection.ratio(events)),
+        decays,
+        options["seed"],
+        options["threads"],
+    )
+    simulated, stored = np.concatenate(parts, axis=1), np.concatenate([np.empty((4, 0)), *own], axis=1)
+    share = fit_share(counts, *(binned(simulated[1, simulated[0] == photons]) for photons in (2, 3)))
+    has_both = min((stored[0] == 2).sum(), (stored[0] == 3).sum()) >= LEAST_OF_EACH
+    results = {
+        "three_photon_share": share.share,
+        "error": share.error,
+        "events": int(counts.sum()),
+        "timing": selection.timed,
+        "seed": options["seed"],
+        "roc_from": "this file" if has_both else "a simulation",
+        **_curves(stored if has_both else simulated, selection),
+    }
+    lead = f"{selection.data.label}: {selection.source} in {selection.detector.name}"
+    classes_page(lead, results, share, EDGES).write(report, results, options["force"])
+    logging.getLogger("psloc").info("The fitted three-photon share is %.4f ± %.4f", share.share, share.error)
+
+
+def classify(
+    events: Data,
+    output: PathLike | None = None,
+    *,
+    model: str | Path | Model | None = None,
+    three_photon_share: float | None = None,
+    timing: bool | None = None,
+    report: PathLike | None = None,
+    check: bool = True,
+    seed: int | None = None,
+    threads: int | None = None,
+    force: bool = False,
+) -> pa.Table | Path:
+    """Give each event `p_three_photon`, with the shipped classifier that fits or with `model`.
+
+    The prior is `three_photon_share`, by default that of the physical mixture. Times are used if the file has them,
+    unless `timing` is False. `report` gets the ROC curves and the fitted share of the sample.
+    """
+    if three_photon_share is not None and not 0 < three_photon_share < 1:
+        raise InputError(f"the three-photon share must lie between 0 and 1, not {three_photon_share}")
+    data, seed = Dataset(events, "events"), resolve_seed(seed)
+    check_output(output, force)
+    check_report(report, force)
+    selection = Selection(data, model, timing)
+    compares = report is not None and "true_photons" in data.columns
+
+    def classes(chunk: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray | None]:
+        ratio = selection.ratio(chunk)
+        found = {"p_three_photon": selection.probability(ratio, three_photon_share), "log_likelihood_ratio": ratio}
+        return answers_batch(chunk, found), binned(ratio), _compared(selection, chunk, ratio) if compares else None
+
+    def stream() -> Chunks:
+        counts, own = np.zeros(len(EDGES) - 1, int), list[np.ndarray]()
+        for chunk, more, rows in selection.on_data(classes, check, threads):
+            counts += more
+            if rows is not None and sum(part.shape[1] for part in own) < MOST_COMPARED:
+                own.append(rows)
+            yield chunk
+        if not counts.any():
+            raise InputError(f"no event in {data.name} has hits to classify")
+        if report is not None:
+            _write_report(selection, counts, own, report, seed=seed, threads=threads, force=force)
+
+    share = selection.physical_share if three_photon_share is None else three_photon_share
+    settings = {"model": selection.model.name, "three_photon_share": share, "timing": selection.timed, "checked": check}
+    step = Step(command="classify", settings=settings, inputs=(data.label,))
+    return deliver(stream(), data.provenance.then("classes", step), output, force)

@@ -1,0 +1,104 @@
+"""`export`: a table as CSV, a ROOT tree or a raw CoMPASS run, or a model as ONNX."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from psloc.errors import InputError
+from psloc.events import numbers
+from psloc.io.channel_map import map_text
+from psloc.io.dataset import Data, Dataset
+from psloc.io.export import write_csv, write_root
+from psloc.io.output import PathLike, check_output, whole_file
+from psloc.learn.card import Model
+from psloc.learn.guard import SHIPPED
+from psloc.options import resolve_seed
+from psloc.readout.rehearsal import HEADER, Flaws, Recorder
+from psloc.runner.chunks import run
+
+
+def _write_onnx(given: Any, path: Path) -> None:
+    from psloc.learn.onnx import onnx_bytes
+    from psloc.studies.train import NETWORKS
+
+    shipped = {file.stem: file for file in SHIPPED.glob("*.safetensors")}
+    if not isinstance(given, Model) and str(given) not in shipped and not Path(given).is_file():
+        raise InputError(f"{given} is neither a model file nor a shipped model ({', '.join(sorted(shipped))})")
+    model = given if isinstance(given, Model) else Model.load(shipped.get(str(given), given))
+    path.write_bytes(onnx_bytes(NETWORKS[model.card.kind].restored(model)))
+
+
+def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool) -> None:
+    """Deposits are smeared first, as `digitize` with that seed would, but decays that do not trigger stay in."""
+    from psloc.readout.digitiser import Digitiser
+
+    detector = data.provenance.detector
+    ends = [numbers(chunk["event"])[[0, -1]] for chunk in data.chunks(["event"]) if len(chunk)]
+    if not ends:
+        raise InputError(f"{data.name} has no rows")
+    recorder = Recorder(detector, flaws, int(np.ptp(ends)) + 1, seed)
+    smear = Digitiser(detector, seed, triggered=False) if data.provenance.level == "deposits" else lambda chunk: chunk
+    with ExitStack() as stack:
+        raw, truth, channels = (
+            stack.enter_context(whole_file(path, force))
+            for path in (output, output.with_suffix(".truth.parquet"), output.with_suffix(".channels.csv"))
+        )
+        file, writer = stack.enter_context(raw.open("wb")), None
+        file.write(HEADER)
+        for events in run(smear, data.chunks(), data.rows, 1, "Recording"):
+            records, known = recorder(events)
+            file.write(records.view(np.uint8).data)
+            writer = writer or stack.enter_context(
+                pq.ParquetWriter(truth, known.schema.with_metadata({"seed": str(seed)}))
+            )
+            writer.write_batch(known)
+        lengths = [recorder.length_mm[one.crystal] if one.end in ("low", "high") else 0 for one in recorder.channels]
+        channels.write_text(map_text(recorder.channels, true_gain=recorder.gain.tolist(), true_z_length_mm=lengths))
+
+
+def export(
+    subject: Data | Model,
+    output: PathLike,
+    *,
+    activity_bq: float | None = None,
+    gain_spread: float | None = None,
+    dark_hz: float | None = None,
+    dead_channels: int | None = None,
+    drift: float | None = None,
+    seed: int | None = None,
+    force: bool = False,
+) -> Path:
+    """Write a table as .csv, .root or .bin, or a model as .onnx, by the ending of `output`.
+
+    A .bin file is a raw CoMPASS run of simulated deposits or events, at `activity_bq` (10 kBq by default) and with the
+    flaws given. Beside it go its truth, and its channel map with the true gains.
+    """
+    path = Path(output)
+    ending = path.suffix.lower()
+    given = {
+        "activity_bq": activity_bq,
+        "gain_spread": gain_spread,
+        "dark_hz": dark_hz,
+        "dead_channels": dead_channels,
+        "drift": drift,
+    }
+    flaws = {name: value for name, value in given.items() if value is not None}
+    if ending not in (".csv", ".root", ".bin", ".onnx"):
+        raise InputError(f"{path} should end in .csv, .root or .bin for a table, or in .onnx for a model")
+    if flaws and ending != ".bin":
+        raise InputError(f"{next(iter(flaws))} is for a raw run, whose name ends in .bin")
+    check_output(path, force)
+    if ending == ".bin":
+        _write_run(
+            Dataset(subject, "deposits", "events"), path, Flaws.parse(flaws, "the run"), resolve_seed(seed), force
+        )
+        return path
+    with whole_file(path, force) as partial:
+        if ending == ".onnx":
+            _write_onnx(subject, partial)
+        else:
+            (write_csv if ending == ".csv" else write_root)(Dataset(subject), partial)
+    return path

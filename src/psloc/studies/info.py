@@ -1,0 +1,69 @@
+"""`info`: what a file is and holds."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from psloc.detector.load import PRESETS, load_detector
+from psloc.events import numbers
+from psloc.io.dataset import Data, Parts
+from psloc.io.formats.detect import open_files
+from psloc.io.provenance import COUNTS_KEY
+from psloc.learn.card import Model
+
+
+def _is_model(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10)[5:] == b'\0\0\0{"'
+
+
+def _decay_counts(parts: Parts, level: str, history: list[dict[str, Any]]) -> dict[str, int]:
+    """Decays, positrons and triggers are different numbers, so each has its own name."""
+    counts = {"decays" if level == "deposits" else "triggers": parts.rows}
+    if level != "deposits" and history and history[0]["command"] == "simulate" and len(parts.paths) < 2:
+        counts["decays_simulated"] = history[0]["settings"]["events"]
+    if "true_photons" in parts.columns:
+        chunks = parts.chunks(["true_photons"])
+        counts["positrons"] = sum(int(np.count_nonzero(numbers(chunk["true_photons"]) > 0)) for chunk in chunks)
+    return counts
+
+
+def info(subject: Data | Model) -> dict[str, Any]:
+    """Describe any file that psloc reads: a table, another program's file, a model or a detector.
+
+    `tables` maps each table's name to its number of rows.
+    """
+    path = Path(subject) if isinstance(subject, str | os.PathLike) else None
+    if isinstance(subject, Model) or (path and _is_model(path)):
+        model = subject if isinstance(subject, Model) else Model.load(subject)
+        weights = sum(values.size for values in model.part("network.").values())
+        return {"format": "psloc model", "tables": {}, "weights": weights, **model.card.model_dump(mode="json")}
+    if path and (path.suffix.lower() == ".toml" or str(subject).lower() in PRESETS):
+        detector = load_detector(subject)
+        sizes = {"crystals": int(detector.layout.exists.sum()), "energy_fwhm": detector.energy_fwhm}
+        return {"format": "psloc detector", "tables": {}, **sizes, "detector": detector.model_dump(mode="json")}
+
+    (file,) = open_files([subject])
+    provenance = file.parts and file.parts.stored_provenance()
+    sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
+    found: dict[str, Any] = {
+        "format": "psloc table" if provenance else file.format,
+        "tables": {name: sheet.rows() for name, sheet in sheets.items()},
+        "columns": {name: list(sheet.shape or sheet.columns) for name, sheet in sheets.items()},
+    }
+    if file.parts and provenance:
+        found |= provenance.model_dump(mode="json")
+        if provenance.level != "singles":
+            found["counts"] = _decay_counts(file.parts, provenance.level, found["history"])
+        metadata = (
+            pq.read_metadata(file.parts.paths[0]).metadata if file.parts.paths else file.parts.schemas[0].metadata
+        )
+        if text := metadata.get(COUNTS_KEY.encode()):
+            found["import"] = json.loads(text)
+    return found

@@ -1,0 +1,96 @@
+"""`show`: a picture of a detector, or of one event in it."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.detector.load import PRESETS, DetectorLike, load_detector
+from psloc.errors import InputError
+from psloc.events import Hits, numbers, true_positions
+from psloc.io.dataset import Data, Dataset
+from psloc.io.output import PathLike, check_output, whole_file
+from psloc.learn.card import Model
+from psloc.learn.guard import model_for
+from psloc.localisation.locate import Maps, maps
+from psloc.report.detector import detector_figure
+from psloc.report.style import Figure, rendered
+from psloc.version import __version__
+
+
+def _find(data: Dataset, event: int | None) -> tuple[pa.RecordBatch, int]:
+    """The chunk that has `event`, or the first event with hits, and its row there."""
+    for chunk in data.chunks():
+        wanted = np.diff(Hits.of(chunk).offsets) > 0 if event is None else numbers(chunk["event"]) == event
+        if wanted.any():
+            return chunk, int(wanted.argmax())
+    raise InputError(f"{data.name} has no event " + ("with hits" if event is None else str(event)))
+
+
+def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
+    """Only this version's fast engine can replay a decay."""
+    provenance = data.provenance
+    step = provenance.history[0] if provenance.history else None
+    if not step or (step.settings.get("engine"), step.program, len(provenance.history)) != ("fast", __version__, 1):
+        return None
+    from psloc.simulation.experiment import Experiment
+    from psloc.simulation.fast.engine import FastEngine
+
+    assert provenance.source and provenance.decay and step.seed is not None
+    experiment = Experiment(provenance.detector, provenance.source, provenance.decay, step.settings["cpt"])
+    return FastEngine(experiment, step.seed).tracks(event) if len(data.paths) < 2 else None
+
+
+def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None) -> Maps | None:
+    """The events around the wanted one go along, so that the model's guard has something to judge."""
+    start = max(row - 1000, 0)
+    around = pa.table(chunk.slice(start, 2000)).replace_schema_metadata(data.schemas[0].metadata)
+    try:
+        found = maps(around, method=model_for(data, method or "posterior", ("posterior",)))
+    except InputError as error:
+        if method is not None:
+            raise
+        logging.getLogger("psloc").warning("The picture has no map: %s", error)
+        return None
+    probability = found.probability[row - start][None]
+    return found._replace(probability=probability) if np.isfinite(probability).all() else None
+
+
+def show(
+    subject: Data | DetectorLike = "kapae",
+    output: PathLike | None = None,
+    *,
+    event: int | None = None,
+    method: str | Path | Model | None = None,
+    force: bool = False,
+) -> Figure:
+    """Draw a detector (a preset or a TOML file), or one event of a table, and save it as PNG, PDF or SVG if asked.
+
+    Simulated deposits get their tracks. Events get the map of the posterior `method`, or of the shipped one that fits.
+    """
+    kind = "png" if output is None else Path(output).suffix.lower().lstrip(".")
+    if kind not in ("png", "pdf", "svg"):
+        raise InputError(f"{output} should end in .png, .pdf or .svg")
+    check_output(output, force)
+    named = str(subject).lower() if isinstance(subject, str | Path) else ""
+    if named in PRESETS or named.endswith(".toml") or hasattr(subject, "crystals"):
+        if event is not None or method is not None:
+            raise InputError("an event or a method needs a table of events, not a detector")
+        figure = detector_figure(load_detector(subject))
+    else:
+        data = Dataset(subject, "deposits", "events")
+        chunk, row = _find(data, event)
+        number, is_measured = chunk["event"][row].as_py(), data.provenance.level == "events"
+        figure = detector_figure(
+            data.provenance.detector,
+            Hits.of(chunk.slice(row, 1)),
+            true_positions(chunk)[row],
+            None if is_measured else _tracks(data, number),
+            _map(data, chunk, row, method) if is_measured else None,
+        )
+        figure.suptitle(f"Event {number}: {chunk['trigger_kev'][row].as_py():.0f} keV in the film", fontsize=10)
+    if output is not None:
+        with whole_file(output, force) as partial:
+            partial.write_bytes(rendered(figure, kind))
+    return figure

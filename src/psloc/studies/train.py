@@ -1,0 +1,167 @@
+"""`train`: a model from a file of events, or straight from the engine."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from psloc.detector.load import DetectorLike
+from psloc.errors import InputError
+from psloc.events import numbers, true_positions
+from psloc.io.dataset import Data, Dataset
+from psloc.io.output import PathLike, check_output
+from psloc.learn.card import Card, Model, Seen, read_arrays
+from psloc.learn.faults import measure_tolerance
+from psloc.learn.fit import Checkpoint, Plan, fit
+from psloc.learn.network import Network, best_device, torch_threads
+from psloc.learn.supply import ROUND_DECAYS, EngineSupply, FileSupply
+from psloc.localisation.cnn import Cnn
+from psloc.localisation.posterior import Posterior
+from psloc.options import MAX_EVENTS, Cut, Inputs, ModelKind, Recipe, choose, resolve_seed, whole_number
+from psloc.positronium.classifier import Classifier
+from psloc.runner.chunks import thread_count
+from psloc.simulation.experiment import Experiment
+
+NETWORKS: dict[str, type[Network]] = {"cnn": Cnn, "posterior": Posterior, "classifier": Classifier}
+DEFAULT_MINUTES = 5.0
+LEAST_EXAMPLES = 20
+
+
+def _plan(card: Card, recipe: Recipe, size: int, rounds: int | None, minutes: float | None) -> Plan:
+    """`size` is the number of events in a file's data set, or 0 for the engine."""
+    seconds = None if minutes is None else 60 * minutes
+    if recipe == "paper":
+        return Plan("nadam", 1e-3, math.ceil(0.03 * size), rounds or 300, seconds, patience=10, anneal=False)
+    if size:
+        rounds = rounds or (None if minutes else 6)
+    elif not rounds:
+        seconds = seconds or 60 * DEFAULT_MINUTES
+    patience = 4 if size else None
+    if card.kind == "cnn":
+        return Plan("nadam", 3e-3, 256, rounds, seconds, patience)
+    # A short training needs more steps, and a long one gains from larger batches.
+    is_long = not size and (seconds or math.inf) >= 100 and (rounds or math.inf) >= 100
+    return Plan(
+        "muon",
+        6e-3 if size else 1e-2,
+        (2048 if card.kind == "classifier" else 4096) if is_long else 1024,
+        rounds,
+        seconds,
+        patience,
+    )
+
+
+def _require_examples(count: int, what: str, name: str) -> None:
+    if count < LEAST_EXAMPLES:
+        raise InputError(
+            f"{what} leaves nothing to train on in {name}: {count} events, where {LEAST_EXAMPLES} are the least"
+        )
+
+
+def train(
+    events: Data | None = None,
+    output: PathLike | None = None,
+    *,
+    model: ModelKind = "posterior",
+    detector: DetectorLike | None = None,
+    source: str | None = None,
+    position: Sequence[float] | None = None,
+    cut: Cut | None = None,
+    inputs: Inputs | None = None,
+    recipe: Recipe = "quick",
+    epochs: int | None = None,
+    decays: float | None = None,
+    minutes: float | None = None,
+    try_faults: bool = True,
+    seed: int | None = None,
+    threads: int | None = None,
+    force: bool = False,
+) -> Model:
+    """Train a model on `events`, or on fresh events of `source` in `detector`, and save it to `output` if given.
+
+    A file is split as in the paper, and trains for `epochs`. The engine supplies `decays` decays, or as many as fit in
+    `minutes` (five by default). With `output`, an interrupted training resumes when it is called again. At the end the
+    model is tried on faulty data, to learn what it must refuse; without `try_faults` it gets the strictest limits.
+    """
+    kind, recipe = choose("model", model, ModelKind), choose("recipe", recipe, Recipe)
+    inputs = choose("inputs", inputs or ("image" if kind == "cnn" else "hits"), Inputs)
+    cut = choose("cut", cut or ("upper" if inputs == "image" else "none"), Cut)
+    if kind == "cnn" and inputs != "image":
+        raise InputError("the CNN sees only the image")
+    if recipe == "paper" and (kind != "cnn" or events is None):
+        raise InputError("the paper's recipe is for --model cnn, on a file of events")
+    if minutes is not None and not 0 < minutes < 1e6:
+        raise InputError(f"minutes must be above 0, not {minutes}")
+    check_output(output, force)
+    resume = None if output is None else Path(f"{output}.checkpoint")
+    if seed is None and resume and resume.exists():
+        seed = read_arrays(resume)[1].get("settings", {}).get("seed")
+    chosen = {"kind": kind, "cut": cut, "inputs": inputs, "seed": resolve_seed(seed)}
+
+    supply: EngineSupply | FileSupply
+    if events is None:
+        if source is None or epochs is not None:
+            raise InputError("give a file of events (and perhaps --epochs), or a --source to simulate")
+        experiment = Experiment.of(detector or "kapae", source, position)
+        card = Card(detector=experiment.detector, source=experiment.source, **chosen)
+        supply, name, own = EngineSupply(card), "the engine's events", None
+        rounds = None if decays is None else math.ceil(whole_number("decays", decays, 1, MAX_EVENTS) / ROUND_DECAYS)
+    else:
+        if any(value is not None for value in (detector, source, position, decays)):
+            raise InputError("a file brings its own detector, source and decays: give the file or those, not both")
+        data = Dataset(events, "events")
+        card = _card_for_file(data, chosen)
+        supply, name, own = FileSupply(card, data), data.name, next(data.chunks())
+        rounds = None if epochs is None else whole_number("epochs", epochs, 1, 100_000)
+
+    with torch_threads(thread_count(threads)), torch.random.fork_rng([]):
+        torch.manual_seed(card.seed)
+        sample = supply.sample()
+        _require_examples(
+            np.isfinite(true_positions(sample)[:, : 2 + (kind != "cnn")]).all(axis=1).sum(),
+            "asking for a trigger and a true position",
+            name,
+        )
+        network = NETWORKS[kind].untrained(card, sample).to(best_device())
+        training, validation = supply.examples(network)
+        _require_examples(len(validation[0]), f"the cut {cut}", name)
+        size = 0 if events is None else round((len(training(0)[0]) + len(validation[0])) / 0.7)
+        plan = _plan(card, recipe, size, rounds, minutes)
+        checkpoint = resume and Checkpoint(resume, card.model_dump(mode="json") | asdict(plan))
+        record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
+        logging.getLogger("psloc").info("Trained on %s events in %.0f s", f"{record.examples:,}", record.seconds)
+        tried = int(np.clip(record.examples / 50, 5_000, 50_000)) if try_faults else 0
+        guard, faults = measure_tolerance(network.eval(), tried, own)
+
+    history = {
+        "recipe": recipe,
+        "plan": asdict(plan),
+        "device": network.device.type,
+        **asdict(record),
+        "faults": faults,
+    }
+    trained = Model(card.model_copy(update={"training": history}), network.arrays() | guard)
+    if output is not None and resume:
+        trained.name = trained.save(output, force).name
+        resume.unlink(missing_ok=True)
+    return trained
+
+
+def _card_for_file(data: Dataset, chosen: dict) -> Card:
+    provenance = data.provenance
+    if chosen["kind"] == "classifier":
+        raise InputError(
+            "the classifier needs several decay modes, so it trains from the engine: give --source, and no file"
+        )
+    if provenance.source is None:
+        raise InputError(f"{data.name} does not state its source: import it with --source")
+    if provenance.unmeasured and chosen["inputs"] != "image":
+        raise InputError(f"{data.name} has no {' or '.join(provenance.unmeasured)}: train with --inputs image")
+    numbered = numbers(data.read(["event"])["event"])
+    _require_examples(len(numbered), "the trigger", data.name)
+    seen = Seen(origin=provenance.origin, first_event=numbered.min(), last_event=numbered.max())
+    return Card(detector=provenance.detector, source=provenance.source, seen=seen, **chosen)
