@@ -30,6 +30,7 @@ COLUMNS = {
     ),
     "true_delay_ns": Column(pa.float32(), "From the decay to the annihilation"),
     "true_spin_normal": Column(pa.float32(), "P·n̂ for ortho-positronium that gave three photons, and otherwise 0"),
+    "true_normal_z": Column(pa.float32(), "n̂·ẑ, with n̂ along k₁ × k₂, for three photons, and otherwise 0"),
 }
 HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
 MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")

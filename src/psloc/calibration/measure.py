@@ -110,7 +110,7 @@ class Calibrator:
         """The dead and the hot channels, by their place in the map, from each one's records against its template's."""
         due_of = self.templates.true.sum(axis=1) / self.templates.members
         read = [index for index, one in enumerate(self.channels) if one.crystal is not None]
-        due, seen = due_of[self.templates.kind[[self.channels[index].crystal for index in read]]], self.run.counts[read]
+        due, seen = due_of[self.templates.kind[[self.channels[index].crystal or 0 for index in read]]], self.run.counts[read]
         # Dark counts add the same to every channel, so the straight line has an offset.
         some = slice(None, None, 1 + len(seen) // 1000)
         slope = theilslopes(seen[some], due[some])[0] if np.ptp(due[some]) else np.median(seen) / due[0]
@@ -163,7 +163,7 @@ class Calibrator:
                 status = "few counts"
             channels.append(
                 CalibratedChannel(**one.model_dump(), status=status, records=self.run.counts[index], **(found or {}))
-            )  # type: ignore[arg-type]
+            )
         if any(one.end == "trigger" and not one.gain for one in channels):
             raise InputError(
                 f"the trigger channel's spectrum does not fit that of {self.source}: check the source, the film and the map"

@@ -60,7 +60,7 @@ def _typical(counts: np.ndarray, centres: np.ndarray) -> float:
 
 def _moments(log_likelihood: np.ndarray) -> np.ndarray:
     """The mean and σ along each axis, in grid steps, from a spline that resolves a peak narrower than one."""
-    axes = [np.arange(size) for size in log_likelihood.shape]
+    axes = [np.arange(size, dtype=float) for size in log_likelihood.shape]
     spline = RectBivariateSpline(*axes, log_likelihood - log_likelihood.max())
     for _ in range(3):
         values = spline(*axes)
@@ -68,7 +68,7 @@ def _moments(log_likelihood: np.ndarray) -> np.ndarray:
         spans = [
             grid[[max(n.min() - 1, 0), min(n.max() + 1, len(grid) - 1)]] for grid, n in zip(axes, near, strict=True)
         ]
-        axes = [np.linspace(*span, 61) for span in spans]
+        axes = [np.linspace(low, high, 61) for low, high in spans]
     weight = np.exp((values := spline(*axes)) - values.max())
     found = []
     for grid, marginal in zip(axes, (weight.sum(axis=1), weight.sum(axis=0)), strict=True):

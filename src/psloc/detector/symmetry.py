@@ -19,3 +19,8 @@ def symmetries(detector: Detector, source_mm: tuple[float, float, float]) -> np.
         if keeps_source and keeps_dead and (signs[2] > 0 or lower == upper):
             held.append(matrix)
     return np.array(held, np.float32)
+
+
+def has_net_spin(detector: Detector, source_mm: tuple[float, float, float]) -> bool:
+    """Positrons are polarised along their flight, so a net spin along z needs a layout that differs along +z and −z."""
+    return bool((symmetries(detector.with_readout(dead_crystals=()), source_mm)[:, 2, 2] > 0).all())

@@ -1,7 +1,7 @@
 """Tables with a row for each hit or step, from any simulation, to rows for event building."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,10 @@ TOLERANCE_MM = 2e-3
 # More than these shares cannot be the wrap and the gas: the detector description is wrong.
 MOST_OUTSIDE, MOST_PASSIVE_ENERGY = 0.05, 0.15
 _ROLES = ("event", "run", "thread", "crystal", "energy", "trigger", "time", "x", "y", "z")
+
+
+# A file, and a run and thread in it.
+Group = tuple[int, int]
 
 
 class Table(NamedTuple):
@@ -114,15 +118,16 @@ class HitTables:
             raise InputError("some tables have event numbers and others only times: import them apart")
         self.shifts = self._shifts() if self.has["event"] else {}
         self.origin: float | None = None
+        self.coarsest_ns = 0.0
 
-    def _groups(self, table: Table, block: Block) -> Iterator[tuple[Hashable, np.ndarray]]:
+    def _groups(self, table: Table, block: Block) -> Iterator[tuple[Group, np.ndarray]]:
         """Each run and thread in the block, with its rows."""
         zero = np.zeros(len(block["event"]), int)
         code = block.get("run", zero).astype(int) << 20 ^ block.get("thread", zero).astype(int)
         return (((table.file, int(one)), code == one) for one in np.unique(code))
 
-    def _shifts(self) -> dict[Hashable, int]:
-        seen: dict[Hashable, list[np.ndarray]] = defaultdict(list)
+    def _shifts(self) -> dict[Group, int]:
+        seen: dict[Group, list[np.ndarray]] = defaultdict(list)
         for table in self.tables:
             for block in table.blocks(("event", "run", "thread"), Tally()):
                 for group, rows in self._groups(table, block):
@@ -153,7 +158,7 @@ class HitTables:
 
     def rows(self, window: Window) -> Iterator[np.ndarray]:
         """The rows in crystals and in the film. A table's `trigger` column, the same in each row of an event, goes along."""
-        self.coarsest_ns, energies, outside = 0.0, np.zeros(2), 0
+        energies, outside = np.zeros(2), 0
         for table in self.tables:
             for block in table.blocks(_ROLES, self.tally):
                 self.tally.read += len(block["energy"])
@@ -179,7 +184,7 @@ class HitTables:
 
                 lit = value["energy"] > 0
                 energies += value["energy"].sum(), value["energy"][crystal < FILM].sum()
-                outside += np.count_nonzero(lit & (crystal == OUTSIDE))
+                outside += int(np.count_nonzero(lit & (crystal == OUTSIDE)))
                 keep = lit | (value.get("trigger", 0) > 0)
                 self.tally.drop("with no energy", np.count_nonzero(~keep))
                 self.tally.drop("outside the array", np.count_nonzero(keep & (crystal == OUTSIDE)))

@@ -89,7 +89,7 @@ def _from_hits(job: Job, names: Sequence[str], same_run: bool) -> Stream:
     def rows() -> Iterator[np.ndarray]:
         nonlocal film_rows
         for block in tables.rows(window):
-            film_rows += np.count_nonzero(block["crystal"] == FILM)
+            film_rows += int(np.count_nonzero(block["crystal"] == FILM))
             yield block
 
     ordered = job.stack.enter_context(closing(Sorted(rows(), job.scratch)))
@@ -107,7 +107,7 @@ def _from_hits(job: Job, names: Sequence[str], same_run: bool) -> Stream:
         job.tally.note(
             f"The times were left out: they are so large that they come in steps of {tables.coarsest_ns:.2g} ns."
         )
-    shifts = [max((s for (file, _), s in tables.shifts.items() if file == i), default=0) for i in range(len(job.files))]  # type: ignore[misc]
+    shifts = [max((s for (file, _), s in tables.shifts.items() if file == i), default=0) for i in range(len(job.files))]
     return Stream(
         level, streams.numbered_events(map(_with_z, by_number(ordered)), *options, timed, job.tally), shifts, unmeasured
     )

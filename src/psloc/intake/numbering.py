@@ -1,15 +1,19 @@
 """Keeps event numbers apart where files, runs or threads use the same ones."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from psloc.io.tally import Tally
 
 
-def offsets(numbers: Mapping[Hashable, np.ndarray], tally: Tally) -> dict[Hashable, int]:
+Name = TypeVar("Name")
+
+
+def offsets(numbers: Mapping[Name, np.ndarray], tally: Tally) -> dict[Name, int]:
     """What to add to each group's sorted numbers: 0, or for one that collides enough to put it after all the others."""
-    found, kept = {}, []
+    found, kept = {}, list[np.ndarray]()
     free = max((int(group[-1]) + 1 for group in numbers.values() if len(group)), default=0)
     for name, group in numbers.items():
         near = [other for other in kept if len(group) and other[0] <= group[-1] and group[0] <= other[-1]]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
+from pydantic import Field
 
 from psloc.description import Description
 from psloc.detector.description import Detector
@@ -26,7 +27,7 @@ class Step(Description):
     command: str
     program: str = __version__
     seed: int | None = None
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
     inputs: tuple[str, ...] = ()
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ class Sorted:
         if self.rows:
             keys = np.sort(np.concatenate([keys for _, _, keys in self.runs]))
             edges = np.unique([*keys[:: RUN_ROWS // 4 // STRIDE], self.last_key + 1]).tolist()
-            for low, high in zip(edges, edges[1:], strict=False):
+            for low, high in pairwise(edges):
                 yield _sorted(list(self._between(low, high)))
 
     def close(self) -> None:

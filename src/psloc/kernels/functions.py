@@ -14,7 +14,7 @@ def float_bits(x: float) -> int:
 def log(x: float) -> float:
     """ln x, from the exponent and the series of 2·atanh on a mantissa between √½ and √2."""
     exponent = np.int32(np.int32(float_bits(x) - 0x3F3504F3) >> 23)
-    mantissa = np.int32(float_bits(x) - (exponent << 23)).view(np.float32)
+    mantissa = single(np.int32(float_bits(x) - (exponent << 23)).view(np.float32))
     s = (mantissa - 1.0) / (mantissa + 1.0)
     s2 = s * s
     return 0.69314718 * single(exponent) + s * (2.0 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+from pydantic import Field
 
 from psloc.description import Description
 from psloc.detector.description import Detector
@@ -41,7 +42,7 @@ class Card(Description):
     seed: int
     seen: Seen | None = None
     # The recipe and its settings, the events and seconds spent, the loss curve, and the scores under each fault.
-    training: dict[str, Any] = {}
+    training: dict[str, Any] = Field(default_factory=dict)
 
 
 def write_arrays(path: PathLike, arrays: Arrays, metadata: str, force: bool) -> None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 
 from psloc.detector.description import Detector
+from psloc.detector.symmetry import has_net_spin
 from psloc.errors import InputError
 from psloc.events import TRUE_POSITION, numbers
 from psloc.io.dataset import Dataset
@@ -21,11 +22,6 @@ from psloc.simulation.fast.engine import FastEngine
 MAX_FILE_EVENTS = 20_000_000
 LOT = 8192
 
-# The lots of one round: the decay mode, and whether the times are kept. A locator mostly meets the physical mixture.
-_LOTS: dict[bool, list[tuple[Decay, bool]]] = {
-    False: [("physical", False)] * 15 + [("3gamma", False)],
-    True: [("2gamma", False), ("3gamma", False)] * 7 + [("physical", True)] * 2,
-}
 ROUND_DECAYS = 16 * LOT
 
 # Half the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
@@ -33,6 +29,15 @@ GAIN_SPREAD = 0.05
 THRESHOLD_KEV = 50.0
 DEAD_SHARE = 0.04
 RESOLUTION_FACTOR = 1.15
+
+
+def _lots(card: Card) -> list[tuple[Decay, bool]]:
+    """The 16 lots of one round: the decay mode, and whether the times are kept."""
+    if card.kind != "classifier":
+        return [("3gamma" if index == 15 else "physical", False) for index in range(16)]
+    # An asymmetry is measured with timing.
+    timed = 6 if has_net_spin(card.detector, card.source.position_mm) else 2
+    return [("physical", True) if index < timed else ("3gamma" if index % 2 else "2gamma", False) for index in range(16)]
 
 
 def with_dead_share(detector: Detector, share: float, random: np.random.Generator) -> Detector:
@@ -68,7 +73,7 @@ class EngineSupply:
     """Fresh events for every round. They depend on the card's seed and the round alone, so training can resume."""
 
     def __init__(self, card: Card) -> None:
-        self.card, self.lots = card, _LOTS[card.kind == "classifier"]
+        self.card, self.lots = card, _lots(card)
         # Not the user's own seed, so that a test file made with that seed shares no event with the training.
         seeds = np.random.default_rng([card.seed, 2]).integers(2**53, 2**62, len(self.lots)).tolist()
         self.engines = {

@@ -27,12 +27,12 @@ def find_regions(
             counts[cell] = np.int32(probability[row, cell] * np.float32(UNIT))
             high = max(high, counts[cell])
         # Bisect for the least likely cell that is needed.
-        low, level = 0, np.int64(high)
+        low, level = 0, int(high)
         while low < level:
             middle = (low + level) // 2
             enough = _held_above(counts, middle) >= wanted
             low, level = (middle + 1, level) if enough else (low, middle)
-        total, size = np.int64(_held_above(counts, level)), 0
+        total, size = _held_above(counts, level), 0
         for cell in range(len(counts)):
             inside[row, cell] = counts[cell] > level
             size += counts[cell] > level

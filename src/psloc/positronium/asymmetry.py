@@ -1,16 +1,20 @@
 """The CPT-odd coefficient C of dΓ ∝ 1 + C·P·n̂, from an observable that changes sign in a mirror.
 
-Each event gives O, its reconstructed n̂·ẑ times a weight that a mirror leaves alone. The mean of O is C times the
+Each event gives O, an estimate of n̂·ẑ times a weight that a mirror leaves alone. The mean of O is C times the
 response ⟨O·P·n̂⟩, which a simulation with no violation gives, with the polarisation, misranking and background in it.
+There are two estimates of n̂·ẑ. The network's allows for every way of grouping and ranking the hits, and gives the
+result. That of three reconstructed and ranked photons is less precise, and checks it.
 """
 
-from typing import Any
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.detector.description import Detector
-from psloc.detector.symmetry import symmetries
+from psloc.detector.symmetry import has_net_spin, symmetries
 from psloc.errors import InputError
 from psloc.events import Hits, keep_hits, numbers, with_columns
 from psloc.positronium.baselines import box_cell, box_sums
@@ -24,6 +28,38 @@ TARGET_ERROR = 1e-3
 # The faults whose false asymmetry is measured, each with the source moved.
 SHIFT_MM, GAIN_ERROR, DEAD_CRYSTALS, FAULT_DRAWS = 1.0, 0.03, 5, 4
 NORMAL_EDGES = np.linspace(-1, 1, 21)
+ESTIMATES = ("network", "photons")
+
+
+class Observed(NamedTuple):
+    """By event with hits: the weight, and in a row for each of `ESTIMATES` its n̂·ẑ."""
+
+    events: pa.RecordBatch
+    probability: np.ndarray
+    estimates: np.ndarray
+    normal_z: np.ndarray
+
+    @property
+    def weighted(self) -> np.ndarray:
+        """Weighting by the probability gives a smaller error than any cut on it."""
+        return np.where(self.probability > SELECTED, self.probability, 0) * self.estimates
+
+    @property
+    def spin(self) -> np.ndarray:
+        """The true P·n̂, which only a simulation has."""
+        return np.nan_to_num(numbers(self.events["true_spin_normal"]))
+
+
+class Totals(NamedTuple):
+    """What a sample adds up to: `_sums` of each O and of the null sample, and the selected photons' histogram of n̂·ẑ."""
+
+    observables: np.ndarray
+    null: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, parts: Iterable["Totals"]) -> "Totals":
+        return functools.reduce(lambda a, b: cls(*map(np.add, a, b)), parts)
 
 
 def mirrored(events: pa.RecordBatch, detector: Detector, matrix: np.ndarray) -> pa.RecordBatch:
@@ -39,10 +75,15 @@ def crystal_images(detector: Detector, matrix: np.ndarray) -> np.ndarray:
     return (((z < 0) * count + iy) * count + ix).astype(np.int16)
 
 
-def _mean(sums: np.ndarray) -> tuple[float, float]:
+def mean_and_error(sums: np.ndarray) -> tuple[float, float]:
     """From a count, a sum and a sum of squares: the mean and its error."""
     count = max(sums[0], 1)
     return sums[1] / count, float(np.sqrt(max(sums[2] - sums[1] ** 2 / count, 0)) / count)
+
+
+def coefficient(sums: np.ndarray, response: float) -> tuple[float, float]:
+    mean, error = mean_and_error(sums)
+    return mean / response, error / abs(response)
 
 
 def _sums(values: np.ndarray) -> np.ndarray:
@@ -64,7 +105,7 @@ class Analysis:
 
     @staticmethod
     def require_spin(detector: Detector, position_mm: tuple[float, float, float]) -> None:
-        if (symmetries(detector.with_readout(dead_crystals=()), position_mm)[:, 2, 2] < 0).any():
+        if not has_net_spin(detector, position_mm):
             raise InputError(
                 f"the layout of {detector.name!r} is the same along +z and −z, so its positronium has no net spin and "
                 "there is no asymmetry to measure: put aerogel on one side, as in the preset kapae-cpt"
@@ -72,58 +113,45 @@ class Analysis:
         if not detector.positronium.spin_retained or not detector.film_half_mm:
             raise InputError("an asymmetry needs a film trigger, and positronium.spin_retained above 0 for a net spin")
 
-    def observe(self, events: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each event's observable before selection, its n̂·ẑ, and its three-photon probability (NaN without three)."""
-        selection = self.selection
-        if self.masked:
-            events = keep_hits(events, ~np.isin(Hits.of(events).crystal, self.masked))
-        photons = three_photons(events, self.detector, selection.source, selection.timed)
-        found, probability = photons.kev[0] > 0, np.full(len(events), np.nan)
-        probability[found] = selection.probability(selection.ratio(events.filter(found)))
-        return photons.observable, photons.normal_z, probability
+    def _masked(self, events: pa.RecordBatch) -> pa.RecordBatch:
+        return keep_hits(events, ~np.isin(Hits.of(events).crystal, self.masked)) if self.masked else events
 
-    def weighted(self, events: pa.RecordBatch) -> np.ndarray:
-        observable, _, probability = self.observe(events)
-        return _selected(observable, probability)
+    def observe(self, events: pa.RecordBatch) -> Observed:
+        selection, events = self.selection, self._masked(events)
+        events = events.filter(np.diff(Hits.of(events).offsets) > 0)
+        found, photons = selection.answers(events), three_photons(events, self.detector, selection.source, selection.timed)
+        estimates = np.nan_to_num([found["normal_z"], photons.observable])
+        return Observed(events, selection.probability(found["log_likelihood_ratio"]), estimates, photons.normal_z)
 
-    def of_data(self, events: pa.RecordBatch) -> np.ndarray:
-        """The `_sums` of O and of the null sample's n̂·ẑ, and the selected events' histogram of n̂·ẑ."""
-        observable, normal, probability = self.observe(events)
-        own = _selected(observable, probability)[np.diff(Hits.of(events).offsets) > 0]
-        counts = np.histogram(normal[probability > SELECTED].clip(-1, 1), NORMAL_EDGES)[0]
-        return np.concatenate([_sums(own), _sums(normal[probability < NULL]), counts])
+    def totals(self, events: pa.RecordBatch) -> Totals:
+        seen = self.observe(events)
+        counts = np.histogram(seen.normal_z[(seen.probability > SELECTED) & (seen.normal_z != 0)].clip(-1, 1), NORMAL_EDGES)[0]
+        null = _sums(seen.estimates[0, seen.probability < NULL])
+        return Totals(np.array([_sums(row) for row in seen.weighted]), null, np.append(counts, (seen.probability > SELECTED).sum()))
 
     def _simulated(self, function: Any, share: float, **options: Any) -> list[Any]:
         decays = round(share * self.decays)
         return self.selection.on_simulation(function, decays, next(self.seeds), self.threads, **options)
 
-    def response(self, activity_bq: float) -> dict[str, float]:
-        """⟨O·P·n̂⟩ over the events with hits, and the three-photon share of those selected."""
+    def responses(self, activity_bq: float) -> tuple[np.ndarray, float]:
+        """For each estimate ⟨O·P·n̂⟩ and its error, and the three-photon share of the selected events."""
 
-        def sums(events: pa.RecordBatch) -> np.ndarray:
-            own, spin = self.weighted(events), np.nan_to_num(numbers(events["true_spin_normal"]))
-            is_three = numbers(events["true_photons"]) == 3
-            return np.append(_sums((own * spin)[np.diff(Hits.of(events).offsets) > 0]), _sums(is_three[own != 0])[:2])
+        def sums(events: pa.RecordBatch) -> list[np.ndarray]:
+            seen = self.observe(events)
+            is_three = numbers(seen.events["true_photons"])[seen.probability > SELECTED] == 3
+            return [_sums(values) for values in (*seen.weighted * seen.spin, is_three)]
 
-        total = np.sum(self._simulated(sums, 1, activity_bq=activity_bq), axis=0)
-        response, error = _mean(total)
-        if abs(response) < 4 * error or not error:
+        *found, (purity, _) = map(mean_and_error, np.sum(self._simulated(sums, 1, activity_bq=activity_bq), axis=0))
+        if abs(found[0][0]) <= 4 * found[0][1]:
             raise InputError(
                 f"{self.decays:,} simulated decays show no net spin in the selected events: simulate more, or use a "
                 "layout with more aerogel on one side, like kapae-cpt"
             )
-        return {"response": response, "response_error": error, "purity": total[4] / total[3]}
-
-    def coefficient(self, sums: np.ndarray, response: float) -> tuple[float, float]:
-        mean, error = _mean(sums)
-        return mean / response, error / abs(response)
-
-    def null(self, sums: np.ndarray) -> tuple[float, float]:
-        return _mean(sums[3:])
+        return np.array(found), purity
 
     def injected(self, cpt: float, reverse: bool, response: float) -> tuple[float, float]:
         """What is measured on a simulation with a violation. With `reverse`, the whole layout is mirrored along z."""
-        detector, source, flip = self.detector, self.selection.source, np.diag(np.float32([1, 1, -1 if reverse else 1]))
+        detector, source, flip = self.detector, self.selection.source, np.diag([1, 1, -1 if reverse else 1]).astype(np.float32)
         if reverse:
             aerogel = detector.aerogel.model_copy(update={"thickness_mm": detector.aerogel.thickness_mm[::-1]})
             dead = crystal_images(detector, flip)[list(detector.readout.dead_crystals)].tolist()
@@ -131,11 +159,11 @@ class Analysis:
             source = source.model_copy(update={"position_mm": tuple(flip @ source.position_mm)})
         # Mirroring the hits back lets the same classifier see them, and leaves n̂·ẑ as it was.
         parts = self._simulated(
-            lambda events: self.of_data(mirrored(events, detector, flip)),
+            lambda events: self.totals(mirrored(events, detector, flip)),
             0.4,
             experiment=Experiment(detector, source, "physical", cpt),
         )
-        return self.coefficient(np.sum(parts, axis=0), response)
+        return coefficient(Totals.of(parts).observables[0], response)
 
     def false_asymmetries(self, response: float) -> list[dict[str, Any]]:
         """For each fault, the false C of a few random draws of it, with the source moved within the mirror plane.
@@ -158,16 +186,17 @@ class Analysis:
         def faulty(events: pa.RecordBatch, gain: np.ndarray) -> np.ndarray:
             hits = Hits.of(events)
             energy = (hits.energy_kev * gain[hits.crystal]).astype(np.float32)
-            return self.weighted(
-                keep_hits(with_columns(events, hits._replace(energy_kev=energy).columns()), energy > 0)
-            )
+            found = self.selection.answers(keep_hits(with_columns(events, hits._replace(energy_kev=energy).columns()), energy > 0))
+            probability = self.selection.probability(found["log_likelihood_ratio"])
+            return np.where(probability > SELECTED, probability * found["normal_z"], 0)
 
         def sums(events: pa.RecordBatch) -> list[np.ndarray]:
+            events = self._masked(events)
             image = mirrored(events, self.detector, self.mirror)
             return [_sums((faulty(events, gain) + faulty(image, gain)) / 2) for gain in gains]
 
         totals = np.sum(self._simulated(sums, 0.08, experiment=Experiment(self.detector, moved)), axis=0)
-        found = np.array([self.coefficient(total, response) for total in totals]).reshape(2, FAULT_DRAWS, 2)
+        found = np.array([coefficient(total, response) for total in totals]).reshape(2, FAULT_DRAWS, 2)
         names = (f"{GAIN_ERROR:.0%} gain errors", f"{DEAD_CRYSTALS} dead crystals that the detector file does not list")
         return [
             {"fault": f"source moved {SHIFT_MM:g} mm, and {name}", "values": draws[:, 0], "errors": draws[:, 1]}
@@ -175,36 +204,20 @@ class Analysis:
         ]
 
     def running_days(self, activity_bq: float) -> dict[str, float]:
-        """Days to reach `TARGET_ERROR`, with randoms, for the learned selection and for the best box.
+        """Days to reach `TARGET_ERROR`, with randoms: by the learned selection, and by the best box with each estimate.
 
-        The box is chosen on every other event. Both are measured on the rest.
+        The boxes are chosen on every other event. All are measured on the rest.
         """
 
         def columns(events: pa.RecordBatch) -> np.ndarray:
-            observable, _, probability = self.observe(events)
-            spin, cell = (
-                np.nan_to_num(numbers(events["true_spin_normal"])),
-                box_cell(events, self.detector, self.selection.timed),
-            )
-            return np.array([observable, _selected(observable, probability), spin, cell])[:, observable != 0]
+            seen = self.observe(events)
+            return np.array([seen.weighted[0], *seen.estimates, seen.spin, box_cell(seen.events, self.detector, self.selection.timed)])
 
-        plain, learned, spin, cell = np.concatenate(self._simulated(columns, 1, activity_bq=activity_bq), axis=1)
-        signal, noise = (
-            [box_sums(cell[half::2].astype(int), values[half::2]) for half in (0, 1)]
-            for values in (plain * spin, plain**2)
-        )
-        best = (signal[0] ** 2 / (noise[0] + 1)).argmax()
+        learned, *plain, spin, cell = np.concatenate(self._simulated(columns, 1, activity_bq=activity_bq), axis=1)
         # The information on C in half the decays.
-        information = {
-            "learned": (learned * spin)[1::2].sum() ** 2 / (learned**2)[1::2].sum(),
-            "box_cuts": signal[1][best] ** 2 / noise[1][best],
-        }
-        return {
-            name: self.decays / 2 / value / TARGET_ERROR**2 / activity_bq / 86_400
-            for name, value in information.items()
-        }
-
-
-def _selected(observable: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    """Weighting by the probability gives a smaller error than any cut on it."""
-    return np.where(probability > SELECTED, observable * probability, 0)
+        information = {"learned": (learned * spin)[1::2].sum() ** 2 / (learned**2)[1::2].sum()}
+        for name, values in zip(("box_cuts", "box_cuts_and_photons"), plain, strict=True):
+            signal, noise = ([box_sums(cell[half::2].astype(int), terms[half::2]) for half in (0, 1)] for terms in (values * spin, values**2))
+            best = (signal[0] ** 2 / (noise[0] + 1)).argmax()
+            information[name] = signal[1][best] ** 2 / noise[1][best]
+        return {name: self.decays / 2 / value / TARGET_ERROR**2 / activity_bq / 86_400 for name, value in information.items()}

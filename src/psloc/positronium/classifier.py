@@ -3,6 +3,8 @@
 It has two ways of answering. Without timing it judges the photons alone, and is trained on two- and three-photon decays
 of the same positrons, so it owes nothing to the assumed positronium fractions. With timing it also sees the hits' times
 and the film's energy, and is trained on the physical mixture.
+
+Where the layout gives the positronium a net spin, it also estimates the normal of the three photons' plane along z.
 """
 
 import numpy as np
@@ -10,6 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from psloc.detector.symmetry import has_net_spin
 from psloc.events import numbers
 from psloc.learn.backbone import Backbone, HitFeatures
 from psloc.learn.card import Card
@@ -28,33 +31,45 @@ class Classifier(Network):
         self.features = HitFeatures(card, SLOTS, with_times=True)
         self.backbone = Backbone(self.features, WIDTH, depth=3, exchanges=2)
         self.head = nn.Linear(WIDTH, 1)
+        self.normal = nn.Linear(WIDTH, 1) if has_net_spin(card.detector, card.source.position_mm) else None
         self.register_buffer("met", torch.ones(2, 2, dtype=torch.float64))
 
-    def _features(self, events: Padded) -> tuple[Tensor, Tensor]:
-        return self.features(events._replace(trigger_kev=events.trigger_kev * events.timed))[:2]
-
-    def _logit(self, each: Tensor, whole: Tensor) -> Tensor:
-        return self.head(self.backbone(each, whole))[:, 0].float()
+    def _features(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
+        """The last is −1 where the event's frame is a mirror image, in which the normal points the other way."""
+        each, whole, frame = self.features(events._replace(trigger_kev=events.trigger_kev * events.timed))
+        turns = self.features.frames
+        return each, whole, (turns[:, 0, 0] * turns[:, 1, 1] - turns[:, 0, 1] * turns[:, 1, 0])[frame]
 
     def forward(self, events: Padded) -> dict[str, Tensor]:
-        """ln(L₃/L₂), from which any prior gives a probability."""
-        each, whole = self._features(events)
+        """ln(L₃/L₂), from which any prior gives a probability, and perhaps the mean n̂·ẑ if there were three photons."""
+        each, whole, handedness = self._features(events)
         with reduced_precision(self.device, not torch.compiler.is_exporting()):
-            logit = self._logit(each, whole)
-        trained_odds = (self.met[:, 1] / self.met[:, 0]).log().float()[events.timed.long()]
-        return {"log_likelihood_ratio": torch.where(self.features.has_hits(whole), logit - trained_odds, torch.nan)}
+            hidden = self.backbone(each, whole)
+        hidden, trained_odds = hidden.float(), (self.met[:, 1] / self.met[:, 0]).log().float()[events.timed.long()]
+        found = {"log_likelihood_ratio": self.head(hidden)[:, 0] - trained_odds}
+        if self.normal:
+            found["normal_z"] = handedness * self.normal(hidden)[:, 0]
+        return {name: torch.where(self.features.has_hits(whole), values, torch.nan) for name, values in found.items()}
 
     def examples(self, events: pa.RecordBatch, threshold_kev: float) -> Examples:
         timed = "time_ns" in events.schema.names
-        each, whole = self._features(Padded.of(events, threshold_kev, self.device, timed))
+        each, whole, handedness = self._features(Padded.of(events, threshold_kev, self.device, timed))
         photons = torch.tensor(numbers(events["true_photons"])).to(self.device)
+        if "true_normal_z" in events.schema.names:
+            handedness *= torch.tensor(numbers(events["true_normal_z"].fill_null(0))).to(self.device)
         usable = self.features.has_hits(whole) & (photons >= 2)
         is_three = photons[usable] == 3
         self.met[int(timed)] += torch.bincount(is_three.long(), minlength=2)
-        return each[usable], whole[usable], is_three.float()
+        return each[usable], whole[usable], is_three.float(), handedness[usable]
 
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
-        return {"loss": nn.functional.binary_cross_entropy_with_logits(self._logit(*examples[:2]), examples[2])}
+        each, whole, is_three, normal_z = examples
+        hidden = self.backbone(each, whole)
+        loss = nn.functional.binary_cross_entropy_with_logits(self.head(hidden)[:, 0].float(), is_three)
+        if not self.normal:
+            return {"loss": loss}
+        squared = (is_three * (self.normal(hidden)[:, 0].float() - normal_z) ** 2).mean()
+        return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared / is_three.mean()}
 
     def predict(self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False) -> dict[str, np.ndarray]:
         found = self(Padded.of(events, threshold_kev, self.device, timed))

@@ -53,11 +53,12 @@ class Selection:
         # The three-photon share of the physical mixture that the model was trained on.
         self.physical_share = three / (two + three)
 
+    def answers(self, events: pa.RecordBatch) -> dict[str, np.ndarray]:
+        return self.network.answers(events, self.detector.readout.threshold_kev, timed=self.timed)
+
     def ratio(self, events: pa.RecordBatch) -> np.ndarray:
         """ln(L₃/L₂)."""
-        return self.network.answers(events, self.detector.readout.threshold_kev, timed=self.timed)[
-            "log_likelihood_ratio"
-        ]
+        return self.answers(events)["log_likelihood_ratio"]
 
     def probability(self, ratio: np.ndarray, share: float | None = None) -> np.ndarray:
         return expit(ratio + logit(self.physical_share if share is None else share))

@@ -43,9 +43,9 @@ class Digitiser:
         time = numbers(deposits["time_ns"].flatten()) if timed else np.empty(0, np.float32)
         out, out_time = Hits(np.zeros_like(hits.offsets), *map(np.empty_like, hits[1:])), np.empty_like(hits.z_mm)
         rows, film = np.empty(hits.rows, np.int64), np.empty(hits.rows, np.float32)
-        inputs = [_read_only(numbers(deposits[name])) for name in ("event", "trigger_kev")]
-        inputs.append(tuple(map(_read_only, (*hits, time))))
-        kept = smear(self.response, self.key, *inputs, rows, film, (*out, out_time))
+        event, true_film = (_read_only(numbers(deposits[name])) for name in ("event", "trigger_kev"))
+        true_hits = tuple(map(_read_only, (*hits, time)))
+        kept = smear(self.response, self.key, event, true_film, true_hits, rows, film, (*out, out_time))
 
         out = out._replace(offsets=out.offsets[: kept + 1])
         measured = out.columns() | {"trigger_kev": film[:kept]}

@@ -49,7 +49,7 @@ def _spectra(items: list[tuple[int | None, Fit | None, str]]) -> Figure:
     for place, (crystal, fit, status) in enumerate(items):
         left, bottom = place % COLUMNS, -(place // COLUMNS)
         name = ("film" if crystal is None else str(crystal)) + ("" if status == "ok" else f": {status}")
-        axes.text(left + 0.9, bottom + 0.8, name, ha="right", size=8, color="black" if status == "ok" else RED)
+        axes.text(left + 0.9, bottom + 0.66, name, ha="right", size=8, color="black" if status == "ok" else RED)
         top = 500 if crystal is None else 1600
         axes.plot(left + 0.9 * np.array([0, 1]), [bottom] * 2, color=GREY, lw=0.5)
         for kev in range(0, top + 1, 500):
@@ -59,7 +59,7 @@ def _spectra(items: list[tuple[int | None, Fit | None, str]]) -> Figure:
         if fit:
             starts = np.arange(0, np.searchsorted(fit.kev, top) - _MERGED, _MERGED)
             observed, expected = (np.add.reduceat(values, starts)[:-1] for values in (fit.observed, fit.expected))
-            x, scale = left + 0.9 * fit.kev[starts[:-1] + _MERGED // 2] / top, 0.72 / max(*observed, *expected, 1)
+            x, scale = left + 0.9 * fit.kev[starts[:-1] + _MERGED // 2] / top, 0.66 / max(*observed, *expected, 1)
             axes.fill_between(x, bottom, bottom + scale * observed, step="mid", color=BLUE, alpha=0.45, lw=0)
             axes.plot(x, bottom + scale * expected, color=ORANGE if fit.converged else RED, lw=0.9)
     axes.set(xlim=(-0.05, COLUMNS), ylim=(0.8 - rows, 1))

@@ -43,7 +43,7 @@ def _draw_section(axes: Axes, detector: Detector, across: int, up: int) -> None:
 def _draw_hits(axes: Axes, detector: Detector, hits: Hits, across: int, up: int) -> Any:
     points = np.column_stack([detector.layout.centre_mm[hits.crystal, :2], hits.z_mm])
     top = hits.energy_kev.max(initial=511)
-    return axes.scatter(*points[:, [across, up]].T, s=70, c=hits.energy_kev, vmin=0, vmax=top, marker="s", zorder=2)
+    return axes.scatter(points[:, across], points[:, up], s=70, c=hits.energy_kev, vmin=0, vmax=top, marker="s", zorder=2)
 
 
 def _draw_map(axes: Axes, found: Maps) -> None:
@@ -55,7 +55,7 @@ def _draw_map(axes: Axes, found: Maps) -> None:
         corner, label = (found.x_edges_mm[ix], found.y_edges_mm[iy]), None if rank else "68% region"
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, color=ORANGE, lw=1.2, label=label))
     axes.set(aspect="equal", xlabel="x (mm)", ylabel="y (mm)", title="Posterior")
-    axes.figure.colorbar(mesh, ax=axes, label="probability per mm²", shrink=0.7)
+    axes.figure.colorbar(mesh, ax=axes, label="probability per mm²")
 
 
 @styled
@@ -70,6 +70,7 @@ def detector_figure(
     half, third = detector.crystals.half_size_mm, found is not None or tracks is not None
     ratios = [1, np.clip(half[2] / half[0], 0.5, 1.6), 1][: 2 + third]
     figure, grid = panels(1, len(ratios), 3.6 if third else 4.4, width_ratios=ratios)
+    figure.set_layout_engine("compressed", wspace=0.05)
     views = [(0, 1), (2, 1)] + [(0, 1)] * (third and found is None)
     for axes, view, title in zip(grid[0], views, ("Along the bars", "From the side", "The cavity"), strict=False):
         _draw_section(axes, detector, *view)
@@ -81,15 +82,15 @@ def detector_figure(
         if hits is not None and title != "The cavity":
             squares = _draw_hits(axes, detector, hits, *view)
     if hits is not None:
-        figure.colorbar(squares, ax=grid[0, 1], label="energy (keV)", shrink=0.7)
+        figure.colorbar(squares, ax=grid[0, 1], label="energy (keV)")
     if found is not None:
         _draw_map(grid[0, 2], found)
     elif third:
         reach = detector.crystals.cavity_half_size_mm[0] + detector.crystals.pitch_mm / 3
         grid[0, 2].set(xlim=(-reach, reach), ylim=(-reach, reach))
     if truth is not None and np.isfinite(truth).all():
-        for axes, view in zip(grid[0], ([0, 1], [2, 1], [0, 1]), strict=False):
-            axes.plot(*truth[view], "*", color="black", mec="white", ms=11, label="annihilation", zorder=4)
+        for axes, view in zip(grid[0], ((0, 1), (2, 1), (0, 1)), strict=False):
+            axes.plot(*truth[list(view)], "*", color="black", mec="white", ms=11, label="annihilation", zorder=4)
     entries = {
         label: handle for axes in grid[0] for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }

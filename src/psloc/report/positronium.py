@@ -143,7 +143,8 @@ def asymmetry_page(lead: str, results: Results) -> Page:
         f"photons in the simulation. C scales with one over the assumed polarisation, which gives a scale error of "
         f"{results['polarisation_scale_error']:.0%}. The simulation's own size adds {results['simulation_scale_error']:.1%}."
     )
-    controls = results["controls"]
+    controls, plain = results["controls"], with_error(*results["from_ranked_photons"].values())
+    page.text(f"Reconstructing and ranking three photons, in place of the network's estimate of their plane, gives {plain}.")
     page.table(
         "Controls.",
         [
@@ -165,7 +166,8 @@ def asymmetry_page(lead: str, results: Results) -> Page:
     days = results["days"]
     page.text(
         f"At {results['activity_bq']:,.0f} Bq, with random coincidences, an error of 10⁻³ takes {days['learned']:,.1f} days "
-        f"with this selection, and {days['box_cuts']:,.1f} with the best box cuts."
+        f"with this selection, and {days['box_cuts']:,.1f} with the best box cuts. Box cuts and ranked photons, "
+        f"with no network at all, take {days['box_cuts_and_photons']:,.1f}."
     )
     if not results["blinded"]:
         page.figure("asymmetry", "The normal of the decay plane, along the spin.", _asymmetry_figure(results))

@@ -55,7 +55,7 @@ def coverage_figure(
         axes.set(xlabel="residual (mm)", ylabel="events per mm, normalised", title=title)
     for axes in (left, across):
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(fontsize=7.5, loc="upper left")
+            axes.legend(fontsize=7.5, loc="upper right" if axes is across else "upper left")
     return figure
 
 

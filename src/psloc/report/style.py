@@ -8,6 +8,7 @@ from typing import Any, ParamSpec
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
@@ -25,7 +26,7 @@ _SETTINGS: Any = {
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "legend.frameon": False,
     "image.cmap": "viridis",
     "pdf.fonttype": 42,
@@ -54,7 +55,7 @@ def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figu
 def rendered(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SETTINGS):
-        figure.savefig(buffer, format=kind, dpi=140)
+        figure.savefig(buffer, format=kind, dpi=140, bbox_inches="tight")
     return buffer.getvalue()
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from psloc.events import TRUE_POSITION, Hits
 
-FLOATS = ("trigger_kev", *TRUE_POSITION, "true_delay_ns", "true_spin_normal")
-TRIGGER_KEV, X_MM, DELAY_NS, SPIN_NORMAL = 0, 1, 4, 5
+FLOATS = ("trigger_kev", *TRUE_POSITION, "true_delay_ns", "true_spin_normal", "true_normal_z")
+TRIGGER_KEV, X_MM, DELAY_NS, SPIN_NORMAL, NORMAL_Z = 0, 1, 4, 5, 6
 CODES = ("true_photons", "true_state")
 PHOTONS, STATE = range(2)
 DIRECT, PARA, ORTHO, IN_FLIGHT = range(1, 5)

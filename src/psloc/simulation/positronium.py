@@ -38,6 +38,7 @@ class End(NamedTuple):
     state: int
     delay_ns: float
     spin_normal: float
+    normal_z: float
     photons: Photons
 
 
@@ -134,14 +135,14 @@ def annihilate(rules: Record, medium: int, spin: Vector, state: np.uint64) -> tu
     """The end of a positron that stopped in `medium`, and that was born with the polarisation `spin`."""
     if rules.mode == TWO_GAMMA:
         state, photons = back_to_back(state)
-        return state, End(DIRECT, 0.0, 0.0, photons)
+        return state, End(DIRECT, 0.0, 0.0, 0.0, photons)
     state, bits = draw(state)
     choice = bit_fraction(bits, 0, 20)
     formed = DIRECT + (choice >= rules.up_to_state[medium, DIRECT]) + (choice >= rules.up_to_state[medium, PARA])
     delay_ns = -rules.lifetime_ns[medium, formed] * log(bit_fraction(bits, 20, 23))
     if bit_fraction(bits, 43, 21) >= rules.three_photons[medium, formed]:
         state, photons = _two_photons(state, rules.acollinearity_rad[medium])
-        return state, End(formed, delay_ns, 0.0, photons)
+        return state, End(formed, delay_ns, 0.0, 0.0, photons)
 
     # On unpolarised electrons, a polarisation p fills m = +1, 0, −1 as (1 + p)/3, 1/3, (1 − p)/3, so that P = 2p/3.
     size = math.sqrt(dot(spin, spin))
@@ -150,7 +151,7 @@ def annihilate(rules: Record, medium: int, spin: Vector, state: np.uint64) -> tu
     state, choice = uniform(state)
     m = 0.0 if 3.0 * choice < 1.0 else 1.0 if 3.0 * choice < 2.0 + polarisation else -1.0
     state, photons, normal = three_photons(state, axis, m, rules.cpt)
-    return state, End(formed, delay_ns, 2 / 3 * polarisation * dot(axis, normal), photons)
+    return state, End(formed, delay_ns, 2 / 3 * polarisation * dot(axis, normal), normal[2], photons)
 
 
 @kernel

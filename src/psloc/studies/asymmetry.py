@@ -12,7 +12,7 @@ from psloc.io.dataset import Data, Dataset
 from psloc.io.output import PathLike, check_report
 from psloc.learn.card import Model
 from psloc.options import resolve_seed, whole_number
-from psloc.positronium.asymmetry import Analysis
+from psloc.positronium.asymmetry import Analysis, Totals, coefficient, mean_and_error
 from psloc.positronium.selection import Selection
 from psloc.readout.building import Window
 
@@ -66,31 +66,31 @@ def asymmetry(
     check_report(output, force)
     selection = Selection(data, model, timing)
     analysis = Analysis(selection, whole_number("decays", decays, 100_000, 10**8), seed, threads)
-    sums = sum(selection.on_data(analysis.of_data, check, threads), np.zeros(1))
-    if sums[6:].sum() < 10:
-        raise InputError(f"{data.name} has {sums[6:].sum():.0f} three-photon candidates, which is too few")
-    simulated = analysis.response(_own_activity(data))
-    response = simulated["response"]
-    value, error = analysis.coefficient(sums, response)
-    null, null_error = analysis.null(sums)
+    totals = Totals.of(selection.on_data(analysis.totals, check, threads))
+    if totals.counts[-1] < 10:
+        raise InputError(f"{data.name} has {totals.counts[-1]} three-photon candidates, which is too few")
+    responses, purity = analysis.responses(_own_activity(data))
+    response, offset = responses[0, 0], 0.0 if blind is None else blinding_offset(blind)
+    (value, error), (plain, plain_error) = map(coefficient, totals.observables, responses[:, 0])
+    null, null_error = mean_and_error(totals.null)
     results: dict[str, Any] = {
-        "coefficient": value + (0 if blind is None else blinding_offset(blind)),
+        "coefficient": value + offset,
         "error": error,
         "blinded": blind is not None,
         "polarisation_scale_error": polarisation_error,
-        "simulation_scale_error": abs(simulated["response_error"] / response),
-        "events": int(sums[0]),
-        "selected": int(sums[6:].sum()),
+        "simulation_scale_error": abs(responses[0, 1] / response),
+        "from_ranked_photons": {"coefficient": plain + offset, "error": plain_error},
+        "events": int(totals.observables[0, 0]),
+        "selected": int(totals.counts[-1]),
+        "purity": purity,
+        "response": response,
         "timing": selection.timed,
         "masked_crystals": analysis.masked,
         "seed": seed,
-        **simulated,
-        "controls": [
-            {"control": "Mean n̂·ẑ of this file's two-photon events", "expected": 0, "value": null, "error": null_error}
-        ],
+        "controls": [{"control": "Mean n̂·ẑ of this file's two-photon events", "expected": 0, "value": null, "error": null_error}],
     }
     if blind is None:
-        results["normal_counts"] = sums[6:].astype(int).tolist()
+        results["normal_counts"] = totals.counts[:-1].tolist()
     if output is not None:
         from psloc.report.positronium import asymmetry_page
 

@@ -1,5 +1,6 @@
 """The report that `reproduce` writes."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ class Outcome(NamedTuple):
 
 
 def _counts(source: str, outcome: Outcome) -> dict[str, Any]:
-    detector, lit = outcome.events.provenance.detector, dict.fromkeys(CUTS, 0)
+    detector, lit = outcome.events.provenance.detector, Counter[str]()
     for chunk in outcome.events.chunks():
         for cut in CUTS:
             lit[cut] += int(np.count_nonzero(np.diff(pixels(Hits.of(chunk), detector, cut).offsets)))
@@ -90,8 +91,8 @@ def _spectrum(outcome: Outcome, detector: Detector) -> dict[str, Any]:
 def _add_tables(page: Page, results: dict[str, Any], sources: list[str]) -> None:
     found = {(row["source"], row["cut"], row["method"]): row for row in results["rmse"]}
 
-    def rmse(*key: str) -> str:
-        return with_error(found[key]["rmse_mm"], found[key]["error_mm"])
+    def rmse(source: str, cut: str, method: str) -> str:
+        return with_error(found[source, cut, method]["rmse_mm"], found[source, cut, method]["error_mm"])
 
     names = {"cnn": "CNN", "kmeans": "k-means", "centre": "centre"}
     page.table(

@@ -22,6 +22,7 @@ from psloc.options import CUTS, Engine, Inputs, choose, resolve_seed, whole_numb
 from psloc.readout.digitiser import digitize
 from psloc.runner.chunks import thread_count
 from psloc.simulation.api import simulate
+from psloc.studies.findings import Scored
 from psloc.studies.paper_report import Outcome, write_paper_report
 from psloc.studies.train import train
 
@@ -86,7 +87,7 @@ def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> O
 
     recipe = "paper" if settings["paper_scale"] else "quick"
     cnns = {cut: trained(f"cnn-{cut}", model="cnn", cut=cut, recipe=recipe) for cut in CUTS}
-    by_cut = {cut: scored({"centre": "centre", "kmeans": "kmeans", "cnn": cnns[cut]}, cut=cut) for cut in CUTS}
+    by_cut: Scored = {cut: scored({"centre": "centre", "kmeans": "kmeans", "cnn": cnns[cut]}, cut=cut) for cut in CUTS}
     ladder = {inputs: trained(f"posterior-{inputs}", inputs=inputs, epochs=4) for inputs in get_args(Inputs)}
     beyond = scored({"centre": "centre", "cnn": cnns["upper"], **ladder, "shipped": "posterior"})
     return Outcome(Dataset(deposits), data, seed, cnns, by_cut, beyond)

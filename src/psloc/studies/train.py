@@ -131,7 +131,7 @@ def train(
         _require_examples(len(validation[0]), f"the cut {cut}", name)
         size = 0 if events is None else round((len(training(0)[0]) + len(validation[0])) / 0.7)
         plan = _plan(card, recipe, size, rounds, minutes)
-        checkpoint = resume and Checkpoint(resume, card.model_dump(mode="json") | asdict(plan))
+        checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan)) if resume else None
         record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
         logging.getLogger("psloc").info("Trained on %s events in %.0f s", f"{record.examples:,}", record.seconds)
         tried = int(np.clip(record.examples / 50, 5_000, 50_000)) if try_faults else 0

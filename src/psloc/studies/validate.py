@@ -44,7 +44,7 @@ def _stored(table: Data) -> Histograms:
         provenance.require(["deposits"], data.name)
     if not data.rows:
         raise InputError(f"{data.name} has no rows")
-    return Histograms.of(data.checked_chunks(provenance and provenance.detector))
+    return Histograms.of(data.checked_chunks(provenance.detector if provenance else None))
 
 
 def validate(

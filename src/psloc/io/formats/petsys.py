@@ -19,7 +19,7 @@ def _singles(block: Block | np.ndarray, path: Path) -> Block:
     if not (np.isfinite(energy).all() and ((channel >= 0) & (channel < 1 << 24) & (time >= 0) & (time < 2**62)).all()):
         raise InputError(f"{path} is damaged, or is not PETsys singles: it has impossible times, energies or channels")
     none = np.zeros(len(time), np.uint32)
-    values = {"time_ps": time.astype(np.int64), "amplitude": energy.astype(np.float32)}
+    values: Block = {"time_ps": time.astype(np.int64), "amplitude": energy.astype(np.float32)}
     return {"board": none, "channel": channel.astype(np.int32), "flags": none} | values
 
 

@@ -91,8 +91,8 @@ class Delimited:
             return "skip"
 
         options = {
-            "read_options": pyarrow.csv.ReadOptions(False, 1 << 22, self.skipped_lines, column_names=self.columns),
-            "parse_options": pyarrow.csv.ParseOptions(self.delimiter, invalid_row_handler=on_ragged),
+            "read_options": pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns),
+            "parse_options": pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=on_ragged),
             "convert_options": pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(columns, pa.string()), include_columns=list(dict.fromkeys(columns))
             ),

@@ -80,7 +80,7 @@ def _log_grid(kev: np.ndarray, cut_kev: float, most: float) -> np.ndarray:
     return least * (most / least) ** _UNIT
 
 
-def _fill_charged_tables(record: np.ndarray, material: Material, kind: int) -> None:
+def _fill_charged_tables(record: np.ndarray, material: Material, kind: np.uint32) -> None:
     positron = kind == r.POSITRON
     kev, coarse_kev = r.row_energies(r.MEDIUM), r.row_energies(r.COARSE)
     coarse = slice(None, None, 1 << (r.MEDIUM - r.COARSE))

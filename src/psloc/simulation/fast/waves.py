@@ -111,6 +111,7 @@ def _annihilate_at_rest(
         state, end = annihilate(rules, medium, spin, positron.state)
         _note_annihilation(scores, positron, end.state, 3 if end.photons[2][0] > 0.0 else 2)
         scores.floats[d.DELAY_NS, row], scores.floats[d.SPIN_NORMAL, row] = end.delay_ns, end.spin_normal
+        scores.floats[d.NORMAL_Z, row] = end.normal_z
         made, positron = end.photons, Particle(np.uint32(row | p.DELAYED), state, 0.0, positron.point, spin)
     else:
         state, made = back_to_back(positron.state)
@@ -143,7 +144,8 @@ def _charged_wave(
                 _note_annihilation(scores, particle, d.IN_FLIGHT, 2)
     if _is_sparse(charged):
         kept = np.uint64(0)
-        for i in range(np.uint64(charged.count)):
+        for index in range(charged.count):
+            i = np.uint64(index)
             particle = load(charged, i)
             store_track(charged, kept, load_track(charged, i))
             store(charged, kept, particle)
@@ -173,7 +175,8 @@ def _photon_wave(
             p.emit_charged(charged, r.ELECTRON, False, electron, photons.draw[i])
     if _is_sparse(photons):
         kept = np.uint64(0)
-        for i in range(np.uint64(photons.count)):
+        for index in range(photons.count):
+            i = np.uint64(index)
             photon = load(photons, i)
             store(photons, kept, photon)
             kept += np.uint64(photon.kev >= 0.0)

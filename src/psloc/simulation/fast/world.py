@@ -44,13 +44,13 @@ def build_geometry(detector: Detector) -> Geometry:
     return Geometry(*map(single, sizes))
 
 
-def build_shells(detector: Detector) -> tuple[KShell, ...]:
+def build_shells(detector: Detector) -> tuple[KShell, KShell]:
     """The crystal's two fluorescent elements. A shell that it lacks is never chosen."""
     values = np.zeros((2, len(KShell._fields)), np.float32)
     for row, z in zip(values, fluorescent_elements(detector.crystals.substance), strict=False):
         running = np.cumsum(element_table("k_line_chance")[z - 1])
         row[:] = element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
-    return tuple(KShell(*row) for row in values)
+    return KShell(*values[0]), KShell(*values[1])
 
 
 def build_world(detector: Detector, source: PointSource) -> np.ndarray:

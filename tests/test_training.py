@@ -1,0 +1,111 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from helpers import column, one_chunk
+
+import psloc
+from psloc.learn import fit
+from psloc.learn.card import Model
+from psloc.learn.guard import SHIPPED
+from psloc.learn.network import Padded
+from psloc.learn.split import part_of
+from psloc.studies.train import NETWORKS
+
+
+def test_the_split_is_the_papers():
+    np.testing.assert_allclose(np.bincount(part_of(np.arange(100_000), 3)) / 100_000, [0.49, 0.21, 0.30], atol=1e-3)
+
+
+def test_a_cnn_learns_and_is_scored_only_on_events_it_never_saw(cli, tmp_path, events):
+    pq.write_table(events, tmp_path / "events.parquet")
+    cli("train events.parquet --model cnn --cut 2sigma --epochs 3 --seed 1 -o model")
+    cli("locate events.parquet --method model -o positions.parquet")
+    centre, cnn = psloc.evaluate(tmp_path / "positions.parquet")["rmse"]
+    assert cnn["cut"] == "2sigma"
+    assert cnn["rmse_mm"] < 0.9 * centre["rmse_mm"]
+    assert cnn["events"] < 0.3 * len(events)
+    assert "was trained with the cut 2sigma" in cli("locate events.parquet --method model --cut none -o x", status=1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["events.parquet", "model", "positions.parquet"]
+
+
+def test_the_papers_recipe(events):
+    some = events.slice(0, 1500)
+    training = psloc.train(some, model="cnn", cut="none", recipe="paper", try_faults=False, seed=1).card.training
+    assert training["plan"] | {"optimiser": "nadam", "learning_rate": 0.001, "anneal": False} == training["plan"]
+    assert training["plan"]["batch"] == pytest.approx(0.03 * len(some), rel=0.05)
+    assert training["rounds"] == training["best_round"] + 10
+    assert "validation_mae" in training["curve"][0]
+
+
+def test_training_from_the_engine_resumes_to_the_same_model(tmp_path, monkeypatch):
+    options = {"source": "C11", "position": (1, 0, 0), "decays": 390_000, "try_faults": False, "threads": 1}
+    whole = psloc.train(seed=4, **options)
+    save = fit.Checkpoint.save
+
+    def save_and_stop(self, arrays, record):
+        save(self, arrays, record)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fit, "CHECKPOINT_EVERY_S", 0)
+        patch.setattr(fit.Checkpoint, "save", save_and_stop)
+        psloc.train(None, tmp_path / "model", seed=4, **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["model.checkpoint"]
+    with pytest.raises(psloc.InputError, match="another cut"):
+        psloc.train(None, tmp_path / "model", cut="upper", **options)
+    resumed = psloc.train(None, tmp_path / "model", **options)
+    for name, values in whole.arrays.items():
+        np.testing.assert_array_equal(resumed.arrays[name], values)
+
+    events = psloc.digitize(psloc.simulate("C11", 20_000, position=(1, 0, 0), seed=4), seed=4)
+    centre, posterior = psloc.evaluate(psloc.locate(events, method=tmp_path / "model"))["rmse"]
+    assert posterior["rmse_mm"] < 0.8 * centre["rmse_mm"]
+    assert posterior["region68_covered"] == pytest.approx(posterior["region68_claimed"], abs=0.03)
+
+
+def test_a_time_budget_ends_training():
+    training = psloc.train(source="F18", model="classifier", minutes=0.01, try_faults=False).card.training
+    assert training["seconds"] >= 0.6
+    assert training["curve"]
+
+
+def test_an_image_model_sees_only_the_image(events):
+    model, some = psloc.train(events, inputs="image", epochs=1, try_faults=False, seed=1), events.slice(0, 2000)
+    network, padded = NETWORKS["posterior"].restored(model), Padded.of(one_chunk(some), 0, torch.device("cpu"))
+    changed = padded._replace(z_mm=-padded.z_mm, trigger_kev=2 * padded.trigger_kev, crystal=padded.crystal % 196)
+    torch.testing.assert_close(network(changed), network(padded), equal_nan=True)
+
+
+def test_training_refuses_what_it_cannot_learn_from(events):
+    with pytest.raises(psloc.InputError, match="true_x_mm"):
+        psloc.train(events.drop_columns(["true_x_mm"]))
+    with pytest.raises(psloc.InputError, match="leaves nothing"):
+        psloc.train(events.filter(np.diff(one_chunk(events)["crystal"].offsets) == 0), model="cnn")
+
+
+def test_shipped_models_are_small_and_know_their_faults():
+    paths = list(SHIPPED.glob("*.safetensors"))
+    assert len(paths) >= 8
+    for path in paths:
+        card = Model.load(path).card
+        assert path.stat().st_size < 2e6
+        assert path.stem == f"{card.kind}-{card.detector.name}-{card.source}"
+        assert len(card.training["faults"]) > 30
+
+
+@pytest.mark.parametrize("name", ["posterior-kapae-F18", "cnn-kapae-F18", "classifier-kapae-F18"])
+def test_onnx_runtime_gives_the_same_answers(tmp_path, events, name, monkeypatch):
+    runtime = pytest.importorskip("onnxruntime")
+    monkeypatch.setattr("psloc.learn.network.has_fast_bfloat16", lambda _: False)
+    session = runtime.InferenceSession(psloc.export(name, tmp_path / "model.onnx"))
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+    for some in (events.slice(0, 500), events.slice(7, 1)):
+        padded = Padded.of(one_chunk(some), 0, torch.device("cpu"))._asdict()
+        answers = session.run(None, {given.name: padded[given.name].numpy() for given in session.get_inputs()})
+        ours = psloc.classify(some) if name.startswith("class") else psloc.locate(some, method=name.split("-")[0])
+        for output, values in zip(session.get_outputs(), answers, strict=True):
+            if output.name == "probability":
+                np.testing.assert_allclose(np.sort(values[:, :-1])[:, -1][np.isfinite(answers[0])], np.nan_to_num(psloc.maps(some).probability).max(axis=(1, 2))[np.isfinite(answers[0])], atol=1e-4)
+            else:
+                np.testing.assert_allclose(values, column(ours, output.name), atol=2e-3)
