@@ -12,7 +12,9 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 import psloc  # noqa: E402
 from psloc.cli.main import main  # noqa: E402
 
-settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
 
 

@@ -10,7 +10,10 @@ def test_a_key_left_out_takes_the_value_of_kapae():
     kapae = psloc.load_detector("kapae")
     assert kapae == Detector()
     assert (kapae.layout.exists.sum(), kapae.layout.is_cap.sum()) == (200, 8)
-    np.testing.assert_allclose(kapae.layout.centre_mm[[0, 15, 90, 90 + 196]], [[-49.725, -49.725, 0], [-42.075, -42.075, 0], [-3.825, -3.825, 50], [-3.825, -3.825, -50]])
+    np.testing.assert_allclose(
+        kapae.layout.centre_mm[[0, 15, 90, 90 + 196]],
+        [[-49.725, -49.725, 0], [-42.075, -42.075, 0], [-3.825, -3.825, 50], [-3.825, -3.825, -50]],
+    )
 
 
 def test_resolution_follows_the_light_down_to_the_intrinsic_one():
@@ -53,7 +56,9 @@ def test_a_bad_file_names_its_fault(tmp_path, text, cause):
 
 
 def test_a_file_as_a_person_saves_it(tmp_path):
-    (tmp_path / "mine.toml").write_bytes(b'\xef\xbb\xbf[Crystals]\r\n\r\nMaterial = "lyso"\r\n[positronium.Aerogel]\r\northo_lifetime_ns = 99\r\n')
+    (tmp_path / "mine.toml").write_bytes(
+        b'\xef\xbb\xbf[Crystals]\r\n\r\nMaterial = "lyso"\r\n[positronium.Aerogel]\r\northo_lifetime_ns = 99\r\n'
+    )
     detector = psloc.load_detector(tmp_path / "mine.toml")
     assert (detector.name, detector.crystals.material) == ("mine", "LYSO")
     assert (detector.positronium.aerogel.ortho_lifetime_ns, detector.positronium.aerogel.ortho_fraction) == (99, 0.45)

@@ -19,7 +19,9 @@ from psloc.simulation.geant4.engine import Geant4Engine
 @pytest.mark.geant4
 @pytest.mark.parametrize("decay", ["physical", "3gamma"])
 def test_validate_runs_both_engines(cli, tmp_path, decay):
-    assert "times Geant4" in cli(f"validate --detector kapae-aerogel --source Na22 --decay {decay} --events 6000 --seed 1")
+    assert "times Geant4" in cli(
+        f"validate --detector kapae-aerogel --source Na22 --decay {decay} --events 6000 --seed 1"
+    )
     assert len(json.loads((tmp_path / "validation" / "results.json").read_text())["gaps"]) == 9
 
 
@@ -27,7 +29,9 @@ def test_validate_runs_both_engines(cli, tmp_path, decay):
 def test_the_same_table_whichever_worker_makes_it():
     table = psloc.simulate("Na22", 2100, engine="geant4", decay="3gamma", seed=1, threads=2)
     assert table.schema.equals(psloc.simulate("Na22", 1, decay="3gamma").schema)
-    assert table.slice(1990).equals(psloc.simulate("Na22", 110, engine="geant4", decay="3gamma", seed=1, first_event=1990))
+    assert table.slice(1990).equals(
+        psloc.simulate("Na22", 110, engine="geant4", decay="3gamma", seed=1, first_event=1990)
+    )
     assert set(column(table, "true_photons")) == {0, 3}
     hits = hits_of(table)
     assert np.median(hits.sum(hits.energy_kev)) > 1800
@@ -76,5 +80,7 @@ def test_a_download_is_checked_and_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(data, "DATA_SETS", data.DATA_SETS[:1])
     with pytest.raises(psloc.SetupError, match="damaged"):
         psloc.setup_geant4()
-    monkeypatch.setattr(data, "DATA_SETS", [data.DATA_SETS[0]._replace(md5=hashlib.md5(archive.read_bytes()).hexdigest())])
+    monkeypatch.setattr(
+        data, "DATA_SETS", [data.DATA_SETS[0]._replace(md5=hashlib.md5(archive.read_bytes()).hexdigest())]
+    )
     assert psloc.setup_geant4()["G4LEDATA"].endswith("G4EMLOW8.8")

@@ -73,7 +73,10 @@ def test_maps_regions_and_columns_tell_one_story(events):
             assert np.isnan(grid).all()
             continue
         assert grid.sum() + elsewhere == pytest.approx(1, abs=1e-4)
-        ix, iy = (np.searchsorted(edges, row[f"region68_{axis}_mm"]) for axis, edges in (("x", maps.x_edges_mm), ("y", maps.y_edges_mm)))
+        ix, iy = (
+            np.searchsorted(edges, row[f"region68_{axis}_mm"])
+            for axis, edges in (("x", maps.x_edges_mm), ("y", maps.y_edges_mm))
+        )
         running = np.cumsum(np.sort(grid, axis=None)[::-1])
         assert len(ix) == row["area68_mm2"] == np.searchsorted(running, 0.68) + 1
         assert grid[iy, ix].sum() == pytest.approx(row["region68_probability"], abs=1e-4)
@@ -107,7 +110,9 @@ def test_the_posterior_turns_with_the_event(events):
 @pytest.mark.parametrize("method", ["kmeans", "cnn", "posterior"])
 def test_no_estimator_needs_the_truth(events, method):
     some = events.slice(0, 500)
-    blind = psloc.locate(some.drop_columns([name for name in some.column_names if name.startswith("true_")]), method=method)
+    blind = psloc.locate(
+        some.drop_columns([name for name in some.column_names if name.startswith("true_")]), method=method
+    )
     assert blind.equals(psloc.locate(some, method=method).select(blind.column_names))
 
 
@@ -117,7 +122,11 @@ def relabelled(table, like):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"position": (2, 0, 0)}, "source moved"), ({"position": (0, 0, 0.5)}, "along z"), ({"source": "Na22"}, "isotope")],
+    [
+        ({"position": (2, 0, 0)}, "source moved"),
+        ({"position": (0, 0, 0.5)}, "along z"),
+        ({"source": "Na22"}, "isotope"),
+    ],
 )
 def test_the_guard_stops_another_source(events, options, cause):
     other = psloc.digitize(psloc.simulate(**{"source": "F18"} | options, events=60_000, seed=1), seed=1)
@@ -143,22 +152,33 @@ def test_the_guard_stops_a_wrong_calibration(events):
 @pytest.mark.parametrize("decay", ["physical", "2gamma", "3gamma"])
 @pytest.mark.parametrize("count", [3, 50, 400, 100_000])
 def test_the_guard_passes_what_is_harmless(decay, count):
-    detector = {"readout": {"threshold_kev": 30, "gain_spread": 0.03, "dead_crystals": [5, 75, 120], "energy_fwhm": 0.25}}
+    detector = {
+        "readout": {"threshold_kev": 30, "gain_spread": 0.03, "dead_crystals": [5, 75, 120], "energy_fwhm": 0.25}
+    }
     events = psloc.digitize(psloc.simulate("Na22", count, detector=detector, decay=decay, seed=count), seed=1)
     assert len(psloc.locate(events)) == len(events)
 
 
 def test_where_no_model_fits_the_error_gives_the_command():
     events = psloc.digitize(psloc.simulate("Ga68", 500, position=(1, 0, 0), seed=1))
-    with pytest.raises(psloc.InputError, match="psloc train --detector kapae --source Ga68 --position 1 0 0 --model posterior"):
+    with pytest.raises(
+        psloc.InputError, match="psloc train --detector kapae --source Ga68 --position 1 0 0 --model posterior"
+    ):
         psloc.locate(events)
 
 
 def test_evaluate_compares_on_the_same_events(events):
     narrow, wide = (psloc.locate(events, method="kmeans", cut=cut) for cut in ("1sigma", "none"))
     rows = psloc.evaluate(narrow, wide.slice(1000))["rmse"]
-    assert {row["events"] for row in rows} == {len(narrow) - 1000 - narrow.slice(1000)["x_mm"].null_count - np.isnan(column(narrow.slice(1000), "true_x_mm"))[np.isfinite(column(narrow.slice(1000), "x_mm"))].sum()}
-    squares = (column(wide, "x_mm") - column(wide, "true_x_mm")) ** 2 + (column(wide, "y_mm") - column(wide, "true_y_mm")) ** 2
+    assert {row["events"] for row in rows} == {
+        len(narrow)
+        - 1000
+        - narrow.slice(1000)["x_mm"].null_count
+        - np.isnan(column(narrow.slice(1000), "true_x_mm"))[np.isfinite(column(narrow.slice(1000), "x_mm"))].sum()
+    }
+    squares = (column(wide, "x_mm") - column(wide, "true_x_mm")) ** 2 + (
+        column(wide, "y_mm") - column(wide, "true_y_mm")
+    ) ** 2
     squares, row = squares[np.isfinite(squares)] / 2, rmse(wide)
     assert row["rmse_mm"] == pytest.approx(np.sqrt(squares.mean()), rel=1e-5)
     assert row["error_mm"] == pytest.approx(squares.std() / np.sqrt(len(squares)) / 2 / row["rmse_mm"], rel=0.15)

@@ -20,7 +20,9 @@ AXIS = tuple(np.float32([0.6, 0, 0.8]))
 
 def pure(m, cpt=0.0):
     """Energies, directions and normals of one spin state's decays."""
-    decays = [three_photons(np.uint64(keyed(np.uint64(1), n)), AXIS, np.float32(m), np.float32(cpt))[1:] for n in range(COUNT)]
+    decays = [
+        three_photons(np.uint64(keyed(np.uint64(1), n)), AXIS, np.float32(m), np.float32(cpt))[1:] for n in range(COUNT)
+    ]
     kev, ways = ([[photon[part] for photon in photons] for photons, _ in decays] for part in (0, 1))
     return np.array(kev) / 510.99895, np.array(ways), np.array([normal for _, normal in decays])
 
@@ -31,7 +33,12 @@ def ends(medium, decay="physical", cpt=0.0, kev=1e4):
 
 
 def ore_powell(x):
-    return x * (1 - x) / (2 - x) ** 2 - 2 * (1 - x) ** 2 / (2 - x) ** 3 * np.log(1 - x) + (2 - x) / x + 2 * (1 - x) / x**2 * np.log(1 - x)
+    return (
+        x * (1 - x) / (2 - x) ** 2
+        - 2 * (1 - x) ** 2 / (2 - x) ** 3 * np.log(1 - x)
+        + (2 - x) / x
+        + 2 * (1 - x) / x**2 * np.log(1 - x)
+    )
 
 
 @pytest.mark.parametrize(("m", "square"), [(0, 2 / 5), (1, 3 / 10), (-1, 3 / 10)])
@@ -99,7 +106,10 @@ def test_the_classifier_is_calibrated_and_selects(aerogel_events, timing):
 
 
 def test_the_prior_moves_the_odds(aerogel_events):
-    even, rare = (column(psloc.classify(aerogel_events.slice(0, 500), three_photon_share=s, timing=False), "p_three_photon") for s in (0.5, 0.01))
+    even, rare = (
+        column(psloc.classify(aerogel_events.slice(0, 500), three_photon_share=s, timing=False), "p_three_photon")
+        for s in (0.5, 0.01)
+    )
     np.testing.assert_allclose(rare, even / (even + 99 * (1 - even)), rtol=2e-3)
 
 
@@ -115,7 +125,10 @@ def test_the_report_fits_the_share_and_beats_the_baselines(aerogel_events, tmp_p
 def test_the_share_fit_has_honest_errors():
     random, two, three = np.random.default_rng(0), np.geomspace(1, 0.01, 20), np.geomspace(0.05, 1, 20)
     two, three = two / two.sum(), three / three.sum()
-    fits = [fit_share(*(random.poisson(5000 * shape) for shape in (0.8 * two + 0.2 * three, two, three))) for _ in range(400)]
+    fits = [
+        fit_share(*(random.poisson(5000 * shape) for shape in (0.8 * two + 0.2 * three, two, three)))
+        for _ in range(400)
+    ]
     pulls = np.array([(fit.share - 0.2) / fit.error for fit in fits])
     assert_mean(pulls, 0)
     assert_mean(pulls**2, 1)
@@ -137,14 +150,23 @@ def test_the_lifetime_fit_finds_a_background_and_a_shifted_zero():
     counts = np.zeros((8, len(edges) - 1))
     counts[5] = np.histogram(time, edges)[0]
     results = fit_lifetimes(counts, edges, 1.3, 1).results
-    for values, key, truth in ((results["components"][0], "lifetime_ns", 60), (results, "background_per_ns", 10), (results, "zero_ns", 3), (results, "sigma_ns", 1)):
+    for values, key, truth in (
+        (results["components"][0], "lifetime_ns", 60),
+        (results, "background_per_ns", 10),
+        (results, "zero_ns", 3),
+        (results, "sigma_ns", 1),
+    ):
         assert abs(values[key] - truth) < 4 * values[f"{key}_error"] < 0.1 * truth
 
 
 def test_an_injected_violation_comes_back_and_can_be_blinded(tmp_path):
     events = psloc.digitize(psloc.simulate("Na22", 1e6, detector="kapae-cpt", cpt=-0.7, seed=1), seed=1)
     results = psloc.asymmetry(events, tmp_path / "report", decays=500_000, seed=1)
-    assert abs(results["coefficient"] + 0.7) < 3 * np.hypot(results["error"], 0.7 * results["simulation_scale_error"]) < 0.5
+    assert (
+        abs(results["coefficient"] + 0.7)
+        < 3 * np.hypot(results["error"], 0.7 * results["simulation_scale_error"])
+        < 0.5
+    )
     assert abs(results["from_ranked_photons"]["coefficient"] + 0.7) < 4 * results["from_ranked_photons"]["error"]
     assert all(abs(row["value"] - row["expected"]) < 4 * row["error"] for row in results["controls"])
     assert results["days"]["learned"] < results["days"]["box_cuts_and_photons"]

@@ -51,7 +51,9 @@ def test_the_coincidence_trigger_needs_two_crystals():
 
 def test_gain_spread_gives_each_crystal_its_own_gain():
     crystals = list(range(50))
-    hits = hits_of(psloc.digitize(alike(crystals, [511.0] * 50).slice(0, 3000), detector={"readout": {"gain_spread": 0.1}}, seed=1))
+    hits = hits_of(
+        psloc.digitize(alike(crystals, [511.0] * 50).slice(0, 3000), detector={"readout": {"gain_spread": 0.1}}, seed=1)
+    )
     assert_mean(np.log(hits.energy_kev.reshape(-1, 50).mean(axis=0) / 511) ** 2, 0.01)
 
 
@@ -66,7 +68,13 @@ def test_only_the_readout_can_change(deposits):
 
 
 @pytest.mark.parametrize(
-    ("cut", "kept"), [("1sigma", [500]), ("2sigma", [420, 500, 600]), ("upper", [100, 420, 500, 600]), ("none", [100, 420, 500, 600, 700])]
+    ("cut", "kept"),
+    [
+        ("1sigma", [500]),
+        ("2sigma", [420, 500, 600]),
+        ("upper", [100, 420, 500, 600]),
+        ("none", [100, 420, 500, 600, 700]),
+    ],
 )
 def test_cuts_act_on_pixels_with_facing_caps_summed(cut, kept):
     crystal, kev = np.array([0, 1, 15, 90, 3, 286], np.int16), np.array([100, 420, 600, 300, 700, 200], np.float32)

@@ -106,6 +106,10 @@ def test_onnx_runtime_gives_the_same_answers(tmp_path, events, name, monkeypatch
         ours = psloc.classify(some) if name.startswith("class") else psloc.locate(some, method=name.split("-")[0])
         for output, values in zip(session.get_outputs(), answers, strict=True):
             if output.name == "probability":
-                np.testing.assert_allclose(np.sort(values[:, :-1])[:, -1][np.isfinite(answers[0])], np.nan_to_num(psloc.maps(some).probability).max(axis=(1, 2))[np.isfinite(answers[0])], atol=1e-4)
+                np.testing.assert_allclose(
+                    np.sort(values[:, :-1])[:, -1][np.isfinite(answers[0])],
+                    np.nan_to_num(psloc.maps(some).probability).max(axis=(1, 2))[np.isfinite(answers[0])],
+                    atol=1e-4,
+                )
             else:
                 np.testing.assert_allclose(values, column(ours, output.name), atol=2e-3)

@@ -31,7 +31,9 @@ CASES = {
 def main() -> None:
     arrays = {}
     for case, (detector, isotope, position) in CASES.items():
-        table = psloc.simulate(isotope, DECAYS, detector=detector, position=position, engine="geant4", decay="2gamma", seed=1)
+        table = psloc.simulate(
+            isotope, DECAYS, detector=detector, position=position, engine="geant4", decay="2gamma", seed=1
+        )
         arrays |= {f"{case}/{name}": counts for name, counts in Histograms.of(table.to_batches()).counts.items()}
     np.savez_compressed(ROOT / "tests" / "data" / "geant4.npz", **arrays)
 

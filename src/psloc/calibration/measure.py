@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import chi2, theilslopes
 
 from psloc.calibration.spectra import AMPLITUDE, KEV, WIDTHS, Fit, fit_spectrum, histograms, smeared
-from psloc.calibration.templates import Templates, z_sums
+from psloc.calibration.templates import TIMES_NS, Templates, prompt_time, time_spectra, z_sums
 from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.intake.singles import Run
@@ -48,7 +48,9 @@ class Calibrator:
         random = np.random.default_rng(0)
 
         def spread(values: np.ndarray) -> np.ndarray:
-            """A whole number of counts stands for anything within half a count, which fine bins would show as a comb."""
+            """A whole number of counts stands for anything within half a count, which fine bins would show as a
+            comb.
+            """
             return values + (random.random(len(values), np.float32) - 0.5) * (values % 1 == 0)
 
         for built, clean, row, mean, _ in self._hits("Filling spectra"):
@@ -76,18 +78,22 @@ class Calibrator:
             built, mean, ratio = amplitudes(raw.where(clean[raw.hits.row]), self.detector)
             yield built, clean, self.row_of[built.hits.crystal], mean, ratio
 
-    def _second_pass(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each crystal's `z_sums` of the ends' ratio, the spectrum in each slice of time, and the slices' edges."""
+    def _second_pass(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each crystal's `z_sums` of the ends' ratio and its times, each slice of the run's spectrum, and their
+        edges.
+        """
         fits = [self.fits[crystal] for crystal in self.crystals.tolist()]
         gain = np.array([fit.gain if fit and fit.converged else np.inf for fit in fits], np.float32)
         edges = np.linspace(self.run.rows.first_key, self.run.rows.last_key + 1, SLICES + 1)
         ratios, slices = np.zeros((len(gain), 5)), np.zeros((SLICES, len(KEV)))
+        times = np.zeros((len(gain), len(TIMES_NS)), int)
         for built, _, row, mean, ratio in self._hits("Measuring z scales and drift"):
             energy = mean / gain[row]
             ratios += z_sums(row, len(gain), energy, ratio)
+            times += time_spectra(row, len(gain), energy, built.time_ns)
             when = (np.searchsorted(edges, built.key, "right") - 1).clip(0, SLICES - 1)[built.hits.row]
             slices += histograms(when[energy > 0], SLICES, energy[energy > 0], KEV)
-        return ratios, slices, edges
+        return ratios, times, slices, edges
 
     def _drift(self, slices: np.ndarray, edges: np.ndarray, shapes: np.ndarray) -> Drift | None:
         fits = [fit_spectrum(counts, KEV, shapes, LOWEST_KEV) for counts in slices]
@@ -110,7 +116,10 @@ class Calibrator:
         """The dead and the hot channels, by their place in the map, from each one's records against its template's."""
         due_of = self.templates.true.sum(axis=1) / self.templates.members
         read = [index for index, one in enumerate(self.channels) if one.crystal is not None]
-        due, seen = due_of[self.templates.kind[[self.channels[index].crystal or 0 for index in read]]], self.run.counts[read]
+        due, seen = (
+            due_of[self.templates.kind[[self.channels[index].crystal or 0 for index in read]]],
+            self.run.counts[read],
+        )
         # Dark counts add the same to every channel, so the straight line has an offset.
         some = slice(None, None, 1 + len(seen) // 1000)
         slope = theilslopes(seen[some], due[some])[0] if np.ptp(due[some]) else np.median(seen) / due[0]
@@ -123,7 +132,10 @@ class Calibrator:
         }
 
     def _ends(self, one: Channel, fit: Fit, sums: np.ndarray) -> dict[str, Any] | None:
-        """A bar's fit gives the mean gain of its ends. Their ratio's mean and spread, against the template's, give the rest."""
+        """A bar's fit gives the mean gain of its ends.
+
+        Their ratio's mean and spread, against the template's, give the rest.
+        """
         if one.end not in ("low", "high"):
             return {"gain": fit.gain, "gain_error": fit.gain_error}
         model = self.templates.z[self.templates.kind[one.crystal]]
@@ -142,7 +154,7 @@ class Calibrator:
         }
 
     def result(self) -> Measured:
-        ratios, slices, edges = self._second_pass()
+        ratios, times, slices, edges = self._second_pass()
         health = self._health()
         dead = {self.channels[index].crystal for index, state in health.items() if state == "dead"}
         channels = []
@@ -159,6 +171,11 @@ class Calibrator:
                 if one.crystal is not None:
                     fwhm = fit.width * max(self.detector.energy_fwhm, 2.0 * FWHM_PER_SIGMA / ELECTRON_KEV)
                     found |= {"energy_fwhm": fwhm, "energy_fwhm_error": fwhm * fit.width_error}
+                    # Without a film, times count from an event's first hit, which says nothing of one crystal.
+                    if self.window.triggered:
+                        found["delay_ns"] = prompt_time(times[self.row_of[one.crystal]]) - prompt_time(
+                            self.templates.times
+                        )
             else:
                 status = "few counts"
             channels.append(
@@ -166,12 +183,14 @@ class Calibrator:
             )
         if any(one.end == "trigger" and not one.gain for one in channels):
             raise InputError(
-                f"the trigger channel's spectrum does not fit that of {self.source}: check the source, the film and the map"
+                f"the trigger channel's spectrum does not fit that of {self.source}: check the source, the film and "
+                "the map"
             )
         live = sorted({one.crystal for one in channels if one.gain and one.crystal is not None})
         if len(live) < len(self.crystals) / 2:
             raise InputError(
-                f"only {len(live)} of {len(self.crystals)} crystals fit {self.source}: check the source, the detector and the map"
+                f"only {len(live)} of {len(self.crystals)} crystals fit {self.source}: check the source, the "
+                "detector and the map"
             )
         summed = (
             self.shapes[self.templates.kind[live]] / self.templates.members[self.templates.kind[live]][:, None, None]

@@ -141,7 +141,10 @@ def _assumed(para: float, ortho: float, ortho_ns: float, direct_ns: float) -> An
 
 
 class Positronium(Description):
-    """Every default here is assumed. `spin_retained` is the share of a positron's polarisation that outlasts stopping."""
+    """Every default here is assumed.
+
+    `spin_retained` is the share of a positron's polarisation that outlasts stopping.
+    """
 
     spin_retained: Number = Field(0.9, ge=0, le=1)
     gas: Annihilation = _assumed(0.06, 0.18, 137.0, 170.0)

@@ -144,8 +144,9 @@ class HitTables:
             return
         if step_ns > 1e-3 * window.after / 1e3:
             raise InputError(
-                f"{table.name}: times up to {abs(time).max() * to_ns / 1e9:.3g} s are stored in steps of {step_ns:.3g} ns, "
-                f"which cannot resolve a window of {window.after / 1e3:g} ns. Save event numbers, or count time from the run's start"
+                f"{table.name}: times up to {abs(time).max() * to_ns / 1e9:.3g} s are stored in steps of "
+                f"{step_ns:.3g} ns, which cannot resolve a window of {window.after / 1e3:g} ns. Save event numbers, "
+                "or count time from the run's start"
             )
         if self.origin is None:
             # 2⁶³ ps are only 106 days.
@@ -157,7 +158,10 @@ class HitTables:
         rows["key"] = picoseconds(time, to_ns, self.origin / to_ns)
 
     def rows(self, window: Window) -> Iterator[np.ndarray]:
-        """The rows in crystals and in the film. A table's `trigger` column, the same in each row of an event, goes along."""
+        """The rows in crystals and in the film.
+
+        A table's `trigger` column, the same in each row of an event, goes along.
+        """
         energies, outside = np.zeros(2), 0
         for table in self.tables:
             for block in table.blocks(_ROLES, self.tally):
@@ -194,8 +198,9 @@ class HitTables:
             raise InputError(f"{', '.join(table.name for table in self.tables)} has no rows")
         if outside > MOST_OUTSIDE * self.tally.read or energies[1] > MOST_PASSIVE_ENERGY * energies[0]:
             raise InputError(
-                f"{energies[1] / energies[0]:.0%} of the energy falls in no crystal of the detector {self.detector.name!r}, and "
-                f"{outside:,} of {self.tally.read:,} hits lie outside it: check --detector, the units and the origin"
+                f"{energies[1] / energies[0]:.0%} of the energy falls in no crystal of the detector "
+                f"{self.detector.name!r}, and {outside:,} of {self.tally.read:,} hits lie outside it: check "
+                "--detector, the units and the origin"
             )
 
     def _crystals(self, table: Table, block: Block, value: Block) -> np.ndarray:

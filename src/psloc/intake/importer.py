@@ -24,7 +24,7 @@ from psloc.io.formats.base import Opened
 from psloc.io.formats.detect import open_files
 from psloc.io.output import Chunks, PathLike, check_output, deliver
 from psloc.io.provenance import COUNTS_KEY, Provenance, Step
-from psloc.io.roles import parse_specs
+from psloc.io.roles import assign, parse_specs
 from psloc.io.sorting import Sorted
 from psloc.io.tally import Tally
 from psloc.options import ImportLevel, Level, as_list, choose
@@ -58,6 +58,8 @@ class Stream:
     chunks: Iterator[pa.RecordBatch]
     shifts: list[int] | None
     unmeasured: tuple[str, ...] = ()
+    # Whether a table of hits repeats each event's true position in its rows.
+    has_truth: bool = False
 
 
 def _from_run(job: Job, calibration: Calibration) -> Stream:
@@ -108,9 +110,9 @@ def _from_hits(job: Job, names: Sequence[str], same_run: bool) -> Stream:
             f"The times were left out: they are so large that they come in steps of {tables.coarsest_ns:.2g} ns."
         )
     shifts = [max((s for (file, _), s in tables.shifts.items() if file == i), default=0) for i in range(len(job.files))]
-    return Stream(
-        level, streams.numbered_events(map(_with_z, by_number(ordered)), *options, timed, job.tally), shifts, unmeasured
-    )
+    chunks = streams.numbered_events(map(_with_z, by_number(ordered)), *options, timed, job.tally)
+    has_truth = all(assign(table.sheet, job.specs, ["true_x"], table.name) for table in tables.tables)
+    return Stream(level, chunks, shifts, unmeasured, has_truth)
 
 
 def _stored(files: Sequence[Opened]) -> Provenance | None:
@@ -206,6 +208,12 @@ def read(
             )
         if delayed and stream.shifts is not None:
             raise InputError("a delayed window needs events that are built from time stamps, and these have numbers")
+        if truth is None and stream.has_truth:
+            truth = files
+        if stream.unmeasured:
+            tally.note(
+                f"The data has no {' and no '.join(stream.unmeasured)}, so only models that see the image apply."
+            )
         chunks = stream.chunks if truth is None else _with_truth(stream, as_list(truth), job)
 
         def counted() -> Chunks:
@@ -220,6 +228,7 @@ def read(
             "sizes": _sizes(opened),
             "window_ns": window_ns,
             "delayed": delayed,
+            "calibrated": bool(calibrated),
         }
         step = Step(command="import", settings=settings, inputs=tuple(file.path.name for file in opened))
         # One of our own tables stays the same decays, so a model still knows which of them it has seen.

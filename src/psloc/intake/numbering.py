@@ -7,7 +7,6 @@ import numpy as np
 
 from psloc.io.tally import Tally
 
-
 Name = TypeVar("Name")
 
 

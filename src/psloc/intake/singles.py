@@ -57,8 +57,8 @@ class Run:
         channel = self.index.ravel().take(board.clip(-1, boards - 1) * width + number.clip(-1, width - 1), mode="wrap")
         if channel.min(initial=0) < 0:
             raise InputError(
-                f"{file.path} has board {board[channel.argmin()]}, channel {number[channel.argmin()]}, which the channel map "
-                "lacks: add it, with the end unused if it is not wanted"
+                f"{file.path} has board {board[channel.argmin()]}, channel {number[channel.argmin()]}, which the "
+                "channel map lacks: add it, with the end unused if it is not wanted"
             )
         self.counts += np.bincount(channel, minlength=len(self.counts))
         amplitude, flags, keep = block["amplitude"], np.array(block["flags"]), np.ones(len(channel), bool)

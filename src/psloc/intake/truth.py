@@ -52,8 +52,10 @@ class Truth:
         self.keys, self.points, self.photons = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
         self.order = np.argsort(self.keys, kind="stable")
         self.keys = self.keys[self.order]
-        if key == "event" and (twice := self.keys[1:][np.diff(self.keys) == 0]).size:
-            raise InputError(f"the truth has event {twice[0]} twice")
+        again = np.flatnonzero(np.diff(self.keys) == 0)
+        first, second = (np.nan_to_num(self.points[:, self.order[again + step]]) for step in (0, 1))
+        if key == "event" and (twice := again[(first != second).any(axis=0)]).size:
+            raise InputError(f"the truth has two positions for event {self.keys[twice[0]]}")
 
     def added_to(self, events: pa.RecordBatch) -> pa.RecordBatch:
         wanted, near = (numbers(events["event"]), 0) if self.key == "event" else (numbers(events["time_ps"]), NEAR_PS)

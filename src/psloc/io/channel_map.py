@@ -12,7 +12,7 @@ from psloc.description import Description
 from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
-from psloc.io.formats.text import Delimited
+from psloc.io.formats.text import NUMBER, Delimited
 from psloc.io.output import PathLike, write_text
 from psloc.io.tally import Tally
 
@@ -20,7 +20,7 @@ End = Literal["low", "high", "cap", "trigger", "unused"]
 COLUMNS = ("board", "channel", "crystal", "end")
 CHANNELS_PER_BOARD = 64
 MAX_MAP_BYTES = 10_000_000
-_ENDS = {"-z": "low", "+z": "high", "0": "low", "1": "high", "": "cap"}
+_ENDS: dict[str | float, str] = {"-z": "low", "+z": "high", 0: "low", 1: "high", "": "cap"}
 
 
 class Channel(Description):
@@ -60,8 +60,10 @@ def channel_map(output: PathLike | None = None, *, detector: DetectorLike = "kap
     return text
 
 
-def _channel(row: dict[str, str], where: str) -> Channel:
-    crystal, end = row["crystal"].lower(), row["end"].lower().replace("−", "-")
+def _channel(cells: dict[str, str], where: str) -> Channel:
+    plain = {name: text.lower().replace("−", "-") for name, text in cells.items()}
+    row = {name: float(text.replace(",", ".")) if NUMBER.fullmatch(text) else text for name, text in plain.items()}
+    crystal, end = row["crystal"], row["end"]
     if special := {"trigger", "unused"} & {crystal, end}:
         return Channel.parse(row | {"crystal": None, "end": special.pop()}, where)
     return Channel.parse(row | {"end": _ENDS.get(end, end)}, where)

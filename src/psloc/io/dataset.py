@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,16 @@ class Parts:
         kinds = [item and (item.level, item.detector, item.source, item.decay) for item in found]
         if any(kind != kinds[0] for kind in kinds):
             raise InputError(f"the files in {self.name} differ in their level, detector, source or decay mode")
+        starts = [item.history[0].settings for item in found if item and item.history]
+        spans = sorted(
+            (one["first_event"], one["first_event"] + one["events"]) for one in starts if "first_event" in one
+        )
+        if any(before != after and before[1] > after[0] for before, after in pairwise(spans)) or (
+            len({item.origin for item in found if item}) > 1 and len(set(spans)) < len(spans)
+        ):
+            raise InputError(
+                f"the files in {self.name} share event numbers: join them with psloc import, which renumbers"
+            )
         return found[0]
 
 

@@ -53,7 +53,7 @@ class Provenance(Description):
         """The same for two tables in which equal event numbers mean the same decay."""
         first = self.history[0] if self.history else Step(command="")
         settings = {key: value for key, value in first.settings.items() if key not in ("events", "first_event")}
-        identity = (self.detector.crystals, self.source, self.decay, first.seed, settings, first.inputs)
+        identity = (self.detector.hardware(), self.source, self.decay, first.seed, settings, first.inputs)
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     @property

@@ -71,7 +71,8 @@ def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: 
         if units and not (parts and parts[-1] in units):
             problem = f"{unit!r} is not a unit of" if unit else "nothing says the unit of"
             raise InputError(
-                f"{name}: {problem} {matches[0]}. Give --column {role}={matches[0]}:UNIT, with one of {', '.join(units)}"
+                f"{name}: {problem} {matches[0]}. Give --column {role}={matches[0]}:UNIT, with one of "
+                f"{', '.join(units)}"
             )
         found[role] = Role(matches[0], units[parts[-1]] if units else 1.0)
     return found

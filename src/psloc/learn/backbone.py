@@ -93,7 +93,10 @@ class HitFeatures(nn.Module):
 
 
 class _Exchange(nn.Module):
-    """Attention between hits. Its weights are not normalised, so a hit can add up the energy of those that belong to it."""
+    """Attention between hits.
+
+    Its weights are not normalised, so a hit can add up the energy of those that belong to it.
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -33,6 +33,8 @@ class Plan:
     patience: int | None = None
     # Whether the rate warms up and then falls linearly to zero.
     anneal: bool = True
+    # On Muon's matrices.
+    weight_decay: float = 0.01
 
 
 @dataclass
@@ -88,7 +90,11 @@ def _optimisers(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
         torch.optim.AdamW(others, plan.learning_rate * (1 if fast else 0.4), weight_decay=0, fused=True)
     ]
     if matrices:
-        made.append(torch.optim.Muon(matrices, plan.learning_rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"))
+        made.append(
+            torch.optim.Muon(
+                matrices, plan.learning_rate, weight_decay=plan.weight_decay, adjust_lr_fn="match_rms_adamw"
+            )
+        )
     return made
 
 
@@ -157,6 +163,8 @@ def fit(
                     optimiser.param_groups[0]["lr"] = rate * (min(done / 0.02, (1 - done) / 0.98) if plan.anneal else 1)
                 network.zero_grad()
                 losses.append(_mean_losses(network, tuple(values[chosen] for values in examples), learn=True)["loss"])
+                if plan.optimiser == "muon":
+                    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
                 for optimiser in optimisers:
                     optimiser.step()
                 record.examples += len(chosen)

@@ -24,7 +24,7 @@ LOT = 8192
 
 ROUND_DECAYS = 16 * LOT
 
-# Half the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
+# Some of the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
 GAIN_SPREAD = 0.05
 THRESHOLD_KEV = 50.0
 DEAD_SHARE = 0.04
@@ -37,7 +37,9 @@ def _lots(card: Card) -> list[tuple[Decay, bool]]:
         return [("3gamma" if index == 15 else "physical", False) for index in range(16)]
     # An asymmetry is measured with timing.
     timed = 6 if has_net_spin(card.detector, card.source.position_mm) else 2
-    return [("physical", True) if index < timed else ("3gamma" if index % 2 else "2gamma", False) for index in range(16)]
+    return [
+        ("physical", True) if index < timed else ("3gamma" if index % 2 else "2gamma", False) for index in range(16)
+    ]
 
 
 def with_dead_share(detector: Detector, share: float, random: np.random.Generator) -> Detector:
@@ -82,14 +84,20 @@ class EngineSupply:
         }
 
     def events(self, number: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        """Round `number`'s lots, each with its threshold. Round 0 is kept for validation, and is read out as described."""
+        """Round `number`'s lots, each with its threshold.
+
+        Round 0 is kept for validation, and is read out as described.
+        """
         random = np.random.default_rng([self.card.seed, 3, number])
+        share = 0.25 if self.card.kind == "classifier" else 0.5
         for index, (mode, timed) in enumerate(self.lots):
             first = number * ROUND_DECAYS + index * LOT
             deposits = self.engines[mode](range(first, first + LOT))
             if not timed:
                 deposits = deposits.select([name for name in deposits.schema.names if name != "time_ns"])
-            detector = _degraded(self.card.detector, random) if number and random.random() < 0.5 else self.card.detector
+            detector = (
+                _degraded(self.card.detector, random) if number and random.random() < share else self.card.detector
+            )
             yield Digitiser(detector, int(random.integers(2**62)))(deposits), detector.readout.threshold_kev
 
     def sample(self) -> pa.RecordBatch:

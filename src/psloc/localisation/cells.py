@@ -1,4 +1,6 @@
-"""The 1 mm cells over which the posterior is given: those in which positrons stop, and one class for everywhere else."""
+"""The 1 mm cells over which the posterior is given: those in which positrons stop, and one class for everywhere
+else.
+"""
 
 import numpy as np
 

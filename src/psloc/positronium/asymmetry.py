@@ -7,6 +7,7 @@ result. That of three reconstructed and ranked photons is less precise, and chec
 """
 
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -51,7 +52,9 @@ class Observed(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """What a sample adds up to: `_sums` of each O and of the null sample, and the selected photons' histogram of n̂·ẑ."""
+    """What a sample adds up to: `_sums` of each O and of the null sample, and the selected photons' histogram of
+    n̂·ẑ.
+    """
 
     observables: np.ndarray
     null: np.ndarray
@@ -93,7 +96,7 @@ def _sums(values: np.ndarray) -> np.ndarray:
 class Analysis:
     def __init__(self, selection: Selection, decays: int, seed: int, threads: int | None) -> None:
         self.selection, self.decays, self.threads = selection, decays, threads
-        self.seeds = iter(np.random.default_rng([seed, 7]).integers(2**53, 2**62, 100).tolist())
+        self.seeds = itertools.count(seed)
         self.detector = detector = selection.detector
         frames = symmetries(detector.with_readout(dead_crystals=()), selection.source.position_mm)
         mirrors = [matrix for matrix in frames if np.linalg.det(matrix) < 0 < matrix[2, 2]]
@@ -119,15 +122,24 @@ class Analysis:
     def observe(self, events: pa.RecordBatch) -> Observed:
         selection, events = self.selection, self._masked(events)
         events = events.filter(np.diff(Hits.of(events).offsets) > 0)
-        found, photons = selection.answers(events), three_photons(events, self.detector, selection.source, selection.timed)
+        found, photons = (
+            selection.answers(events),
+            three_photons(events, self.detector, selection.source, selection.timed),
+        )
         estimates = np.nan_to_num([found["normal_z"], photons.observable])
         return Observed(events, selection.probability(found["log_likelihood_ratio"]), estimates, photons.normal_z)
 
     def totals(self, events: pa.RecordBatch) -> Totals:
         seen = self.observe(events)
-        counts = np.histogram(seen.normal_z[(seen.probability > SELECTED) & (seen.normal_z != 0)].clip(-1, 1), NORMAL_EDGES)[0]
+        counts = np.histogram(
+            seen.normal_z[(seen.probability > SELECTED) & (seen.normal_z != 0)].clip(-1, 1), NORMAL_EDGES
+        )[0]
         null = _sums(seen.estimates[0, seen.probability < NULL])
-        return Totals(np.array([_sums(row) for row in seen.weighted]), null, np.append(counts, (seen.probability > SELECTED).sum()))
+        return Totals(
+            np.array([_sums(row) for row in seen.weighted]),
+            null,
+            np.append(counts, (seen.probability > SELECTED).sum()),
+        )
 
     def _simulated(self, function: Any, share: float, **options: Any) -> list[Any]:
         decays = round(share * self.decays)
@@ -151,7 +163,11 @@ class Analysis:
 
     def injected(self, cpt: float, reverse: bool, response: float) -> tuple[float, float]:
         """What is measured on a simulation with a violation. With `reverse`, the whole layout is mirrored along z."""
-        detector, source, flip = self.detector, self.selection.source, np.diag([1, 1, -1 if reverse else 1]).astype(np.float32)
+        detector, source, flip = (
+            self.detector,
+            self.selection.source,
+            np.diag([1, 1, -1 if reverse else 1]).astype(np.float32),
+        )
         if reverse:
             aerogel = detector.aerogel.model_copy(update={"thickness_mm": detector.aerogel.thickness_mm[::-1]})
             dead = crystal_images(detector, flip)[list(detector.readout.dead_crystals)].tolist()
@@ -186,7 +202,9 @@ class Analysis:
         def faulty(events: pa.RecordBatch, gain: np.ndarray) -> np.ndarray:
             hits = Hits.of(events)
             energy = (hits.energy_kev * gain[hits.crystal]).astype(np.float32)
-            found = self.selection.answers(keep_hits(with_columns(events, hits._replace(energy_kev=energy).columns()), energy > 0))
+            found = self.selection.answers(
+                keep_hits(with_columns(events, hits._replace(energy_kev=energy).columns()), energy > 0)
+            )
             probability = self.selection.probability(found["log_likelihood_ratio"])
             return np.where(probability > SELECTED, probability * found["normal_z"], 0)
 
@@ -211,13 +229,26 @@ class Analysis:
 
         def columns(events: pa.RecordBatch) -> np.ndarray:
             seen = self.observe(events)
-            return np.array([seen.weighted[0], *seen.estimates, seen.spin, box_cell(seen.events, self.detector, self.selection.timed)])
+            return np.array(
+                [
+                    seen.weighted[0],
+                    *seen.estimates,
+                    seen.spin,
+                    box_cell(seen.events, self.detector, self.selection.timed),
+                ]
+            )
 
         learned, *plain, spin, cell = np.concatenate(self._simulated(columns, 1, activity_bq=activity_bq), axis=1)
         # The information on C in half the decays.
         information = {"learned": (learned * spin)[1::2].sum() ** 2 / (learned**2)[1::2].sum()}
         for name, values in zip(("box_cuts", "box_cuts_and_photons"), plain, strict=True):
-            signal, noise = ([box_sums(cell[half::2].astype(int), terms[half::2]) for half in (0, 1)] for terms in (values * spin, values**2))
+            signal, noise = (
+                [box_sums(cell[half::2].astype(int), terms[half::2]) for half in (0, 1)]
+                for terms in (values * spin, values**2)
+            )
             best = (signal[0] ** 2 / (noise[0] + 1)).argmax()
             information[name] = signal[1][best] ** 2 / noise[1][best]
-        return {name: self.decays / 2 / value / TARGET_ERROR**2 / activity_bq / 86_400 for name, value in information.items()}
+        return {
+            name: self.decays / 2 / value / TARGET_ERROR**2 / activity_bq / 86_400
+            for name, value in information.items()
+        }

@@ -1,4 +1,6 @@
-"""What the classifier is compared with: box cuts, and the paper's idea of rejecting on the two-photon reconstruction."""
+"""What the classifier is compared with: box cuts, and the paper's idea of rejecting on the two-photon
+reconstruction.
+"""
 
 import numpy as np
 import pyarrow as pa

@@ -69,7 +69,7 @@ class Classifier(Network):
         if not self.normal:
             return {"loss": loss}
         squared = (is_three * (self.normal(hidden)[:, 0].float() - normal_z) ** 2).mean()
-        return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared / is_three.mean()}
+        return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared}
 
     def predict(self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False) -> dict[str, np.ndarray]:
         found = self(Padded.of(events, threshold_kev, self.device, timed))

@@ -64,7 +64,8 @@ def fit_lifetimes(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: flo
     counts, total = counts_by_energy.sum(axis=0), counts_by_energy.sum()
     if total < LEAST_EVENTS:
         raise InputError(
-            f"{total:.0f} events have a hit of {WINDOW_KEV[0]:g} to {WINDOW_KEV[1]:g} keV, and a fit needs {LEAST_EVENTS}"
+            f"{total:.0f} events have a hit of {WINDOW_KEV[0]:g} to {WINDOW_KEV[1]:g} keV, and a fit needs "
+            f"{LEAST_EVENTS}"
         )
     by_energy, widths, sigma_ns = counts_by_energy.sum(axis=1) / total, np.diff(edges), max(sigma_ns, 0.05)
     peak = float(edges[np.argmax(counts / widths)])

@@ -18,7 +18,10 @@ MAX_CLUSTERS = 8
 
 
 class ThreePhotons(NamedTuple):
-    """By event. `kev` is ranked, and 0 where there are no three photons. `misfit` is their momentum and missing energy."""
+    """By event.
+
+    `kev` is ranked, and 0 where there are no three photons. `misfit` is their momentum and missing energy.
+    """
 
     normal_z: np.ndarray
     kev: np.ndarray
@@ -95,7 +98,9 @@ def _reconstruct(offsets: np.ndarray, hits: np.ndarray, clusters: np.ndarray, ou
 
 
 def delays(events: pa.RecordBatch, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's delay, from its clearly late hits or else 0, and which hits are nearer to that than to the trigger."""
+    """Each event's delay, from its clearly late hits or else 0, and which hits are nearer to that than to the
+    trigger.
+    """
     hits, time = Hits.of(events), numbers(events["time_ns"].flatten())
     sigma = detector.readout.time_sigma_ns * np.sqrt(ELECTRON_KEV / np.maximum(hits.energy_kev, 1))
     weight = hits.energy_kev * (time > 4 * sigma + 1) * (hits.energy_kev > 50)

@@ -11,6 +11,7 @@ from psloc.description import differences
 from psloc.errors import InputError
 from psloc.events import Hits, numbers, with_columns
 from psloc.io.dataset import Dataset
+from psloc.kernels.random import stage_key
 from psloc.learn.apply import COLUMNS, apply
 from psloc.learn.card import Model
 from psloc.learn.guard import RESOLUTION_FACTOR, model_for, training_command
@@ -24,12 +25,15 @@ from psloc.simulation.fast.engine import FastEngine
 
 
 class Selection:
-    """Timing is used if `timing` says so or, by default, if the file has times and is not of the forced mode 3gamma."""
+    """By default, times are used if they can hold positronium's delays: in a real run, or in the physical mode."""
 
     def __init__(self, data: Dataset, model: str | Path | Model | None, timing: bool | None) -> None:
         provenance = data.provenance
         self.data, self.model = data, model_for(data, model or "classifier", ("classifier",))
-        self.timed = ("time_ns" in data.columns and provenance.decay != "3gamma") if timing is None else timing
+        has_delays = provenance.decay == "physical" or any(
+            step.settings.get("calibrated") for step in provenance.history
+        )
+        self.timed = ("time_ns" in data.columns and has_delays) if timing is None else timing
         self.detector, self.source = provenance.detector, self.model.card.source
         if self.timed:
             data.require_times()
@@ -79,6 +83,8 @@ class Selection:
     ) -> list[Result]:
         """`function` of fresh physical events, by default in the file's own detector, with randoms at `activity_bq`."""
         experiment = experiment or Experiment(self.detector, self.source)
+        # Not the user's own seed, with which the file may have been made.
+        seed = int(stage_key(seed, "twin"))
         engine, digitiser = (
             FastEngine(experiment, seed),
             Digitiser(experiment.detector.with_readout(gain_spread=0.0), seed),

@@ -25,7 +25,10 @@ MAX_BYTES = 50_000_000
 
 
 class CalibratedChannel(Channel):
-    """`gain` is in amplitude per keV, and its error is relative. `z_length_mm` is λ."""
+    """`gain` is in amplitude per keV, and its error is relative.
+
+    `z_length_mm` is λ, and `delay_ns` is taken off the times.
+    """
 
     status: Literal["ok", "hot", "few counts", "failed", "dead", "other end dead", "unused"]
     records: int = 0
@@ -35,6 +38,7 @@ class CalibratedChannel(Channel):
     energy_fwhm_error: float | None = None
     z_length_mm: float | None = None
     z_length_error_mm: float | None = None
+    delay_ns: float = 0.0
 
 
 class Drift(Description):
@@ -87,13 +91,13 @@ class Converter:
 
     def __init__(self, calibration: Calibration, drift: Drift | None) -> None:
         self.detector, self.drift = calibration.detector, drift
-        low, high, self.length = np.full((3, len(self.detector.layout.exists)), np.nan, np.float32)
+        low, high, self.length, self.delay = np.full((4, len(self.detector.layout.exists)), np.nan, np.float32)
         self.film_gain = 1.0
         for one in calibration.channels:
             if one.end == "trigger":
                 self.film_gain = one.gain or 1.0
             elif one.gain and one.crystal is not None:
-                self.length[one.crystal] = one.z_length_mm or 0.0
+                self.length[one.crystal], self.delay[one.crystal] = one.z_length_mm or 0.0, one.delay_ns
                 for gains in {"low": [low], "high": [high]}.get(one.end, [low, high]):
                     gains[one.crystal] = one.gain
         self.gain, self.offset = np.sqrt(low * high), np.log(high / low) / 2
@@ -109,4 +113,6 @@ class Converter:
         z = (self.length[crystal] * (ratio - self.offset[crystal])).clip(-half, half)
         z += layout.centre_mm[:, 2].astype(np.float32)[crystal]
         hits = Hits(built.hits.offsets, built.hits.crystal, energy, z)
-        return built._replace(hits=hits, film=built.film / np.float32(self.film_gain))
+        return built._replace(
+            hits=hits, time_ns=built.time_ns - self.delay[crystal], film=built.film / np.float32(self.film_gain)
+        )

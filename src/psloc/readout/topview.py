@@ -16,7 +16,10 @@ def cut_window(detector: Detector, cut: Cut) -> tuple[float, float]:
 
 
 def pixels(hits: Hits, detector: Detector, cut: Cut) -> Hits:
-    """The lit pixels of each top view, numbered iy × count + ix. A cap is summed with the one facing it. z is dropped."""
+    """The lit pixels of each top view, numbered iy × count + ix.
+
+    A cap is summed with the one facing it. z is dropped.
+    """
     row, places = hits.row, detector.crystals.count**2
     pixel, energy = hits.crystal % places, hits.energy_kev.copy()
     caps = np.flatnonzero(detector.layout.is_cap[hits.crystal])

@@ -43,7 +43,9 @@ def _draw_section(axes: Axes, detector: Detector, across: int, up: int) -> None:
 def _draw_hits(axes: Axes, detector: Detector, hits: Hits, across: int, up: int) -> Any:
     points = np.column_stack([detector.layout.centre_mm[hits.crystal, :2], hits.z_mm])
     top = hits.energy_kev.max(initial=511)
-    return axes.scatter(points[:, across], points[:, up], s=70, c=hits.energy_kev, vmin=0, vmax=top, marker="s", zorder=2)
+    return axes.scatter(
+        points[:, across], points[:, up], s=70, c=hits.energy_kev, vmin=0, vmax=top, marker="s", zorder=2
+    )
 
 
 def _draw_map(axes: Axes, found: Maps) -> None:

@@ -52,16 +52,17 @@ def residual_figure(scored: Mapping[str, Mapping[str, Columns]]) -> Figure:
 
 
 @styled
-def map_figure(points: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
-    figure, grid = panels(1, len(points), 3.4, sharex=True, sharey=True)
-    edges = np.arange(-20, 20.1, 0.5)
-    counts = [np.histogram2d(y, x, edges)[0] for x, y in points.values()]
+def map_figure(maps: Mapping[str, np.ndarray], edges: np.ndarray) -> Figure:
+    """Histograms by y and x, each under its title."""
+    figure, grid = panels(1, len(maps), 3.4 if len(maps) > 2 else 4.4, sharex=True, sharey=True)
+    figure.set_layout_engine("compressed")
+    counts = list(maps.values())
     scale = LogNorm(1, max(np.max(counts), 2))
-    for axes, title, values in zip(grid[0], points, counts, strict=True):
+    for axes, title, values in zip(grid[0], maps, counts, strict=True):
         mesh = axes.pcolormesh(edges, edges, values, norm=scale, rasterized=True)
         axes.set(title=title, aspect="equal", xlabel="x (mm)", ylabel="y (mm)")
         axes.label_outer()
-    figure.colorbar(mesh, ax=grid, label="events per 0.25 mm²", shrink=0.85)
+    figure.colorbar(mesh, ax=grid, label=f"events per {(edges[1] - edges[0]) ** 2:.2g} mm²")
     return figure
 
 
@@ -75,9 +76,8 @@ def spectrum_figure(spectra: Mapping[str, Mapping[str, Any]], detector: Detector
         for cut, alpha in (("2sigma", 0.15), ("1sigma", 0.3)):
             after.axvspan(*cut_window(detector, cut), color=SKY, alpha=alpha, lw=0, label=CUT_NAMES[cut])  # type: ignore[arg-type]
         after.stairs(spectrum["smeared"], edges, color=BLUE)
-        kev = np.linspace(*fit["range_kev"])
-        curve = fit["height"] * np.exp(-0.5 * ((kev - fit["mean_kev"]) / fit["sigma_kev"]) ** 2)
-        after.plot(kev, curve, color=RED, label=f"Gaussian: {fit['mean_kev']:.0f} keV, {fit['fwhm']:.1%} FWHM")
+        label = f"Gaussian: {fit['mean_kev']:.0f} keV, {fit['fwhm']:.1%} FWHM"
+        after.plot(fit["kev"], fit["counts"], color=RED, label=label)
         after.set_title(f"{isotope(source)}, after smearing")
         after.legend()
         for axes in (before, after):

@@ -51,14 +51,18 @@ def classes_page(lead: str, results: Results, share: "Share", edges: np.ndarray)
         f"{with_error(100 * share.share, 100 * share.error)} %, from a fit of simulated distributions."
     )
     page.table(
-        f"The share of two-photon events that pass, on the same {results['roc_events']:,} events of {results['roc_from']}.",
+        f"The share of two-photon events that pass, on the same {results['roc_events']:,} events of "
+        f"{results['roc_from']}.",
         [
             {"Method": name}
             | {f"At {level}% efficiency": f"{with_error(*100 * np.array(pair))} %" for level, pair in points.items()}
             for name, points in results["passing"].items()
         ],
     )
-    caption = "Box cuts are on the crystals hit, the hits near 511 keV, the total energy and any delay, chosen on other events."
+    caption = (
+        "Box cuts are on the crystals hit, the hits near 511 keV, the total energy and any delay, chosen on other "
+        "events."
+    )
     page.figure("classes", caption, _classes_figure(results, share, edges))
     return page
 
@@ -112,9 +116,9 @@ def lifetime_page(lead: str, fit: "LifetimeFit") -> Page:
         "Shares are of the hits in the spectrum, which favours two-photon decays. They are not intensities.", rows
     )
     page.text(
-        f"The resolution's σ at 511 keV is {shown(results, 'sigma_ns')} ns, time zero is at {shown(results, 'zero_ns')} ns, and "
-        f"the random background is {shown(results, 'background_per_ns')} events per ns. The deviance is "
-        f"{results['deviance']:.0f} for {results['degrees_of_freedom']} degrees of freedom."
+        f"The resolution's σ at 511 keV is {shown(results, 'sigma_ns')} ns, time zero is at "
+        f"{shown(results, 'zero_ns')} ns, and the random background is {shown(results, 'background_per_ns')} events "
+        f"per ns. The deviance is {results['deviance']:.0f} for {results['degrees_of_freedom']} degrees of freedom."
     )
     page.figure("lifetime", "Each event's hit nearest to 511 keV. The left panel is the peak.", _lifetime_figure(fit))
     return page
@@ -139,12 +143,15 @@ def asymmetry_page(lead: str, results: Results) -> Page:
     value = f"{with_error(results['coefficient'], results['error'])} (statistical)" + ", blinded" * results["blinded"]
     page = Page(f"C = {value}", f"{lead}, {_timing(results)}. C is defined by dΓ ∝ 1 + C·P·n̂, with n̂ along k₁ × k₂.")
     page.text(
-        f"{results['selected']:,} of {results['events']:,} events are selected, and {results['purity']:.0%} of those have three "
-        f"photons in the simulation. C scales with one over the assumed polarisation, which gives a scale error of "
-        f"{results['polarisation_scale_error']:.0%}. The simulation's own size adds {results['simulation_scale_error']:.1%}."
+        f"{results['selected']:,} of {results['events']:,} events are selected, and {results['purity']:.0%} of those "
+        "have three photons in the simulation. C scales with one over the assumed polarisation, which gives a scale "
+        f"error of {results['polarisation_scale_error']:.0%}. The simulation's own size adds "
+        f"{results['simulation_scale_error']:.1%}."
     )
     controls, plain = results["controls"], with_error(*results["from_ranked_photons"].values())
-    page.text(f"Reconstructing and ranking three photons, in place of the network's estimate of their plane, gives {plain}.")
+    page.text(
+        f"Reconstructing and ranking three photons, in place of the network's estimate of their plane, gives {plain}."
+    )
     page.table(
         "Controls.",
         [
@@ -165,9 +172,9 @@ def asymmetry_page(lead: str, results: Results) -> Page:
     )
     days = results["days"]
     page.text(
-        f"At {results['activity_bq']:,.0f} Bq, with random coincidences, an error of 10⁻³ takes {days['learned']:,.1f} days "
-        f"with this selection, and {days['box_cuts']:,.1f} with the best box cuts. Box cuts and ranked photons, "
-        f"with no network at all, take {days['box_cuts_and_photons']:,.1f}."
+        f"At {results['activity_bq']:,.0f} Bq, with random coincidences, an error of 10⁻³ takes "
+        f"{days['learned']:,.1f} days with this selection, and {days['box_cuts']:,.1f} with the best box cuts. Box "
+        f"cuts and ranked photons, with no network at all, take {days['box_cuts_and_photons']:,.1f}."
     )
     if not results["blinded"]:
         page.figure("asymmetry", "The normal of the decay plane, along the spin.", _asymmetry_figure(results))

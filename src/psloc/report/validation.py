@@ -11,7 +11,9 @@ from psloc.simulation.gaps import OBSERVABLES, Histograms
 @styled
 def comparison_figure(first: Histograms, second: Histograms, names: tuple[str, str], gaps: Rows) -> Figure:
     figure = Figure((10, 10), layout="constrained")
-    for part, (name, (label, edges)), row in zip(figure.subfigures(3, 3, squeeze=False).flat, OBSERVABLES.items(), gaps, strict=True):
+    for part, (name, (label, edges)), row in zip(
+        figure.subfigures(3, 3, squeeze=False).flat, OBSERVABLES.items(), gaps, strict=True
+    ):
         top, bottom = part.subplots(2, 1, sharex=True, height_ratios=(2.5, 1))
         bottom.set(xlabel=label, ylabel="ratio", ylim=(0.6, 1.4))
         if row["gap"] is None:

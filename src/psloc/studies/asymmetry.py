@@ -27,7 +27,10 @@ def blinding_offset(key: str) -> float:
 
 
 def _own_activity(data: Dataset) -> float:
-    """A real run's rate of decays, roughly, from how often a window held a second trigger. A simulated file has none."""
+    """A real run's rate of decays, roughly, from how often a window held a second trigger.
+
+    A simulated file has none.
+    """
     if "pile_up" not in data.columns:
         return 0.0
     flagged = sum(np.count_nonzero(numbers(chunk["pile_up"].fill_null(False))) for chunk in data.chunks(["pile_up"]))
@@ -52,9 +55,9 @@ def asymmetry(
 ) -> dict[str, Any]:
     """Measure C in dΓ ∝ 1 + C·P·n̂, corrected by a simulation of `decays` decays.
 
-    `blind` is a secret key, which adds an offset to C and hides all that would give it away. `polarisation_error` is the
-    assumed relative error on the polarisation. `output` gets a report, for which the controls, the false asymmetries and
-    the days of running at `activity_bq` are simulated too.
+    `blind` is a secret key, which adds an offset to C and hides all that would give it away. `polarisation_error` is
+    the assumed relative error on the polarisation. `output` gets a report, for which the controls, the false
+    asymmetries and the days of running at `activity_bq` are simulated too.
     """
     data, seed = Dataset(events, "events"), resolve_seed(seed)
     if not 1 <= activity_bq <= 1e7 or not 0 <= polarisation_error <= 1:
@@ -87,7 +90,9 @@ def asymmetry(
         "timing": selection.timed,
         "masked_crystals": analysis.masked,
         "seed": seed,
-        "controls": [{"control": "Mean n̂·ẑ of this file's two-photon events", "expected": 0, "value": null, "error": null_error}],
+        "controls": [
+            {"control": "Mean n̂·ẑ of this file's two-photon events", "expected": 0, "value": null, "error": null_error}
+        ],
     }
     if blind is None:
         results["normal_counts"] = totals.counts[:-1].tolist()

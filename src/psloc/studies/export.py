@@ -55,7 +55,10 @@ def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool
                 pq.ParquetWriter(truth, known.schema.with_metadata({"seed": str(seed)}))
             )
             writer.write_batch(known)
-        lengths = [float(recorder.length_mm[one.crystal or 0]) if one.end in ("low", "high") else 0 for one in recorder.channels]
+        lengths = [
+            float(recorder.length_mm[one.crystal or 0]) if one.end in ("low", "high") else 0
+            for one in recorder.channels
+        ]
         channels.write_text(map_text(recorder.channels, true_gain=recorder.gain.tolist(), true_z_length_mm=lengths))
 
 

@@ -23,7 +23,10 @@ def cnn_beats_kmeans(scored: Scored) -> tuple[bool, str]:
     errors = {method: squared_errors(columns) for method, columns in scored["upper"].items()}
     ratio, error = rmse_ratio(errors["kmeans"], errors["cnn"])
     over_centre = with_error(*rmse_ratio(errors["centre"], errors["cnn"]))
-    words = f"the CNN is {with_error(ratio, error)} times better than k-means, and {over_centre} times better than the centre"
+    words = (
+        f"the CNN is {with_error(ratio, error)} times better than k-means, and {over_centre} times better than the "
+        "centre"
+    )
     return abs(ratio - PUBLISHED_RATIO) < 0.1 * PUBLISHED_RATIO + 2 * error, words
 
 

@@ -31,7 +31,10 @@ from psloc.studies.findings import PUBLISHED, PUBLISHED_RATIO, Scored, check_fin
 
 ASSUMPTIONS = {
     "Film": "Assumed: PEN, 0.1 mm thick and 14 mm square, with a 20 keV threshold and a σ of 25% at 50 keV.",
-    "Aerogel": "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an open cavity.",
+    "Aerogel": (
+        "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an open "
+        "cavity."
+    ),
     "z resolution": "Assumed: a σ of 10 mm at 511 keV. Only the posterior uses z.",
     "Caps": "The paper says the central 4 × 4, but 196 − 192 leaves 2 × 2.",
     "Size": "The paper says a 150 mm cube, but the array that it lists is 107 × 107 × 150 mm.",
@@ -67,7 +70,7 @@ def _counts(source: str, outcome: Outcome) -> dict[str, Any]:
 
 
 def _spectrum(outcome: Outcome, detector: Detector) -> dict[str, Any]:
-    """The hits of triggered events, and a Gaussian over the top of the 511 keV peak."""
+    """The hits of triggered events, and a Gaussian on a straight line at 511 keV."""
     edges, triggered = np.arange(5, 1606, 10), outcome.events.read(["event"])["event"].combine_chunks()
     true = sum(
         np.histogram(Hits.of(chunk.filter(np.isin(chunk["event"], triggered))).energy_kev, edges)[0]
@@ -75,17 +78,20 @@ def _spectrum(outcome: Outcome, detector: Detector) -> dict[str, Any]:
     )
     smeared: Any = sum(np.histogram(Hits.of(chunk).energy_kev, edges)[0] for chunk in outcome.events.chunks())
     sigma, kev = detector.peak_sigma_kev, edges[:-1] + 5
-    low, high = ELECTRON_KEV - sigma, ELECTRON_KEV + 1.5 * sigma
-    near = (kev > low) & (kev < high)
-    (height, mean, sigma), _ = curve_fit(
-        lambda x, height, mean, sigma: height * np.exp(-0.5 * ((x - mean) / sigma) ** 2),
-        kev[near],
-        smeared[near],
-        (smeared[near].max(), ELECTRON_KEV, sigma),
-        np.sqrt(smeared[near] + 1),
-    )
-    fit = {"height": height, "mean_kev": mean, "sigma_kev": sigma, "fwhm": FWHM_PER_SIGMA * sigma / mean}
-    return {"edges_kev": edges, "true": true, "smeared": smeared, "fit": fit | {"range_kev": (low, high)}}
+    near = abs(kev - ELECTRON_KEV) < 2.5 * sigma
+
+    def peak(x: np.ndarray, height: float, mean: float, sigma: float, level: float, slope: float) -> np.ndarray:
+        return height * np.exp(-0.5 * ((x - mean) / sigma) ** 2) + level + slope * (x - ELECTRON_KEV)
+
+    start = (smeared[near].max(), ELECTRON_KEV, sigma, 0, 0)
+    best = curve_fit(peak, kev[near], smeared[near], start, np.sqrt(smeared[near] + 1), maxfev=20_000)[0]
+    fit = {
+        "mean_kev": best[1],
+        "fwhm": FWHM_PER_SIGMA * abs(best[2]) / best[1],
+        "kev": kev[near],
+        "counts": peak(kev[near], *best),
+    }
+    return {"edges_kev": edges, "true": true, "smeared": smeared, "fit": fit}
 
 
 def _add_tables(page: Page, results: dict[str, Any], sources: list[str]) -> None:
@@ -153,16 +159,22 @@ def _add_figures(page: Page, outcomes: Mapping[str, Outcome], results: dict[str,
     cnn = {source: {cut: scored["cnn"] for cut, scored in o.by_cut.items()} for source, o in outcomes.items()}
     caption = "Figure 2. The CNN's residuals. The bands are where the paper finds side peaks with the narrow cuts."
     page.figure("figure2", caption, paper.residual_figure(cnn))
+    edges = np.arange(-20, 20.1, 0.5)
     for source in reversed(list(outcomes)):
         upper = outcomes[source].by_cut["upper"]
         points = {"Truth": (upper["cnn"]["true_x_mm"], upper["cnn"]["true_y_mm"])}
         points |= {name: (upper[m]["x_mm"], upper[m]["y_mm"]) for m, name in (("cnn", "CNN"), ("kmeans", "k-means"))}
         page.figure(
-            f"figure3-{source}", f"Figure 3. XY maps for {isotope(source)}, with the >2σ cut.", paper.map_figure(points)
+            f"figure3-{source}",
+            f"Figure 3. XY maps for {isotope(source)}, with the >2σ cut.",
+            paper.map_figure({name: np.histogram2d(y, x, edges)[0] for name, (x, y) in points.items()}, edges),
         )
     caption = "Figure 4. The geometry, and the tracks of one ²²Na decay from the fast engine."
     page.figure("figure4", caption, _example_event(detector, outcomes["Na22"]))
-    caption = f"Figure 5. Spectra of triggered events, smeared to {detector.energy_fwhm:.0%} FWHM. The fit has no background term."
+    caption = (
+        f"Figure 5. Spectra of triggered events, smeared to {detector.energy_fwhm:.0%} FWHM. The fit is a Gaussian "
+        "on a line."
+    )
     page.figure("figure5", caption, paper.spectrum_figure(results["spectra"], detector))
     layers = Cnn(outcomes["F18"].cnns["upper"].card).shapes()
     page.figure("figure6", "Figure 6. The network. Every layer but the last has ReLU.", paper.network_figure(layers))
@@ -173,10 +185,10 @@ def _add_figures(page: Page, outcomes: Mapping[str, Outcome], results: dict[str,
 def _add_posterior(page: Page, outcomes: Mapping[str, Outcome], results: dict[str, Any]) -> None:
     page.heading("Beyond the paper: a probability map for every event")
     page.text(
-        "Two photons say almost nothing about the position along their line. The posterior model answers with a map, and "
-        "can use what the top view discards: every deposit with the caps told apart (crystals), each hit's z (crystals+z), "
-        "and the film's energy (hits). Four were trained briefly on the CNN's own training events, to show what each "
-        "input gains. The shipped one was trained for longer, on other events."
+        "Two photons say almost nothing about the position along their line. The posterior model answers with a "
+        "map, and can use what the top view discards: every deposit with the caps told apart (crystals), each hit's "
+        "z (crystals+z), and the film's energy (hits). Four were trained briefly and for equally long on fresh "
+        "events, to show what each input gains. The shipped one was trained for longer, on other events."
     )
     page.table("All rows of a source are on the same test events.", score_table(results["inputs"]))
     shipped = {isotope(row["source"]): row for row in results["inputs"] if row["method"] == "shipped posterior"}
@@ -224,8 +236,8 @@ def write_paper_report(folder: Path, settings: dict[str, Any], outcomes: Mapping
     recipe = "the paper's recipe" if settings["paper_scale"] else "smaller batches and fewer epochs than the paper's"
     page = Page(
         "The KAPAE paper, reproduced",
-        f"Jegal et al., Scientific Reports (2022), from {settings['events']:,} two-photon decays of each source, by the "
-        f"{settings['engine']} engine with seed {settings['seed']}. The CNNs were trained with {recipe}.",
+        f"Jegal et al., Scientific Reports (2022), from {settings['events']:,} two-photon decays of each source, by "
+        f"the {settings['engine']} engine with seed {settings['seed']}. The CNNs were trained with {recipe}.",
     )
     page.heading("Which findings hold")
     shown = [

@@ -82,13 +82,14 @@ def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> O
         located = [Dataset(locate(test, method=method, threads=threads, **options)) for method in methods.values()]
         return dict(zip(methods, held_out_in_common(located), strict=True))
 
-    def trained(name: str, **options: Any) -> Model:
-        return Model.load(kept(f"{name}.safetensors", train, events, try_faults=False, **options))
+    def trained(name: str, data: Path | None, **options: Any) -> Model:
+        return Model.load(kept(f"{name}.safetensors", train, data, try_faults=False, **options))
 
     recipe = "paper" if settings["paper_scale"] else "quick"
-    cnns = {cut: trained(f"cnn-{cut}", model="cnn", cut=cut, recipe=recipe) for cut in CUTS}
+    cnns = {cut: trained(f"cnn-{cut}", events, model="cnn", cut=cut, recipe=recipe) for cut in CUTS}
     by_cut: Scored = {cut: scored({"centre": "centre", "kmeans": "kmeans", "cnn": cnns[cut]}, cut=cut) for cut in CUTS}
-    ladder = {inputs: trained(f"posterior-{inputs}", inputs=inputs, epochs=4) for inputs in get_args(Inputs)}
+    fresh = {"source": source, "decays": 4 * settings["events"]}
+    ladder = {inputs: trained(f"posterior-{inputs}", None, inputs=inputs, **fresh) for inputs in get_args(Inputs)}
     beyond = scored({"centre": "centre", "cnn": cnns["upper"], **ladder, "shipped": "posterior"})
     return Outcome(Dataset(deposits), data, seed, cnns, by_cut, beyond)
 
@@ -103,7 +104,8 @@ def reproduce(
     threads: int | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
-    """Simulate `events` decays of each source, train and score every method, and write the report in the folder `output`.
+    """Simulate `events` decays of each source, train and score every method, and write the report in the folder
+    `output`.
 
     `paper_scale` takes a million decays and the paper's own training recipe, which needs hours. Returns what
     `results.json` holds.

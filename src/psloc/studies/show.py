@@ -1,4 +1,4 @@
-"""`show`: a picture of a detector, or of one event in it."""
+"""`show`: a picture of a detector, of one event in it, or of positions."""
 
 import logging
 from pathlib import Path
@@ -15,6 +15,7 @@ from psloc.learn.card import Model
 from psloc.learn.guard import model_for
 from psloc.localisation.locate import Maps, maps
 from psloc.report.detector import detector_figure
+from psloc.report.paper import map_figure
 from psloc.report.style import Figure, rendered
 from psloc.version import __version__
 
@@ -57,6 +58,18 @@ def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Mo
     return found._replace(probability=probability) if np.isfinite(probability).all() else None
 
 
+def _positions(data: Dataset) -> Figure:
+    """Maps of the answers and of any truth, out to one crystal beyond the cavity."""
+    crystals = data.provenance.detector.crystals
+    reach = crystals.cavity_half_size_mm[0] + crystals.pitch_mm
+    edges, titles = np.linspace(-reach, reach, 97), {"": "Located", "true_": "Truth"}
+    counts = {titles[prefix]: np.zeros((96, 96)) for prefix in titles if f"{prefix}x_mm" in data.columns}
+    for chunk in data.chunks():
+        for prefix, values in zip(titles, counts.values(), strict=False):
+            values += np.histogram2d(numbers(chunk[f"{prefix}y_mm"]), numbers(chunk[f"{prefix}x_mm"]), edges)[0]
+    return map_figure(counts, edges)
+
+
 def show(
     subject: Data | DetectorLike = "kapae",
     output: PathLike | None = None,
@@ -65,7 +78,7 @@ def show(
     method: str | Path | Model | None = None,
     force: bool = False,
 ) -> Figure:
-    """Draw a detector (a preset or a TOML file), or one event of a table, and save it as PNG, PDF or SVG if asked.
+    """Draw a detector, one event of a table, or the map of a table of positions. `output` is a PNG, PDF or SVG.
 
     Simulated deposits get their tracks. Events get the map of the posterior `method`, or of the shipped one that fits.
     """
@@ -78,8 +91,11 @@ def show(
         if event is not None or method is not None:
             raise InputError("an event or a method needs a table of events, not a detector")
         figure = detector_figure(load_detector(subject))
+    elif (data := Dataset(subject, "deposits", "events", "positions")).provenance.level == "positions":
+        if event is not None or method is not None:
+            raise InputError("an event or a method needs a table of events, not of positions")
+        figure = _positions(data)
     else:
-        data = Dataset(subject, "deposits", "events")
         chunk, row = _find(data, event)
         number, is_measured = chunk["event"][row].as_py(), data.provenance.level == "events"
         figure = detector_figure(

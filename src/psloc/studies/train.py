@@ -43,15 +43,14 @@ def _plan(card: Card, recipe: Recipe, size: int, rounds: int | None, minutes: fl
     patience = 4 if size else None
     if card.kind == "cnn":
         return Plan("nadam", 3e-3, 256, rounds, seconds, patience)
-    # A short training needs more steps, and a long one gains from larger batches.
-    is_long = not size and (seconds or math.inf) >= 100 and (rounds or math.inf) >= 100
+    # A short training needs more steps. A long one gains from larger batches, and stays stable at a lower rate.
+    # A round from the engine takes about a second.
+    expected_s = min(seconds or math.inf, rounds or math.inf) if not size else 0
+    slower = max(expected_s / 300, 1) ** 0.25
+    if card.kind == "classifier":
+        return Plan("muon", 5e-3 / slower, 2048 if expected_s >= 100 else 1024, rounds, seconds, weight_decay=0.05)
     return Plan(
-        "muon",
-        6e-3 if size else 1e-2,
-        (2048 if card.kind == "classifier" else 4096) if is_long else 1024,
-        rounds,
-        seconds,
-        patience,
+        "muon", (6e-3 if size else 1e-2) / slower, 4096 if expected_s >= 100 else 1024, rounds, seconds, patience
     )
 
 

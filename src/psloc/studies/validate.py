@@ -100,13 +100,13 @@ def _write_report(
     page = Page(f"The two simulations {'agree' if results['agrees'] else 'disagree'}", lead)
     if speed := results.get("speed"):
         page.text(
-            f"On one core the fast engine does {speed['fast_per_s']:,.0f} decays a second, which is {speed['ratio']:.0f} "
-            f"times Geant4's {speed['geant4_per_s']:,.0f} with its standard list and a 0.7 mm cut. The distributions "
-            "are from its option 4 list with a 0.1 mm cut."
+            f"On one core the fast engine does {speed['fast_per_s']:,.0f} decays a second, which is "
+            f"{speed['ratio']:.0f} times Geant4's {speed['geant4_per_s']:,.0f} with its standard list and a 0.7 mm "
+            "cut. The distributions are from its option 4 list with a 0.1 mm cut."
         )
     page.table(
-        f"A gap is the largest difference between two cumulative distributions. {TOLERANCE} is allowed, and in quadrature "
-        f"what chance gives with {pair[0].decays:,} and {pair[1].decays:,} decays.",
+        f"A gap is the largest difference between two cumulative distributions. {TOLERANCE} is allowed, and in "
+        f"quadrature what chance gives with {pair[0].decays:,} and {pair[1].decays:,} decays.",
         [
             {
                 "Observable": OBSERVABLES[row["observable"]].label,

@@ -69,7 +69,10 @@ def _is_plausible(records: np.ndarray) -> bool:
 
 
 def find_layout(path: Path, previous: Layout | None) -> tuple[Layout, int]:
-    """The layout and the header's length. A later file of a split run may lack the header, and has the earlier one's."""
+    """The layout and the header's length.
+
+    A later file of a split run may lack the header, and has the earlier one's.
+    """
     with reading(path), path.open("rb") as file:
         data = file.read(1 << 20)
     if len(data) >= 2 and (word := int.from_bytes(data[:2], "little")) & 0xFFF0 == MAGIC:

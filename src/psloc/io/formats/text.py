@@ -16,7 +16,7 @@ from psloc.io.formats.base import Block, Sheet, as_block
 from psloc.io.tally import Tally
 
 HEAD_BYTES = 1 << 18
-_NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _EMPTY = pa.array(["", "na", "n/a", "nan", "null", "none", "#n/a"])
 
@@ -47,7 +47,9 @@ class Delimited:
 
     @classmethod
     def find(cls, path: Path) -> "Delimited":
-        """The header is the last line of names before the first line of numbers, and the delimiter is what splits it."""
+        """The header is the longest line of names before the first line of numbers, and the delimiter is what
+        splits it.
+        """
         lines = head_lines(path)
         found = []
         for delimiter in ",;\t|":
@@ -56,10 +58,10 @@ class Delimited:
             ]
             header = None
             for number, cells in enumerate(rows):
-                numeric, named = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells), sum(map(bool, cells))
+                numeric, named = sum(bool(NUMBER.fullmatch(cell)) for cell in cells), sum(map(bool, cells))
                 if header is not None and 2 * numeric >= named > 1:
                     break
-                if not numeric and named > 1 and (header is None or named >= sum(map(bool, rows[header]))):
+                if not numeric and named > 1 and (header is None or named > sum(map(bool, rows[header]))):
                     header = number
             if header is not None:
                 found.append((sum(map(bool, rows[header])), delimiter, header, rows[header]))
@@ -70,7 +72,7 @@ class Delimited:
         if twice := [name for name in folded if folded.count(name) > 1]:
             raise InputError(f"{path} has two columns named {twice[0]}")
         cells = [cell.strip() for row in csv.reader(lines[header + 1 :], delimiter=delimiter) for cell in row]
-        commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
+        commas = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
         if commas and all(_THOUSANDS.fullmatch(cell) for cell in commas):
             raise InputError(
                 f"{path}: is {commas[0]} a decimal or thousands? Save it with decimal points and no grouping"
@@ -91,7 +93,9 @@ class Delimited:
             return "skip"
 
         options = {
-            "read_options": pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns),
+            "read_options": pyarrow.csv.ReadOptions(
+                use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns
+            ),
             "parse_options": pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=on_ragged),
             "convert_options": pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(columns, pa.string()), include_columns=list(dict.fromkeys(columns))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psloc.kernels.jit import inline
+from psloc.kernels.jit import inline, single
 from psloc.kernels.vectors import Vector
 from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, GAS, WRAP
 
@@ -82,8 +82,8 @@ def locate(geometry: Geometry, point: Vector) -> tuple[np.uint32, np.int32, Box]
     Each of the three regions is a box in a box: the array in the world, the stack in the cavity, a crystal in its wrap.
     """
     g, (x, y, z) = geometry, point
-    ix = min(max(np.floor(x * g.per_pitch + 0.5 * g.bars), 0.0), g.bars - 1.0)
-    iy = min(max(np.floor(y * g.per_pitch + 0.5 * g.bars), 0.0), g.bars - 1.0)
+    ix = single(np.int32(min(max(x * g.per_pitch + 0.5 * g.bars, 0.0), g.bars - 1.0)))
+    iy = single(np.int32(min(max(y * g.per_pitch + 0.5 * g.bars, 0.0), g.bars - 1.0)))
     cx, cy = (ix + 0.5 - 0.5 * g.bars) * g.pitch, (iy + 0.5 - 0.5 * g.bars) * g.pitch
     in_bore = max(abs(cx), abs(cy)) < g.half_bore
     lower_cap, upper_cap = in_bore & (z < 0.0), in_bore & (z >= 0.0)

@@ -142,4 +142,7 @@ class Annihilations(g4.G4UserTrackingAction):
             medium = MATERIAL_NAMES.index(str(track.GetMaterial().GetName()))
             end = self.annihilate(self.rules, medium, *self.birth, self.key, tally.events[tally.row])
             tally.pending = [("gamma", kev, point, direction) for kev, direction in end.photons if kev > 0]
-            floats[d.DELAY_NS :], codes[:] = (end.delay_ns, end.spin_normal, end.normal_z), (len(tally.pending), end.state)
+            floats[d.DELAY_NS :], codes[:] = (
+                (end.delay_ns, end.spin_normal, end.normal_z),
+                (len(tally.pending), end.state),
+            )
