@@ -30,7 +30,7 @@ from psloc.io.tally import Tally
 from psloc.options import ImportLevel, Level, as_list, choose
 from psloc.readout.building import FILM, Built, Window, by_number, by_time
 from psloc.readout.calibration import Calibration, Converter
-from psloc.sources.point import place_source
+from psloc.sources.point import PointSource, place_source
 
 COARSEST_TIME_NS = 0.1
 
@@ -124,6 +124,24 @@ def _stored(files: Sequence[Opened]) -> Provenance | None:
     return next((one for one in found if one), None)
 
 
+def _detector_and_source(
+    detector: DetectorLike | None,
+    source: str | None,
+    position: Sequence[float] | None,
+    known: Calibration | Provenance | None,
+) -> tuple[Detector, PointSource | None]:
+    """The user's, or else those that a calibration or the files themselves state."""
+    described = known.detector if known and detector is None else load_detector(detector or "kapae")
+    if isinstance(known, Calibration):
+        if described.hardware() != known.detector.hardware():
+            raise InputError(f"the calibration is for the detector {known.detector.name!r}: leave --detector out")
+        described = known.detector
+    named = source or (known and known.source)
+    if position is not None and not named:
+        raise InputError("a position needs a --source")
+    return described, place_source(named, position, described.crystals.half_size_mm) if named else None
+
+
 def _with_truth(stream: Stream, truth: list[Data], job: Job) -> Iterator[pa.RecordBatch]:
     shifts = stream.shifts or [0]
     if len(truth) != len(shifts):
@@ -170,20 +188,14 @@ def read(
     calibrated = None if calibration is None else Calibration.load(calibration)
     if calibrated and kind != "singles":
         raise InputError(f"a calibration is for a digitiser's run, but {opened[0].path} has {kind}")
-    if stored and stored.level not in ("singles", "deposits", "events"):
-        raise InputError(f"{opened[0].path} holds {stored.level}, which can't be imported")
-    base = calibrated or stored
-    described = base.detector if base and detector is None else load_detector(detector or "kapae")
-    if calibrated and described.hardware() != calibrated.detector.hardware():
-        raise InputError(f"the calibration is for the detector {calibrated.detector.name!r}: leave --detector out")
-    if not base and detector is None and kind != "singles":
-        tally.note("The detector is taken to be kapae. Name another with --detector.")
-    described = calibrated.detector if calibrated else described
-    named = source or (base and base.source)
-    if position is not None and not named:
-        raise InputError("a position needs a --source")
-    point = place_source(named, position, described.crystals.half_size_mm) if named else None
     chosen = None if level is None else choose("level", level, ImportLevel)
+    if stored and (
+        stored.level in ("positions", "classes") or (kind == "events" and chosen not in (None, stored.level))
+    ):
+        raise InputError(f"{opened[0].path} holds {stored.level}, and can't be imported as {chosen or 'events'}")
+    described, point = _detector_and_source(detector, source, position, calibrated or stored)
+    if not (calibrated or stored or detector or kind == "singles"):
+        tally.note("The detector is taken to be kapae. Name another with --detector.")
 
     with ExitStack() as stack:
         scratch = None if output is None else Path(output).parent
