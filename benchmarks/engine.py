@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psloc
 from benchmarks.measure import command
-from tools.make_geant4_histograms import CASES
+from tools.make_geant4_histograms import CASES, DECAYS, ROOT
 
 
 def whole(folder: Path) -> None:
@@ -43,9 +43,19 @@ def whole(folder: Path) -> None:
 
 
 def gaps(_: Path) -> None:
+    """A million decays against the tests' Geant4 histograms, and the speed ratio in the default, physical mode."""
+    import numpy as np
+
+    from psloc.simulation import gaps
+    from psloc.simulation.experiment import Experiment
+    from psloc.studies.validate import speed_ratio
+
+    stored = np.load(ROOT / "tests" / "data" / "geant4.npz")
     for case, (detector, source, position) in CASES.items():
-        found = psloc.validate(detector=detector, source=source, position=position, seed=2, threads=1)
-        worst, speed = max(found["gaps"], key=lambda row: row["gap"]), found["speed"]
+        ours = psloc.simulate(source, 1e6, detector=detector, position=position, decay="2gamma", seed=2, threads=1)
+        geant4 = gaps.Histograms(DECAYS, {name: stored[f"{case}/{name}"] for name in gaps.OBSERVABLES})
+        worst = max(gaps.gaps(gaps.Histograms.of(ours.to_batches()), geant4), key=lambda row: row["gap"])
+        speed = speed_ratio(Experiment.of(detector, source, position), 20_000)
         print(f"{case}: worst gap {worst['gap']:.4f} ({worst['observable']})", end=", ")
         print("{fast_per_s:.0f}/s against {geant4_per_s:.0f}/s is {ratio:.0f} times".format(**speed), flush=True)
 

@@ -16,7 +16,7 @@ SAMPLES = 200
 
 def selection() -> None:
     """On Geant4 events of the physical mixture in kapae-aerogel."""
-    deposits = psloc.simulate("Na22", 300_000, detector="kapae-aerogel", engine="geant4", seed=1)
+    deposits = psloc.simulate("Na22", 200_000, detector="kapae-aerogel", engine="geant4", seed=1)
     for threshold, timing in ((0, False), (30, False), (0, True), (30, True)):
         readout = psloc.load_detector("kapae-aerogel").with_readout(threshold_kev=threshold)
         events = psloc.digitize(deposits, detector=readout, seed=1)
@@ -38,7 +38,7 @@ def selection() -> None:
 def injection() -> None:
     """Into Geant4's events, corrected with the fast engine."""
     for seed, cpt in enumerate((0.5, -0.5)):
-        deposits = psloc.simulate("Na22", 500_000, detector="kapae-cpt", engine="geant4", cpt=cpt, seed=seed)
+        deposits = psloc.simulate("Na22", 300_000, detector="kapae-cpt", engine="geant4", cpt=cpt, seed=seed)
         found = psloc.asymmetry(psloc.digitize(deposits, seed=seed), seed=seed)
         print(f"injected {cpt}: " + "{coefficient:.3f} ± {error:.3f}".format(**found), flush=True)
 
@@ -82,16 +82,12 @@ def pulls() -> None:
 
 
 def null() -> None:
-    """Ten million selected events with no violation."""
-    timed = _selection_for("kapae-cpt", True)
-    analysis = asymmetry.Analysis(timed, 3_000_000, 1, None)
-    response = analysis.responses(0)[0][0, 0]
-    totals = asymmetry.Totals.of(timed.on_simulation(analysis.totals, 115_000_000, 3, None))
-    print(
-        "{:,} selected: C = {:.4f} ± {:.4f}".format(
-            totals.counts[-1], *asymmetry.coefficient(totals.observables[0], response)
-        )
-    )
+    """Ten million selected events with no violation. Forcing three photons gets them sooner."""
+    plain = _selection_for("kapae-cpt", False)
+    analysis, forced = asymmetry.Analysis(plain, 3_000_000, 1, None), Experiment.of("kapae-cpt", "Na22", decay="3gamma")
+    totals = asymmetry.Totals.of(plain.on_simulation(analysis.totals, 25_000_000, 3, None, forced))
+    mean, error = asymmetry.mean_and_error(totals.observables[0])
+    print(f"{totals.counts[-1]:,} selected: the mean of O is {mean / error:.2f} standard errors from zero", flush=True)
 
 
 def days() -> None:

@@ -33,7 +33,8 @@ def test_the_tutorials_run(cli, tmp_path, page):
         if language == "python":
             subprocess.run([sys.executable, "-c", block], check=True, env=os.environ | {"MPLBACKEND": "Agg"})
         for line in block.replace("\\\n", "").splitlines() * (language == "sh"):
-            words = line.split("#")[0].split()
+            if not (words := line.split("#")[0].split()):
+                continue
             cli(words[1:])
             assert "-o" not in words or (tmp_path / words[words.index("-o") + 1]).exists()
 
@@ -61,7 +62,7 @@ def test_reproduce_resumes_and_writes_the_whole_report(cli, tmp_path, monkeypatc
     assert [row["finding"][:12] for row in results["findings"] if row["holds"]][-1] == "Annihilation"
     assert all(f"Figure {number}." in page for number in range(1, 7))
     assert all(f"Table {number}." in page for number in range(1, 4))
-    assert "http" not in re.sub(r'src="data:[^"]*"', "", page)
+    assert "://" not in re.sub(r'src="data:[^"]*"', "", page)
     assert "already finished" in cli("reproduce -o out --events 4000", status=1)
 
 

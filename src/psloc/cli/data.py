@@ -133,7 +133,7 @@ def show(
     method: Annotated[str | None, Option(help="The posterior model for the map.")] = None,
     force: o.Force = False,
 ) -> None:
-    """Draw a detector, an event with its tracks or map, or positions."""
+    """Draw a detector, an event, or a map of positions."""
     psloc.show(psloc.load_detector(detector) if detector else subject, output, event=event, method=method, force=force)
 
 

@@ -119,12 +119,13 @@ def _trials(bench: Bench) -> tuple[dict[str, float], list[dict[str, Any]]]:
 
 
 def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch | None) -> tuple[Arrays, list[dict[str, Any]]]:
-    """The arrays that `Guard` needs, and the scores under each fault.
+    """Let the network settle, and return the arrays that `Guard` needs and the scores under each fault.
 
     Faults are tried on `decays` decays each; with none, only the least limits apply. `own` are events of the file that
     the network was trained on, which may differ a little from what the engine gives.
     """
     bench, detector = Bench(network, max(decays, 1)), network.card.detector
+    network.settle(lambda: bench.read(deposits=bench.simulate(("physical",), max(20 * decays, LEAST_TEMPLATE_DECAYS))))
     limits, rows = _trials(bench) if decays else ({}, [])
     samples = [
         bench.read(deposits=bench.simulate((mode,), max(30 * decays, LEAST_TEMPLATE_DECAYS)))

@@ -1,6 +1,6 @@
 """What every network offers to the training loop and to the commands, and how events reach it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
@@ -97,6 +97,9 @@ class Network(nn.Module):
     def predict(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, np.ndarray]:
         """Output columns for one block of events, with NaN where there is no answer."""
         raise NotImplementedError
+
+    def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
+        """Any last adjustment after training, on fresh events of the physical mixture."""
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         """Scores against truth: first one that is better when lower, and perhaps `coverage_gap`."""

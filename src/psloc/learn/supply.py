@@ -33,7 +33,11 @@ RESOLUTION_FACTOR = 1.15
 
 def _lots(card: Card) -> list[tuple[Decay, bool]]:
     """The 16 lots of one round: the decay mode, and whether the times are kept."""
-    if card.kind != "classifier":
+    if card.kind == "posterior":
+        # In the physical mixture, the number of photons tells the medium. A model that leant on that would claim too
+        # much in any other mixture, so here both kinds of decay come from the same places.
+        return [("3gamma" if index >= 14 else "2gamma", False) for index in range(16)]
+    if card.kind == "cnn":
         return [("3gamma" if index == 15 else "physical", False) for index in range(16)]
     # An asymmetry is measured with timing.
     timed = 6 if has_net_spin(card.detector, card.source.position_mm) else 2

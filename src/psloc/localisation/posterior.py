@@ -56,15 +56,16 @@ class Posterior(Network):
     def shaped_for(cls, card: Card, arrays: Arrays) -> Self:
         return cls(card, arrays["corners"])
 
-    def _heads(self, each: Tensor, whole: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.backbone(each, whole)
+    def _heads(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         return self.logits(hidden).float(), self.depth(hidden).float()
 
     def _estimate(self, events: Padded) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The columns of means and widths, the probabilities in each event's own frame, and that frame."""
         each, whole, frame = self.features(events)
         with reduced_precision(self.device, not torch.compiler.is_exporting()):
-            logits, depth = self._heads(each, whole)
+            hidden = self.backbone(each, whole)
+        # In bfloat16 many cells would tie.
+        logits, depth = self._heads(hidden.float())
         probability = logits.softmax(1)
         moments, (z, log_sigma_z) = probability @ self.moments, depth.unbind(1)
         mean = torch.cat([moments[:, :2], z[:, None] * self.spread_mm[1]], 1)
@@ -93,7 +94,7 @@ class Posterior(Network):
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
         """Each term is least at the true posterior: cross-entropy, the errors of its means, and that of z's width."""
         each, whole, cell, truth = examples
-        logits, depth = self._heads(each, whole)
+        logits, depth = self._heads(self.backbone(each, whole))
         with reduced_precision(self.device, False):
             log_probability = logits.log_softmax(1)
             cross_entropy = nn.functional.nll_loss(log_probability, cell)

@@ -1,11 +1,13 @@
 """The network that tells three-photon from two-photon decays.
 
 It has two ways of answering. Without timing it judges the photons alone, and is trained on two- and three-photon decays
-of the same positrons, so it owes nothing to the assumed positronium fractions. With timing it also sees the hits' times
-and the film's energy, and is trained on the physical mixture.
+of the same positrons, so its ranking owes nothing to the assumed positronium fractions. With timing it also sees the
+hits' times and the film's energy, and is trained on the physical mixture.
 
 Where the layout gives the positronium a net spin, it also estimates the normal of the three photons' plane along z.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +27,8 @@ class Classifier(Network):
     onnx_inputs = ("crystal", "energy_kev", "z_mm")
     # By whether they were timed, the two- and three-photon events that it has been given.
     met: Tensor
+    # By whether they are timed, the slope and offset that fit its answers to the physical mixture.
+    correction: Tensor
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
@@ -33,6 +37,7 @@ class Classifier(Network):
         self.head = nn.Linear(WIDTH, 1)
         self.normal = nn.Linear(WIDTH, 1) if has_net_spin(card.detector, card.source.position_mm) else None
         self.register_buffer("met", torch.ones(2, 2, dtype=torch.float64))
+        self.register_buffer("correction", torch.tensor([[1.0, 0.0]] * 2))
 
     def _features(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
         """The last is −1 where the event's frame is a mirror image, in which the normal points the other way."""
@@ -46,7 +51,8 @@ class Classifier(Network):
         with reduced_precision(self.device, not torch.compiler.is_exporting()):
             hidden = self.backbone(each, whole)
         hidden, trained_odds = hidden.float(), (self.met[:, 1] / self.met[:, 0]).log().float()[events.timed.long()]
-        found = {"log_likelihood_ratio": self.head(hidden)[:, 0] - trained_odds}
+        slope, offset = self.correction[events.timed.long()].unbind(1)
+        found = {"log_likelihood_ratio": slope * (self.head(hidden)[:, 0] - trained_odds) + offset}
         if self.normal:
             found["normal_z"] = handedness * self.normal(hidden)[:, 0]
         return {name: torch.where(self.features.has_hits(whole), values, torch.nan) for name, values in found.items()}
@@ -75,8 +81,24 @@ class Classifier(Network):
         found = self(Padded.of(events, threshold_kev, self.device, timed))
         return {name: values.cpu().numpy() for name, values in found.items()}
 
+    def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
+        """Platt's scaling without timing. Three photons really come from other places than in the forced training."""
+        from scipy.optimize import minimize
+
+        events = physical()
+        ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"]
+        photons = numbers(events["true_photons"])[np.isfinite(ratio)]
+        ratio, sign = ratio[np.isfinite(ratio)].astype(float), np.where(photons == 3, -1, 1)
+        if min((sign < 0).sum(), (sign > 0).sum()) >= 300:
+            odds = np.log((sign < 0).sum() / (sign > 0).sum())
+            best = minimize(lambda fit: np.logaddexp(0, sign * (fit[0] * ratio + fit[1] + odds)).mean() * 100, (1, 0)).x
+            self.correction[0] = torch.from_numpy(best)
+
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         """The log loss without timing, with both kinds weighted equally."""
         ratio, photons = self.answers(events, threshold_kev)["log_likelihood_ratio"], numbers(events["true_photons"])
-        losses = [np.nanmean(np.logaddexp(0, sign * ratio[photons == count])) for sign, count in ((1, 2), (-1, 3))]
+        losses = [
+            np.logaddexp(0, sign * ratio[(photons == count) & np.isfinite(ratio)]).mean()
+            for sign, count in ((1, 2), (-1, 3))
+        ]
         return {"log_loss": float(np.mean(losses))}

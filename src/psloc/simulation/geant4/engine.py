@@ -90,8 +90,7 @@ def baseline_rate(experiment: Experiment, events: int) -> float:
     """Decays per CPU second of Geant4 at its fastest sensible.
 
     That is the standard EM list, a 0.7 mm cut, whole crystals scored in C++, and no Python but the one call that fires
-    each ion. Start-up, and a first run that fills Geant4's tables, are left out.
+    each ion. Start-up is left out.
     """
     with contextlib.closing(Geant4Engine(experiment._replace(decay="2gamma"), seed=0, baseline=True)) as engine:
-        engine(range(200))
-        return events / engine(range(200, 200 + events))["seconds"][0].as_py()
+        return events / engine(range(events))["seconds"][0].as_py()

@@ -48,13 +48,17 @@ def main() -> None:
     commands.ApplyCommand(f"/run/setCut {0.7 if baseline else 0.1} mm")
     commands.ApplyCommand("/process/had/rdm/thresholdForVeryLongDecayTime 1e60 year")
 
-    for line in sys.stdin:
-        events = range(*json.loads(line))
+    def run(events: range) -> float:
         tally.begin(events)
         started = time.process_time()
         # A decay can take several of Geant4's events, so `Scores` ends the run when the last is done.
         manager.BeamOn(len(events) if baseline else 2**30)
-        seconds = time.process_time() - started
+        return time.process_time() - started
+
+    # Geant4 sets some things up on first use, which takes time and random numbers.
+    run(range(200))
+    for line in sys.stdin:
+        seconds = run(range(*json.loads(line)))
         batch = pa.record_batch({"seconds": [seconds]}) if baseline else tally.batch(construction)
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, batch.schema) as writer:
