@@ -102,7 +102,7 @@ def test_the_classifier_is_calibrated_and_selects(aerogel_events, timing):
     for low, high in ((0, 0.1), (0.1, 0.5), (0.5, 0.9), (0.9, 1.1)):
         chosen = (p >= low) & (p < high)
         assert abs(is_three[chosen].mean() - p[chosen].mean()) < 0.02 + 2 / np.sqrt(chosen.sum())
-    assert passing(p, is_three, np.array([0.5]))[0] < (0.002 if timing else 0.015)
+    assert (passing(p, is_three, np.array([0.5, 0.8])) < ([0.002, 0.005] if timing else [0.015, 0.1])).all()
 
 
 def test_the_prior_moves_the_odds(aerogel_events):

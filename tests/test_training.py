@@ -102,7 +102,9 @@ def test_onnx_runtime_gives_the_same_answers(tmp_path, events, name, monkeypatch
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     for some in (events.slice(0, 500), events.slice(7, 1)):
         padded = Padded.of(one_chunk(some), 0, torch.device("cpu"))._asdict()
-        answers = session.run(None, {given.name: padded[given.name.removeprefix("hit_")].numpy() for given in session.get_inputs()})
+        answers = session.run(
+            None, {given.name: padded[given.name.removeprefix("hit_")].numpy() for given in session.get_inputs()}
+        )
         ours = psloc.classify(some) if name.startswith("class") else psloc.locate(some, method=name.split("-")[0])
         for output, values in zip(session.get_outputs(), answers, strict=True):
             if output.name == "probability":

@@ -43,7 +43,13 @@ def onnx_bytes(network: Network) -> bytes:
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         outputs = list(graph.outputs(*given))
         program = torch.onnx.export(
-            graph, given, input_names=[name.replace("z_mm", "hit_z_mm") for name in names], output_names=outputs, dynamic_shapes=shapes, dynamo=True, verbose=False
+            graph,
+            given,
+            input_names=[name.replace("z_mm", "hit_z_mm") for name in names],
+            output_names=outputs,
+            dynamic_shapes=shapes,
+            dynamo=True,
+            verbose=False,
         )
     assert program
     model = program.model_proto

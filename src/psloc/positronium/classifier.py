@@ -1,8 +1,7 @@
 """The network that tells three-photon from two-photon decays.
 
-It has two ways of answering. Without timing it judges the photons alone, and is trained on two- and three-photon decays
-of the same positrons, so its ranking owes nothing to the assumed positronium fractions. With timing it also sees the
-hits' times and the film's energy, and is trained on the physical mixture.
+Without timing it judges the photons alone, and is trained on two- and three-photon decays of the same positrons, so it
+suits any mixture. With timing it also sees the hits' times and the film's energy, and is trained on the physical one.
 
 Where the layout gives the positronium a net spin, it also estimates the normal of the three photons' plane along z.
 """
@@ -12,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import torch
+from scipy.special import expit, logit
 from torch import Tensor, nn
 
 from psloc.detector.symmetry import has_net_spin
@@ -21,6 +21,11 @@ from psloc.learn.card import Card
 from psloc.learn.network import Examples, Network, Padded, reduced_precision
 
 SLOTS, WIDTH = 10, 128
+FILM_EDGES_KEV = np.geomspace(25, 500, 15)
+
+
+def _film_bin(events: pa.RecordBatch) -> np.ndarray:
+    return np.searchsorted(FILM_EDGES_KEV, numbers(events["trigger_kev"]))
 
 
 class Classifier(Network):
@@ -29,6 +34,8 @@ class Classifier(Network):
     met: Tensor
     # By whether they are timed, the slope and offset that fit its answers to the physical mixture.
     correction: Tensor
+    # By `FILM_EDGES_KEV`, what the film's energy adds without timing. It tells where the positron stopped.
+    film_term: Tensor
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
@@ -38,6 +45,7 @@ class Classifier(Network):
         self.normal = nn.Linear(WIDTH, 1) if has_net_spin(card.detector, card.source.position_mm) else None
         self.register_buffer("met", torch.ones(2, 2, dtype=torch.float64))
         self.register_buffer("correction", torch.tensor([[1.0, 0.0]] * 2))
+        self.register_buffer("film_term", torch.zeros(len(FILM_EDGES_KEV) + 1))
 
     def _features(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
         """The last is −1 where the event's frame is a mirror image, in which the normal points the other way."""
@@ -77,22 +85,39 @@ class Classifier(Network):
         squared = (is_three * (self.normal(hidden)[:, 0].float() - normal_z) ** 2).mean()
         return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared}
 
-    def predict(self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False) -> dict[str, np.ndarray]:
-        found = self(Padded.of(events, threshold_kev, self.device, timed))
-        return {name: values.cpu().numpy() for name, values in found.items()}
+    def predict(
+        self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False, physical: bool = False
+    ) -> dict[str, np.ndarray]:
+        """`physical` says that the events are the physical mixture, in which the film's energy is evidence."""
+        found = {
+            name: values.cpu().numpy()
+            for name, values in self(Padded.of(events, threshold_kev, self.device, timed)).items()
+        }
+        if physical and not timed:
+            found["log_likelihood_ratio"] += self.film_term.cpu().numpy()[_film_bin(events)]
+        return found
 
     def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
-        """Platt's scaling without timing. Three photons really come from other places than in the forced training."""
+        """Fit the answers without timing to the physical mixture, whose three photons come from other places."""
         from scipy.optimize import minimize
 
         events = physical()
-        ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"]
-        photons = numbers(events["true_photons"])[np.isfinite(ratio)]
-        ratio, sign = ratio[np.isfinite(ratio)].astype(float), np.where(photons == 3, -1, 1)
-        if min((sign < 0).sum(), (sign > 0).sum()) >= 300:
-            odds = np.log((sign < 0).sum() / (sign > 0).sum())
-            best = minimize(lambda fit: np.logaddexp(0, sign * (fit[0] * ratio + fit[1] + odds)).mean() * 100, (1, 0)).x
-            self.correction[0] = torch.from_numpy(best)
+        ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"].astype(float)
+        known = np.isfinite(ratio)
+        ratio, is_three, film = ratio[known], numbers(events["true_photons"])[known] == 3, _film_bin(events)[known]
+        if min(is_three.sum(), (~is_three).sum()) < 300:
+            return
+        odds, sign = logit(is_three.mean()), np.where(is_three, -1, 1)
+        # Platt's scaling, and then a logistic regression on the film's bins, by Newton's method with a unit prior.
+        slope, offset = minimize(
+            lambda fit: 100 * np.logaddexp(0, sign * (fit[0] * ratio + fit[1] + odds)).mean(), (1, 0)
+        ).x
+        term = np.zeros(len(self.film_term))
+        for _ in range(20):
+            p = expit(slope * ratio + offset + odds + term[film])
+            pull, weight = (np.bincount(film, values, len(term)) for values in (is_three - p, p * (1 - p)))
+            term += ((pull - term) / (weight + 1)).clip(-0.5, 0.5)
+        self.correction[0], self.film_term[:] = torch.tensor([slope, offset]), torch.from_numpy(term)
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         """The log loss without timing, with both kinds weighted equally."""

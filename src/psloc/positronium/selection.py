@@ -25,15 +25,15 @@ from psloc.simulation.fast.engine import FastEngine
 
 
 class Selection:
-    """By default, times are used if they can hold positronium's delays: in a real run, or in the physical mode."""
+    """The film's energy and by default the times are evidence only in a real run, or in the physical mode."""
 
     def __init__(self, data: Dataset, model: str | Path | Model | None, timing: bool | None) -> None:
         provenance = data.provenance
         self.data, self.model = data, model_for(data, model or "classifier", ("classifier",))
-        has_delays = provenance.decay == "physical" or any(
+        self.is_physical = provenance.decay == "physical" or any(
             step.settings.get("calibrated") for step in provenance.history
         )
-        self.timed = ("time_ns" in data.columns and has_delays) if timing is None else timing
+        self.timed = ("time_ns" in data.columns and self.is_physical) if timing is None else timing
         self.detector, self.source = provenance.detector, self.model.card.source
         if self.timed:
             data.require_times()
@@ -58,7 +58,9 @@ class Selection:
         self.physical_share = three / (two + three)
 
     def answers(self, events: pa.RecordBatch) -> dict[str, np.ndarray]:
-        return self.network.answers(events, self.detector.readout.threshold_kev, timed=self.timed)
+        return self.network.answers(
+            events, self.detector.readout.threshold_kev, timed=self.timed, physical=self.is_physical
+        )
 
     def ratio(self, events: pa.RecordBatch) -> np.ndarray:
         """ln(L₃/L₂)."""

@@ -55,7 +55,7 @@ def _draw_map(axes: Axes, found: Maps) -> None:
     needed = np.searchsorted(np.cumsum(probability.ravel()[order]), REGION_SHARE) + 1
     for rank, (iy, ix) in enumerate(zip(*np.unravel_index(order[:needed], probability.shape), strict=True)):
         corner, label = (found.x_edges_mm[ix], found.y_edges_mm[iy]), None if rank else "68% region"
-        axes.add_patch(Rectangle(corner, 1, 1, fill=False, color=ORANGE, lw=1.2, label=label))
+        axes.add_patch(Rectangle(corner, 1, 1, fill=False, color=RED, lw=1.2, label=label))
     axes.set(aspect="equal", xlabel="x (mm)", ylabel="y (mm)", title="Posterior")
     axes.figure.colorbar(mesh, ax=axes, label="probability per mm²")
 
