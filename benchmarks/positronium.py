@@ -93,7 +93,11 @@ def null() -> None:
 def days() -> None:
     for timing, activity in ((False, 1e4), (True, 1e4), (True, 3e5)):
         found = asymmetry.Analysis(_selection_for("kapae-cpt", timing), 3_000_000, 1, None).running_days(activity)
-        print(f"timing {timing} at {activity:g} Bq:", {name: round(float(value), 2) for name, value in found.items()}, flush=True)
+        print(
+            f"timing {timing} at {activity:g} Bq:",
+            {name: round(float(value), 2) for name, value in found.items()},
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ import pytest
 from helpers import hits_of, with_hits
 
 import psloc
+from psloc.events import COLUMNS
 from psloc.learn.guard import SHIPPED
 from psloc.studies import reproduce
 
@@ -195,6 +197,15 @@ def test_a_command_loads_only_what_it_needs(tmp_path, command, unwanted):
         check=True,
     )
     assert not {line.split("|")[-1].strip() for line in done.stderr.splitlines()} & set(unwanted.split())
+
+
+def test_the_manual_has_every_column_and_key():
+    assert all(f"`{name}`" in (ROOT / "docs/formats.md").read_text() for name in COLUMNS)
+    text = (ROOT / "docs/detector.md").read_text()
+    documented = psloc.load_detector(tomllib.loads(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1]))
+    assert documented == psloc.load_detector().with_readout(energy_fwhm=0.24)
+    tables = documented.model_dump(exclude={"name"}).values()
+    assert all(key in text for table in tables for key in table)
 
 
 def test_every_command_has_its_function():

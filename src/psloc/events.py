@@ -6,31 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-
-class Column(NamedTuple):
-    type: pa.DataType
-    meaning: str
-
-
+# docs/formats.md gives their meanings.
 COLUMNS = {
-    "event": Column(pa.int64(), "Unique in the data set"),
-    "crystal": Column(pa.list_(pa.int16()), "iy × count + ix; a cap on the −z side adds count²"),
-    "energy_kev": Column(pa.list_(pa.float32()), "The energy in each crystal hit"),
-    "z_mm": Column(pa.list_(pa.float32()), "Each hit's energy-weighted z"),
-    "trigger_kev": Column(pa.float32(), "The energy in the film"),
-    "time_ps": Column(pa.int64(), "The event's time"),
-    "time_ns": Column(pa.list_(pa.float32()), "Each hit's time after the event's"),
-    "pile_up": Column(pa.bool_(), "Whether a real event's window held a second trigger"),
-    "true_x_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
-    "true_y_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
-    "true_z_mm": Column(pa.float32(), "Where the decay's positron annihilated"),
-    "true_photons": Column(pa.int8(), "2 or 3; 0 where no positron annihilated"),
-    "true_state": Column(
-        pa.int8(), "0 no annihilation, 1 direct, 2 para-positronium, 3 ortho-positronium, 4 in flight"
-    ),
-    "true_delay_ns": Column(pa.float32(), "From the decay to the annihilation"),
-    "true_spin_normal": Column(pa.float32(), "P·n̂ for ortho-positronium that gave three photons, and otherwise 0"),
-    "true_normal_z": Column(pa.float32(), "n̂·ẑ, with n̂ along k₁ × k₂, for three photons, and otherwise 0"),
+    "event": pa.int64(),
+    "crystal": pa.list_(pa.int16()),
+    "energy_kev": pa.list_(pa.float32()),
+    "z_mm": pa.list_(pa.float32()),
+    "trigger_kev": pa.float32(),
+    "time_ps": pa.int64(),
+    "time_ns": pa.list_(pa.float32()),
+    "pile_up": pa.bool_(),
+    "true_x_mm": pa.float32(),
+    "true_y_mm": pa.float32(),
+    "true_z_mm": pa.float32(),
+    "true_photons": pa.int8(),
+    "true_state": pa.int8(),
+    "true_delay_ns": pa.float32(),
+    "true_spin_normal": pa.float32(),
+    "true_normal_z": pa.float32(),
 }
 HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
 MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")

@@ -54,7 +54,7 @@ def event_tables(
     ]
     if lost := [name for name in names if name not in shared]:
         tally.note(f"These columns are not in every file, and were left out: {', '.join(lost)}.")
-    schema = pa.schema([(name, COLUMNS[name].type if name in COLUMNS else fields[name].type) for name in shared])
+    schema = pa.schema([(name, COLUMNS.get(name, fields[name].type)) for name in shared])
 
     def chunks() -> Iterator[pa.RecordBatch]:
         for table, shift in zip(tables, shifts, strict=True):

@@ -14,7 +14,7 @@ def conformed(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
     ours = set(COLUMNS) - (set() if "crystal" in batch.schema.names else {"z_mm"})
     changed = {}
     for field in batch.schema:
-        if field.name in ours and field.type != (wanted := COLUMNS[field.name].type):
+        if field.name in ours and field.type != (wanted := COLUMNS[field.name]):
             try:
                 changed[field.name] = batch[field.name].cast(wanted)
             except pa.ArrowException as error:

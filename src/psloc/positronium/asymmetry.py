@@ -29,11 +29,10 @@ TARGET_ERROR = 1e-3
 # The faults whose false asymmetry is measured, each with the source moved.
 SHIFT_MM, GAIN_ERROR, DEAD_CRYSTALS, FAULT_DRAWS = 1.0, 0.03, 5, 4
 NORMAL_EDGES = np.linspace(-1, 1, 21)
-ESTIMATES = ("network", "photons")
 
 
 class Observed(NamedTuple):
-    """By event with hits: the weight, and in a row for each of `ESTIMATES` its n̂·ẑ."""
+    """By event with hits: the network's and the photons' estimates as two rows, and the photons' plain n̂·ẑ."""
 
     events: pa.RecordBatch
     probability: np.ndarray
