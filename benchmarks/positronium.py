@@ -17,9 +17,12 @@ SAMPLES = 200
 def selection() -> None:
     """On Geant4 events of the physical mixture in kapae-aerogel."""
     deposits = psloc.simulate("Na22", 200_000, detector="kapae-aerogel", engine="geant4", seed=1)
-    for threshold, timing in ((0, False), (30, False), (0, True), (30, True)):
+    # A table that does not say it is the physical mixture is judged by its photons alone.
+    unlabelled = psloc.read(deposits.replace_schema_metadata(), detector="kapae-aerogel", source="Na22")
+    cases = [(deposits, threshold, timing) for timing in (False, True) for threshold in (0, 30)]
+    for table, threshold, timing in (*cases, (unlabelled, 0, False)):
         readout = psloc.load_detector("kapae-aerogel").with_readout(threshold_kev=threshold)
-        events = psloc.digitize(deposits, detector=readout, seed=1)
+        events = psloc.digitize(table, detector=readout, seed=1)
         found = psloc.classify(events, timing=timing)
         photons, p = numbers(found["true_photons"]), numbers(found["log_likelihood_ratio"])
         known, levels = (photons > 0) & np.isfinite(p), np.array([0.5, 0.8])
