@@ -153,7 +153,12 @@ def test_the_guard_stops_a_wrong_calibration(events):
 @pytest.mark.parametrize("count", [3, 50, 400, 100_000])
 def test_the_guard_passes_what_is_harmless(decay, count):
     detector = {
-        "readout": {"threshold_kev": 30, "gain_spread": 0.03, "dead_crystals": [5, 75, 120], "energy_fwhm": 0.25}
+        "readout": {
+            "threshold_kev": 30,
+            "gain_spread": 0.03,
+            "dead_crystals": [5, 75, 90, 105, 120],
+            "energy_fwhm": 0.25,
+        }
     }
     events = psloc.digitize(psloc.simulate("Na22", count, detector=detector, decay=decay, seed=count), seed=1)
     assert len(psloc.locate(events)) == len(events)

@@ -35,6 +35,8 @@ def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detecto
     """Each is 0 if `seen` lies among `expected`, and else the distance to the nearest. Dead pixels are left out."""
     due = expected[0].hits * (seen.events / expected[0].events)
     live = (seen.hits > 0) | (due < _DUE_HITS)
+    # The pixel of a dead cap still fires, through the cap that faces it.
+    live[np.array(detector.readout.dead_crystals, int) % len(live)] = False
     centres = detector.layout.centre_mm[: len(live), :2]
 
     def measures(sums: Fingerprint) -> np.ndarray:

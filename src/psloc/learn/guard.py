@@ -118,11 +118,11 @@ class Guard:
         if "z_mm" not in _used_columns(model.card):
             unknown.add("z_scale")
         self.limits = {name: arrays[f"limit.{name}"] for name in _CAUSES if name not in unknown}
-        self.model, self.name = model, data.name
+        self.model, self.name, self.detector = model, data.name, data.provenance.detector
         self.total, self.lock = Fingerprint(*map(np.zeros_like, self.expected[0])), threading.Lock()
 
     def check(self, events: pa.RecordBatch) -> None:
-        seen = Fingerprint.of(events, self.model.card.detector)
+        seen = Fingerprint.of(events, self.detector)
         with self.lock:
             self.total = Fingerprint(*map(np.add, self.total, seen))
         if len(events):
@@ -135,7 +135,7 @@ class Guard:
     def _judge(self, seen: Fingerprint, where: str) -> None:
         if seen.events < LEAST_EVENTS:
             return
-        found, causes = departures(seen, self.expected, self.model.card.detector), []
+        found, causes = departures(seen, self.expected, self.detector), []
         for name, (limit, error_of_one) in self.limits.items():
             error = error_of_one * np.sqrt(1 / seen.events + 1 / self.expected[0].events)
             if name == "pattern":
