@@ -29,6 +29,8 @@ HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
 MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")
 TRUE_POSITION = ("true_x_mm", "true_y_mm", "true_z_mm")
 TRUTH = (*TRUE_POSITION, "true_photons")
+# What an analysis reads: the truth only goes along to its output.
+ANALYSED = (*MEASURED, *TRUTH, "pile_up")
 
 
 class Hits(NamedTuple):
@@ -63,11 +65,11 @@ class Hits(NamedTuple):
         kept = np.flatnonzero(keep)
         return Hits(offsets, *(values.take(kept) for values in self[1:]))
 
-    def columns(self) -> dict[str, pa.Array]:
-        used = self.offsets[-1]
+    def columns(self, time_ns: np.ndarray | None = None) -> dict[str, pa.Array]:
+        """The list columns, with the hits' times if they are given."""
+        flat = dict(zip(HIT_COLUMNS, self[1:], strict=True)) | ({} if time_ns is None else {"time_ns": time_ns})
         return {
-            name: pa.ListArray.from_arrays(self.offsets, values[:used])
-            for name, values in zip(HIT_COLUMNS, self[1:], strict=True)
+            name: pa.ListArray.from_arrays(self.offsets, values[: self.offsets[-1]]) for name, values in flat.items()
         }
 
 
@@ -98,11 +100,8 @@ def answers_batch(
 
 def keep_hits(events: pa.RecordBatch, keep: np.ndarray) -> pa.RecordBatch:
     """The same events, with only the hits that are True in `keep`."""
-    kept = Hits.of(events).where(keep)
-    columns = kept.columns()
-    if "time_ns" in events.schema.names:
-        columns["time_ns"] = pa.ListArray.from_arrays(kept.offsets, numbers(events["time_ns"].flatten())[keep])
-    return with_columns(events, columns)
+    time_ns = numbers(events["time_ns"].flatten())[keep] if "time_ns" in events.schema.names else None
+    return with_columns(events, Hits.of(events).where(keep).columns(time_ns))
 
 
 def without_pile_up(events: pa.RecordBatch) -> pa.RecordBatch:

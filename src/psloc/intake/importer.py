@@ -77,11 +77,6 @@ def _from_run(job: Job, calibration: Calibration) -> Stream:
     )
 
 
-def _with_z(built: Built) -> Built:
-    built = built.where(built.hits.energy_kev > 0)
-    return built._replace(hits=built.hits._replace(z_mm=built.hits.z_mm / built.hits.energy_kev))
-
-
 def _from_hits(job: Job, names: Sequence[str], same_run: bool) -> Stream:
     tables = HitTables(job.files, names, job.specs, job.detector, same_run, job.tally)
     level = job.level or tables.tables[0].sheet.level
@@ -99,7 +94,7 @@ def _from_hits(job: Job, names: Sequence[str], same_run: bool) -> Stream:
     unmeasured = ("z_mm",) * (not tables.has["z"]) + ("trigger_kev",) * bool(job.detector.film_half_mm and not has_film)
     options = (job.detector, level == "events", has_film)
     if not tables.has["event"]:
-        pairs = ((_with_z(raw), _with_z(late)) for raw, late in by_time(ordered, window))
+        pairs = ((raw.with_z(), late.with_z()) for raw, late in by_time(ordered, window))
         chunks = streams.timed_events(
             ((one, one, late) for one, late in pairs), ordered.rows, *options, job.delayed, job.tally
         )
@@ -110,7 +105,7 @@ def _from_hits(job: Job, names: Sequence[str], same_run: bool) -> Stream:
             f"The times were left out: they are so large that they come in steps of {tables.coarsest_ns:.2g} ns."
         )
     shifts = [max((s for (file, _), s in tables.shifts.items() if file == i), default=0) for i in range(len(job.files))]
-    chunks = streams.numbered_events(map(_with_z, by_number(ordered)), *options, timed, job.tally)
+    chunks = streams.numbered_events(map(Built.with_z, by_number(ordered)), *options, timed, job.tally)
     has_truth = all(assign(table.sheet, job.specs, ["true_x"], table.name) for table in tables.tables)
     return Stream(level, chunks, shifts, unmeasured, has_truth)
 

@@ -120,9 +120,9 @@ def timed_events(
     count = flagged = random = 0
     for raw, built, late in pairs:
         keep = triggers(built, detector, has_film) if apply_trigger else np.ones(len(built.key), bool)
-        own = _rows_of(built)
-        rows -= int(_rows_of(raw).sum())
-        tally.drop("in bars of which only one end fired", _rows_of(raw).sum() - own.sum())
+        own, in_windows = _rows_of(built), int(_rows_of(raw).sum())
+        rows -= in_windows
+        tally.drop("in bars of which only one end fired", in_windows - own.sum())
         tally.drop("in events that do not trigger", own[~keep].sum())
         # A simulation's film has a row for each step, so only a digitiser's second row is a second trigger.
         pile_up = built.flagged | ((built.film_rows > 1) & (raw is not built) & apply_trigger)

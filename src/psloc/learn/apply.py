@@ -4,14 +4,12 @@ from collections.abc import Callable, Generator, Sequence
 
 import pyarrow as pa
 
-from psloc.events import MEASURED, TRUTH, without_pile_up
+from psloc.events import ANALYSED, without_pile_up
 from psloc.io.dataset import Dataset
 from psloc.learn.card import Model
 from psloc.learn.guard import Guard
 from psloc.learn.network import torch_threads
 from psloc.runner.chunks import Result, run
-
-COLUMNS = (*MEASURED, *TRUTH, "pile_up")
 
 
 def apply(
@@ -21,7 +19,7 @@ def apply(
     check: bool,
     threads: int | None,
     label: str,
-    columns: Sequence[str] = COLUMNS,
+    columns: Sequence[str] = ANALYSED,
 ) -> Generator[Result, None, None]:
     """Yield `function` of each chunk. Each thread runs the network on one core."""
     guard = Guard(model, data)

@@ -109,10 +109,9 @@ def _trials(bench: Bench) -> tuple[dict[str, float], list[dict[str, Any]]]:
                 break
             scores = bench.network.quality(events, threshold if fault.departure else size)
             rows.append({"fault": fault.label, "size": size, **scores})
-            harms.append(max(_harm(scores, nominal), harms[-1] + 1e-6))
-            distances.append(
-                abs(departures(Fingerprint.of(events, detector), expected, detector)[fault.departure or "dead"])
-            )
+            if fault.departure:
+                harms.append(max(_harm(scores, nominal), harms[-1] + 1e-6))
+                distances.append(abs(departures(Fingerprint.of(events, detector), expected, detector)[fault.departure]))
         if fault.departure:
             limits[fault.departure] = min(np.interp(1, harms, distances), limits.get(fault.departure, np.inf))
     return limits, rows

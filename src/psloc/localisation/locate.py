@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.events import MEASURED, TRUTH, Hits, answers_batch, numbers, without_pile_up
+from psloc.events import ANALYSED, Hits, answers_batch, numbers, without_pile_up
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import Chunks, PathLike, check_output, deliver
 from psloc.io.provenance import Step
@@ -107,7 +107,7 @@ def locate(
     else:
         chosen = cut or choose("cut", CLASSICAL[name][1], Cut)
         settings, estimate = {"method": name, "cut": chosen}, _classical(name, data.provenance.detector, chosen)
-        chunks = run(estimate, data.chunks((*MEASURED, *TRUTH, "pile_up")), data.rows, threads, "Locating")
+        chunks = run(estimate, data.chunks(ANALYSED), data.rows, threads, "Locating")
 
     def positions() -> Chunks:
         placed = 0

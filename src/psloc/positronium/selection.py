@@ -9,10 +9,10 @@ from scipy.special import expit, logit
 
 from psloc.description import differences
 from psloc.errors import InputError
-from psloc.events import Hits, numbers, with_columns
+from psloc.events import ANALYSED, Hits, numbers, with_columns
 from psloc.io.dataset import Dataset
 from psloc.kernels.random import stage_key
-from psloc.learn.apply import COLUMNS, apply
+from psloc.learn.apply import apply
 from psloc.learn.card import Model
 from psloc.learn.guard import RESOLUTION_FACTOR, model_for, training_command
 from psloc.learn.network import torch_threads
@@ -72,7 +72,7 @@ class Selection:
     def on_data(
         self, function: Callable[[pa.RecordBatch], Result], check: bool, threads: int | None
     ) -> Iterator[Result]:
-        return apply(function, self.model, self.data, check, threads, "Classifying", (*COLUMNS, "time_ns"))
+        return apply(function, self.model, self.data, check, threads, "Classifying", (*ANALYSED, "time_ns"))
 
     def on_simulation(
         self,
@@ -118,8 +118,8 @@ def with_randoms(deposits: pa.RecordBatch, experiment: Experiment, activity_bq: 
     rows["second"][len(fired) :] = hits.energy_kev * hits.z_mm
     batches = []
     for built, _ in by_time([rows[np.argsort(rows["key"], kind="stable")]], Window.of(detector, None, triggered=True)):
-        columns = built.hits._replace(z_mm=built.hits.z_mm / built.hits.energy_kev).columns()
-        columns["time_ns"] = pa.ListArray.from_arrays(built.hits.offsets, built.time_ns)
+        built = built.with_z()
+        columns = built.hits.columns(built.time_ns)
         batches.append(
             with_columns(events.take(np.searchsorted(time, built.key)), columns).filter(built.film_rows == 1)
         )

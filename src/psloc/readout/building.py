@@ -62,6 +62,11 @@ class Built(NamedTuple):
         """Only some of the hits."""
         return self._replace(hits=self.hits.where(keep), time_ns=self.time_ns[keep], hit_rows=self.hit_rows[keep])
 
+    def with_z(self) -> "Built":
+        """For rows of an energy and that times z: the hits that have energy, each with its mean z."""
+        lit = self.where(self.hits.energy_kev > 0)
+        return lit._replace(hits=lit.hits._replace(z_mm=lit.hits.z_mm / lit.hits.energy_kev))
+
 
 @kernel
 def _open_windows(rows: np.ndarray, window: Window, horizon: int, opened: np.ndarray, spans: np.ndarray) -> int:

@@ -48,9 +48,7 @@ class Digitiser:
         kept = smear(self.response, self.key, event, true_film, true_hits, rows, film, (*out, out_time))
 
         out = out._replace(offsets=out.offsets[: kept + 1])
-        measured = out.columns() | {"trigger_kev": film[:kept]}
-        if timed:
-            measured["time_ns"] = pa.ListArray.from_arrays(out.offsets, out_time[: out.offsets[-1]])
+        measured = out.columns(out_time if timed else None) | {"trigger_kev": film[:kept]}
         # Other lists would no longer line up with the hits.
         carried = [field.name for field in deposits.schema if field.name in measured or not field.type.num_fields]
         return pa.record_batch(
