@@ -24,7 +24,7 @@ MODELS := \
 	posterior:kapae:F18:5 posterior:kapae:Na22:5 posterior:kapae-aerogel:F18:2 posterior:kapae-aerogel:Na22:2 \
 	cnn:kapae:F18:1.5 cnn:kapae:Na22:1.5 cnn:kapae-aerogel:F18:1.5 cnn:kapae-aerogel:Na22:1.5 \
 	classifier:kapae:F18:2 classifier:kapae:Na22:2 classifier:kapae-aerogel:F18:2 classifier:kapae-aerogel:Na22:20 \
-	classifier:kapae-cpt:Na22:10
+	classifier:kapae-cpt:Na22:10 interactions:kapae-pet:F18:7 interactions:kapae-pet:Na22:4
 
 models: install
 	for model in $(MODELS); do set -- $$(echo $$model | tr : ' '); \

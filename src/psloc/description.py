@@ -1,12 +1,27 @@
-"""The base of every frozen, validated description."""
+"""The base of every frozen, validated description, and the TOML files that hold them."""
 
 import difflib
+import tomllib
 from collections.abc import Mapping
-from typing import Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from psloc.errors import InputError
+
+MAX_TOML_BYTES = 1_000_000
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Count = Annotated[int, BeforeValidator(_not_boolean)]
+AnyCase = BeforeValidator(lambda word: str(word).strip().lower())
 
 
 class Description(BaseModel):
@@ -46,6 +61,21 @@ class Description(BaseModel):
                     text = f"{text[0].lower()}{text[1:]}, not {fault['input']!r:.60}"
                 faults.append(f"{key}: {text}" if key else text)
             raise InputError(f"{where}: {'; '.join(faults)}") from None
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    """The tables of a detector or phantom file. One that gives no `name` has the file's."""
+    if path.stat().st_size > MAX_TOML_BYTES:
+        raise InputError(f"{path} is over {MAX_TOML_BYTES:,} bytes, so it is not a {what} file")
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text, which TOML must be: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    if not tables:
+        raise InputError(f"{path} has no keys, so it describes no {what}")
+    return tables | ({} if any(key.lower() == "name" for key in tables) else {"name": path.stem})
 
 
 def differences(first: BaseModel, second: BaseModel) -> list[str]:

@@ -24,6 +24,7 @@ COLUMNS = {
     "true_delay_ns": pa.float32(),
     "true_spin_normal": pa.float32(),
     "true_normal_z": pa.float32(),
+    "true_overlap": pa.bool_(),
 }
 HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
 MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")
@@ -73,6 +74,14 @@ class Hits(NamedTuple):
         }
 
 
+def measured_columns(
+    event: np.ndarray, hits: Hits, trigger_kev: np.ndarray, time_ns: np.ndarray | None
+) -> dict[str, Any]:
+    """The columns that every event table begins with, in their order."""
+    lists = hits.columns(time_ns)
+    return {"event": event, **{name: lists[name] for name in HIT_COLUMNS}, "trigger_kev": trigger_kev} | lists
+
+
 def numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """A column as a NumPy array, with NaN for null."""
     return column.to_numpy(zero_copy_only=False)
@@ -96,6 +105,10 @@ def answers_batch(
     floats = {name: pa.array(np.asarray(values, np.float32), from_pandas=True) for name, values in found.items()}
     truth = {name: events[name] for name in TRUTH if name in events.schema.names}
     return pa.record_batch({"event": events["event"], **floats, **(extra or {}), **truth})
+
+
+def answered(column: str, answers: pa.RecordBatch) -> int:
+    return len(answers) - answers[column].null_count
 
 
 def keep_hits(events: pa.RecordBatch, keep: np.ndarray) -> pa.RecordBatch:

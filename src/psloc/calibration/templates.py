@@ -10,6 +10,7 @@ from psloc.readout.digitiser import Digitiser
 from psloc.runner.chunks import run, split
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.fast.engine import FastEngine
+from psloc.sources.load import require_point
 
 # The hits that set a bar's z scale and its delay.
 Z_WINDOW_KEV = (200.0, 1400.0)
@@ -48,7 +49,10 @@ class Templates:
 
     def __init__(self, experiment: Experiment, decays: int, threads: int | None) -> None:
         detector = experiment.detector.with_readout(dead_crystals=(), gain_spread=0.0, threshold_kev=0.0)
-        layout, frames = detector.layout, symmetries(detector, experiment.source.position_mm)
+        layout, frames = (
+            detector.layout,
+            symmetries(detector, require_point(experiment.source, "calibration").position_mm),
+        )
         # Of a crystal's images, the first in lexical order names its kind.
         images = np.einsum("fij,cj->cfi", frames, layout.centre_mm).round(3) @ [1e10, 1e5, 1]
         _, self.kind = np.unique(np.where(layout.exists, images.min(axis=1).round(1), np.inf), return_inverse=True)

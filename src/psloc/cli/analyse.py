@@ -3,20 +3,17 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 import psloc
 from psloc.cli import options as o
-from psloc.cli.printing import print_json, print_scores, print_table
-from psloc.options import Inputs, ModelKind, Recipe
+from psloc.cli.options import without
+from psloc.cli.printing import print_json, print_results, print_scores, print_table
+from psloc.options import UPDATES, Inputs, ModelKind, Recipe
 
 commands = Typer()
-
-
-def _without(options: dict[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key != name}
 
 
 @commands.command()
@@ -76,6 +73,8 @@ def locate(
     regions: Annotated[bool, Option("--regions", help="List the cells of each 68% region.")] = False,
     check: o.Check = True,
     threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    parts: o.Parts = False,
     force: o.Force = False,
 ) -> None:
     """Estimate where each positron annihilated."""
@@ -105,6 +104,8 @@ def classify(
     check: o.Check = True,
     seed: o.Seed = None,
     threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    parts: o.Parts = False,
     force: o.Force = False,
 ) -> None:
     """Give each event its probability of three photons."""
@@ -118,17 +119,11 @@ def lifetime(
     components: Annotated[int, Option(help="Lifetimes to fit besides the prompt peak.")] = 2,
     json: o.Json = False,
     threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
     force: o.Force = False,
 ) -> None:
     """Fit the spectrum of annihilation times."""
-    results = psloc.lifetime(**_without(locals(), "json"))
-    if json:
-        return print_json(results)
-    for component in results["components"]:
-        print("{lifetime_ns:.2f} ± {lifetime_ns_error:.2f} ns, {share:.2%} ± {share_error:.2%}".format(**component))
-    print("σ {sigma_ns:.3f} ± {sigma_ns_error:.3f} ns, deviance {deviance:.0f}/{degrees_of_freedom}".format(**results))
-    if not results["converged"]:
-        raise psloc.InputError("the fit did not converge: try fewer --components")
+    print_results("lifetime", psloc.lifetime(**without(locals(), "json")), json)
 
 
 @commands.command()
@@ -145,15 +140,36 @@ def asymmetry(
     json: o.Json = False,
     seed: o.Seed = None,
     threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
     force: o.Force = False,
 ) -> None:
     """Measure the CPT-odd coefficient of three-photon decays."""
-    results = psloc.asymmetry(**_without(locals(), "json"))
-    if json:
-        return print_json(results)
-    print("C = {coefficient:.4f} ± {error:.4f} (statistical)".format(**results) + ", blinded" * results["blinded"])
-    print(
-        "Scale errors: {polarisation_scale_error:.0%} polarisation, {simulation_scale_error:.1%} simulation".format(
-            **results
-        )
-    )
+    print_results("asymmetry", psloc.asymmetry(**without(locals(), "json")), json)
+
+
+@commands.command()
+def image(
+    events: o.Events,
+    output: Annotated[Path, Option("--output", "-o", help="A .nii or .nii.gz file.", show_default=False)],
+    attenuation: o.Attenuation = None,
+    method: Annotated[str, Option(help="learned, window (the two brightest crystals), or a model file.")] = "learned",
+    window_sigmas: Annotated[float | None, Option(help="The window's half width. By default 2.")] = None,
+    nuclide: Annotated[str | None, Option(help="For the half-life. By default, the file's.")] = None,
+    voxel_mm: Annotated[
+        tuple[float, float, float] | None, Option(metavar="X Y Z", help="By default 1 1 2 in kapae-pet.")
+    ] = None,
+    updates: Annotated[int, Option(help="How often the image is updated: iterations times subsets.")] = UPDATES,
+    subsets: Annotated[int | None, Option(help="1 is MLEM. By default up to 32, by the number of lines.")] = None,
+    smooth_mm: Annotated[
+        tuple[float, float] | None, Option(metavar="XY Z", help="The σ of the final smoothing.")
+    ] = None,
+    report: Annotated[Path | None, Option(help="A folder or an .html file. By default, beside the volume.")] = None,
+    check: Annotated[bool, Option(help="Refuse events that differ harmfully from the described detector's.")] = True,
+    json: o.Json = False,
+    seed: Annotated[int, Option(help="For the simulations that give the corrections.")] = 0,
+    threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    force: o.Force = False,
+) -> None:
+    """Reconstruct a PET image, and find its hot spots."""
+    print_results("image", psloc.image(**without(locals(), "json")).results, json)

@@ -16,16 +16,19 @@ commands = Typer()
 @commands.command()
 def simulate(
     source: o.Source,
-    events: Annotated[float, Option(metavar="N", help="How many decays, as in 1e6.", show_default=False)],
+    events: o.Decays,
     output: o.Output,
     detector: o.Detector = "kapae",
     engine: o.EngineOption = "fast",
     decay: o.DecayOption = "physical",
-    cpt: Annotated[float, Option(help="Inject a CPT violation with this coefficient.")] = 0.0,
+    cpt: o.Cpt = 0.0,
     position: o.Position = None,
     seed: o.Seed = None,
     first_event: Annotated[int, Option(help="The first decay's number, to continue a run of the same seed.")] = 0,
+    device: o.DeviceOption = "cpu",
     threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    parts: o.Parts = False,
     force: o.Force = False,
 ) -> None:
     """Simulate decays, and write every one's true deposits."""
@@ -37,8 +40,11 @@ def digitize(
     deposits: Annotated[Path, Argument(help="A table of deposits.")],
     output: o.Output,
     detector: Annotated[str | None, Option(help="The same detector with another readout or trigger threshold.")] = None,
+    activity_bq: o.ActivityBq = None,
     seed: o.Seed = None,
     threads: o.Threads = None,
+    scheduler: o.Scheduler = None,
+    parts: o.Parts = False,
     force: o.Force = False,
 ) -> None:
     """Smear the deposits, and keep the events that trigger."""
@@ -68,6 +74,8 @@ def import_(
     same_run: Annotated[
         bool, Option("--same-run", help="Equal event numbers in different files are one event.")
     ] = False,
+    scheduler: o.Scheduler = None,
+    parts: o.Parts = False,
     force: o.Force = False,
 ) -> None:
     """Bring in a real run, or another program's simulation."""
@@ -151,6 +159,7 @@ def validate(
     ] = 100_000,
     seed: o.Seed = None,
     threads: o.Threads = None,
+    device: o.DeviceOption = "cpu",
     force: o.Force = False,
 ) -> None:
     """Compare the fast engine with Geant4. Exits 1 if they disagree."""

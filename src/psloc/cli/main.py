@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from psloc.cli import analyse, data
+from psloc.cli import analyse, data, design
 from psloc.cli.printing import printable
 from psloc.errors import PslocError
 from psloc.version import __version__
@@ -15,6 +15,7 @@ from psloc.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(data.commands)
 app.add_typer(analyse.commands)
+app.add_typer(design.commands)
 
 
 def _print_version(wanted: bool) -> None:

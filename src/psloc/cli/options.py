@@ -1,11 +1,11 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from psloc.options import Cut, Decay, Engine
+from psloc.options import Cut, Decay, Device, Engine
 
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.", show_default=False)]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.", show_default=False)]
@@ -21,8 +21,8 @@ Classifier = Annotated[Path | None, Option(help="A classifier. By default, the s
 WindowNs = Annotated[float | None, Option(help="The coincidence window: by default 1000 with a film, and 50 without.")]
 Position = Annotated[tuple[float, float, float] | None, Option(metavar="X Y Z", help="The source's place in mm.")]
 
-_DETECTOR = "A preset (kapae, kapae-aerogel, kapae-cpt) or a TOML file."
-_SOURCE = "The isotope: F18, Na22, Ga68, Sc44, C11, N13 or O15."
+_DETECTOR = "A preset (kapae, kapae-aerogel, kapae-cpt, kapae-pet) or a TOML file."
+_SOURCE = "F18, Na22, Ga68, Sc44, C11, N13 or O15; or a phantom: mouse, rods, points or a TOML file."
 Detector = Annotated[str, Option(help=_DETECTOR)]
 MaybeDetector = Annotated[str | None, Option(help=f"{_DETECTOR} By default kapae.")]
 Source = Annotated[str, Option(help=_SOURCE, show_default=False)]
@@ -32,3 +32,19 @@ DecayOption = Annotated[
     Decay, Option(case_sensitive=False, help="With positronium, as in the paper, or all three-photon.")
 ]
 CutOption = Annotated[Cut | None, Option(case_sensitive=False, help="The energy cut on each pixel.")]
+DeviceOption = Annotated[Device, Option(case_sensitive=False, help="cuda runs the fast engine on an NVIDIA GPU.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster. A table becomes a folder.")]
+Parts = Annotated[bool, Option("--parts", help="Write a folder of parts, which the same command can resume.")]
+Decays = Annotated[float, Option(metavar="N", help="How many decays, as in 1e6.", show_default=False)]
+Cpt = Annotated[float, Option(help="Inject a CPT violation with this coefficient.")]
+ActivityBq = Annotated[
+    float | None,
+    Option(help="Lay the decays out in time at this activity. By default a phantom's own; 0 for no times."),
+]
+Attenuation = Annotated[
+    str | None, Option(metavar="BODY", help="The body: a phantom, whose activity is not read, or NIfTI of μ in 1/cm.")
+]
+
+
+def without(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key not in names}

@@ -1,12 +1,14 @@
 """Results, as text for a person or as JSON."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from psloc.errors import InputError
+from psloc.options import as_json
+
 
 def print_json(results: Mapping[str, Any]) -> None:
-    print(json.dumps(results, indent=1, default=lambda value: value.tolist()))
+    print(as_json(results))
 
 
 def printable(text: object) -> str:
@@ -43,6 +45,41 @@ def print_scores(rows: Sequence[Mapping[str, Any]]) -> None:
     print_table([shown(row) for row in rows])
 
 
+def _print_lifetime(results: Mapping[str, Any]) -> None:
+    for component in results["components"]:
+        print("{lifetime_ns:.2f} ± {lifetime_ns_error:.2f} ns, {share:.2%} ± {share_error:.2%}".format(**component))
+    print("σ {sigma_ns:.3f} ± {sigma_ns_error:.3f} ns, deviance {deviance:.0f}/{degrees_of_freedom}".format(**results))
+    if not results["converged"]:
+        raise InputError("the fit did not converge: try fewer --components")
+
+
+def _print_asymmetry(results: Mapping[str, Any]) -> None:
+    print("C = {coefficient:.4f} ± {error:.4f} (statistical)".format(**results) + ", blinded" * results["blinded"])
+    print(
+        f"Scale errors: {results['polarisation_scale_error']:.0%} polarisation, "
+        f"{results['simulation_scale_error']:.1%} simulation"
+    )
+
+
+def _print_image(results: Mapping[str, Any]) -> None:
+    print(
+        f"{results['lines']:,} lines from {results['events']:,} events: {results['total']:.4g} "
+        f"{results['total_units']} in all"
+    )
+    for spot in results["hot_spots"]:
+        place = ", ".join(f"{axis} = {spot[f'{axis}_mm']:.2f} ± {spot[f'{axis}_error_mm']:.2f}" for axis in "xyz")
+        print(f"Hot spot at {place} mm, with {spot['excess']:.3g} {results['total_units']} above its surroundings")
+    if not results["hot_spots"]:
+        print("No hot spot")
+    if results["report"]:
+        print(printable(f"The report is {results['report']}"))
+
+
+def print_results(analysis: str, results: Mapping[str, Any], json: bool) -> None:
+    printers = {"lifetime": _print_lifetime, "asymmetry": _print_asymmetry, "image": _print_image}
+    (print_json if json else printers[analysis])(results)
+
+
 def print_info(found: Mapping[str, Any]) -> None:
     lines = [found["format"] + (f", version {found['format_version']}" if "format_version" in found else "")]
     lines += [
@@ -51,7 +88,7 @@ def print_info(found: Mapping[str, Any]) -> None:
     ]
     lines += [
         f"{key}: {found[key]}"
-        for key in ("kind", "cut", "inputs", "weights", "crystals", "decay", "seed")
+        for key in ("kind", "cut", "inputs", "weights", "crystals", "decay", "seed", "shape", "voxel_mm")
         if found.get(key)
     ]
     if detector := found.get("detector"):
@@ -60,7 +97,12 @@ def print_info(found: Mapping[str, Any]) -> None:
         )
         lines.append(f"detector: {detector['name']} ({shape})")
     if source := found.get("source"):
-        lines.append("source: {} at ({:g}, {:g}, {:g}) mm".format(source["nuclide"], *source["position_mm"]))
+        place = (
+            "at ({:g}, {:g}, {:g}) mm".format(*source["position_mm"])
+            if source["kind"] == "point"
+            else f"in the phantom {source['name']}"
+        )
+        lines.append(f"source: {source['nuclide']} {place}")
     lines += [f"{name.replace('_', ' ')}: {count:,}" for name, count in found.get("counts", {}).items()]
     if training := found.get("training"):
         lines.append("trained on {examples:,} events in {seconds:.0f} s".format(**training))

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from psloc.description import Description
+from psloc.description import AnyCase, Count, Description, Number
 from psloc.detector.layout import Layout, layout_of
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA, ORTHO_LIFETIME_NS
 from psloc.physics.materials import SCINTILLATORS, Material, parse_formula
@@ -14,15 +14,6 @@ from psloc.physics.materials import SCINTILLATORS, Material, parse_formula
 BGO_FWHM = 0.24
 ASSUMED_PDE = 0.4
 
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"should be a number, not {str(value).lower()}")
-    return value
-
-
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-Count = Annotated[int, BeforeValidator(_not_boolean)]
 NonNegative = Annotated[Number, Field(ge=0, le=10_000)]
 
 
@@ -87,7 +78,7 @@ class Crystals(Description):
 class Trigger(Description):
     """A scintillating film at the origin, or a coincidence between crystals."""
 
-    kind: Annotated[Literal["film", "coincidence"], BeforeValidator(lambda kind: str(kind).lower())] = "film"
+    kind: Annotated[Literal["film", "coincidence"], AnyCase] = "film"
     thickness_mm: Number = Field(0.1, ge=0.001)
     side_mm: Number = Field(14, ge=0.01)
     threshold_kev: NonNegative = 20
@@ -110,6 +101,8 @@ class Readout(Description):
     dead_crystals: tuple[Count, ...] = ()
     gain_spread: Number = Field(0, ge=0, le=0.3)
     z_sigma_mm: NonNegative = 10
+    integration_ns: NonNegative = 1000
+    dead_time_ns: Number = Field(0, ge=0, le=100_000)
 
     @field_validator("dead_crystals")
     @classmethod
@@ -152,8 +145,9 @@ class Positronium(Description):
     aerogel: Annihilation = _assumed(0.15, 0.45, 130.0, 0.45)
     wrap: Annihilation = _assumed(0.07, 0.21, 1.65, 0.35)
     crystal: Annihilation = _assumed(0.0, 0.0, 1.0, 0.2)
+    body: Annihilation = _assumed(0.09, 0.27, 1.8, 0.4)
 
-    @field_validator("gas", "film", "aerogel", "wrap", "crystal", mode="before")
+    @field_validator("gas", "film", "aerogel", "wrap", "crystal", "body", mode="before")
     @classmethod
     def _over_defaults(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, Mapping):

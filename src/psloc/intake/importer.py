@@ -1,10 +1,13 @@
 """`read`, which is `psloc import`: any file that psloc understands, to one of its own tables."""
 
+import hashlib
 import json
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +25,7 @@ from psloc.intake.truth import Truth
 from psloc.io.dataset import Data
 from psloc.io.formats.base import Opened
 from psloc.io.formats.detect import open_files
-from psloc.io.output import Chunks, PathLike, check_output, deliver
+from psloc.io.output import Chunks, PathLike
 from psloc.io.provenance import COUNTS_KEY, Provenance, Step
 from psloc.io.roles import assign, parse_specs
 from psloc.io.sorting import Sorted
@@ -30,7 +33,9 @@ from psloc.io.tally import Tally
 from psloc.options import ImportLevel, Level, as_list, choose
 from psloc.readout.building import FILM, Built, Window, by_number, by_time
 from psloc.readout.calibration import Calibration, Converter
-from psloc.sources.point import PointSource, place_source
+from psloc.runner.cluster import Scheduler, on_cluster
+from psloc.runner.jobs import Target
+from psloc.sources.load import Source, SourceLike, is_phantom, load_phantom, load_source
 
 COARSEST_TIME_NS = 0.1
 
@@ -73,7 +78,11 @@ def _from_run(job: Job, calibration: Calibration) -> Stream:
     window = Window.of(job.detector, job.window_ns, bool(job.detector.film_half_mm))
     built = ((raw, convert(raw), convert(late)) for raw, late in by_time(run.slabs("Building events"), window))
     return Stream(
-        "events", streams.timed_events(built, run.rows.rows, job.detector, True, True, job.delayed, job.tally), None
+        "events",
+        streams.timed_events(
+            built, run.rows.rows, job.detector, True, True, job.delayed, job.tally, from_digitiser=True
+        ),
+        None,
     )
 
 
@@ -121,10 +130,10 @@ def _stored(files: Sequence[Opened]) -> Provenance | None:
 
 def _detector_and_source(
     detector: DetectorLike | None,
-    source: str | None,
+    source: SourceLike | None,
     position: Sequence[float] | None,
     known: Calibration | Provenance | None,
-) -> tuple[Detector, PointSource | None]:
+) -> tuple[Detector, Source | None]:
     """The user's, or else those that a calibration or the files themselves state."""
     described = known.detector if known and detector is None else load_detector(detector or "kapae")
     if isinstance(known, Calibration):
@@ -134,7 +143,7 @@ def _detector_and_source(
     named = source or (known and known.source)
     if position is not None and not named:
         raise InputError("a position needs a --source")
-    return described, place_source(named, position, described.crystals.half_size_mm) if named else None
+    return described, load_source(named, position, described.crystals.half_size_mm) if named else None
 
 
 def _with_truth(stream: Stream, truth: list[Data], job: Job) -> Iterator[pa.RecordBatch]:
@@ -153,7 +162,7 @@ def read(
     output: PathLike | None = None,
     *,
     detector: DetectorLike | None = None,
-    source: str | None = None,
+    source: SourceLike | None = None,
     position: Sequence[float] | None = None,
     level: ImportLevel | None = None,
     calibration: PathLike | Calibration | None = None,
@@ -163,6 +172,8 @@ def read(
     window_ns: float | None = None,
     delayed: bool = False,
     same_run: bool = False,
+    scheduler: Scheduler | None = None,
+    parts: bool = False,
     force: bool = False,
 ) -> pa.Table | Path:
     """Turn other programs' files, or tables in memory, into deposits or events, and log the rows used and dropped.
@@ -171,8 +182,48 @@ def read(
     columns and units that neither the format nor the names give, as in {"energy": "Edep:MeV"}. `tables` chooses among a
     file's trees. `truth` is a table of annihilation points. Rows with no event numbers are grouped within `window_ns`;
     `delayed` gives each event the hits of its delayed window. `same_run` says that files share their event numbers.
+    With a `scheduler`, one worker does the import, since events are built and numbered across all the files.
     """
-    check_output(output, force)
+    options = {name: value for name, value in locals().items() if name not in ("output", "scheduler", "parts", "force")}
+    target = Target(output, None, scheduler, parts, force)
+    if scheduler is None:
+        made, tally = _imported(target, options)
+    else:
+        # A worker has its own working folder.
+        target = Target(output and Path(output).resolve(), None, None, output is not None, force)
+        options |= {name: _absolute(options[name]) for name in ("files", "calibration", "truth")}
+        options |= {"detector": detector and load_detector(detector)}
+        options |= {"source": load_phantom(source) if source and is_phantom(source) else source}
+        ((made, tally),) = on_cluster(partial(_imported, target), [options], scheduler)
+    logging.getLogger("psloc").warning("%s", tally)
+    return made
+
+
+def _absolute(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return [_absolute(item) for item in given]
+    return Path(given).resolve() if isinstance(given, str | os.PathLike) else given
+
+
+def _imported(target: Target, options: dict[str, Any]) -> tuple[pa.Table | Path, Tally]:
+    return _import(target, **options)
+
+
+def _import(
+    target: Target,
+    files: Data | Sequence[Data],
+    detector: DetectorLike | None,
+    source: SourceLike | None,
+    position: Sequence[float] | None,
+    level: ImportLevel | None,
+    calibration: PathLike | Calibration | None,
+    columns: Mapping[str, str] | Sequence[str],
+    tables: str | Sequence[str],
+    truth: Data | Sequence[Data] | None,
+    window_ns: float | None,
+    delayed: bool,
+    same_run: bool,
+) -> tuple[pa.Table | Path, Tally]:
     opened = open_files(as_list(files))
     kinds = {file.kind for file in opened}
     if len(kinds) != 1:
@@ -193,7 +244,7 @@ def read(
         tally.note("The detector is taken to be kapae. Name another with --detector.")
 
     with ExitStack() as stack:
-        scratch = None if output is None else Path(output).parent
+        scratch = None if target.output is None else Path(target.output).parent
         job = Job(opened, described, chosen, parse_specs(columns), window_ns, delayed, scratch, tally, stack)
         if calibrated:
             stream = _from_run(job, calibrated)
@@ -237,6 +288,15 @@ def read(
             "delayed": delayed,
             "calibrated": bool(calibrated),
         }
+        # What else decides the events, by which an unfinished folder knows its own command.
+        others = [
+            job.specs,
+            tables,
+            same_run,
+            calibrated and calibrated.model_dump_json(),
+            truth is not None and len(as_list(truth)),
+        ]
+        settings["options_digest"] = hashlib.sha256(repr(others).encode()).hexdigest()[:16]
         step = Step(command="import", settings=settings, inputs=tuple(file.path.name for file in opened))
         # One of our own tables stays the same decays, so a model still knows which of them it has seen.
         earlier = stored.history if stored and not any(stream.shifts or ()) and stored.level != "singles" else ()
@@ -248,9 +308,8 @@ def read(
             unmeasured=stream.unmeasured,
             history=(*earlier, step),
         )
-        result = deliver(counted(), provenance, output, force, lambda: {COUNTS_KEY: json.dumps(tally.summary())})
-    logging.getLogger("psloc").warning("%s", tally)
-    return result
+        inputs = [file.path for file in opened]
+        return target.take(counted(), provenance, inputs, lambda: {COUNTS_KEY: json.dumps(tally.summary())}), tally
 
 
 def _sizes(files: Sequence[Opened]) -> list[int]:

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.events import COLUMNS, MEASURED, numbers, with_columns
+from psloc.events import COLUMNS, MEASURED, measured_columns, numbers, with_columns
 from psloc.intake.numbering import offsets
 from psloc.intake.singles import single_blocks
 from psloc.io.dataset import Parts
 from psloc.io.formats.base import Opened
 from psloc.io.tally import Tally
-from psloc.readout.building import Built
+from psloc.readout.building import Built, triggers
 
 _SINGLE_TYPES = {
     "board": np.uint16,
@@ -79,17 +79,8 @@ def _rows_of(built: Built) -> np.ndarray:
     return built.hits.sum(built.hit_rows) + built.film_rows
 
 
-def triggers(built: Built, detector: Detector, has_film: bool) -> np.ndarray:
-    if detector.trigger.kind == "coincidence":
-        return np.diff(built.hits.offsets) >= 2
-    return built.film > detector.trigger.threshold_kev if has_film else np.ones(len(built.key), bool)
-
-
 def as_chunk(built: Built, event: np.ndarray, timed: bool, **extra: np.ndarray) -> pa.RecordBatch:
-    columns = {"event": event, **built.hits.columns(), "trigger_kev": built.film}
-    if timed:
-        columns["time_ns"] = pa.ListArray.from_arrays(built.hits.offsets, built.time_ns)
-    return pa.record_batch(columns | extra)
+    return pa.record_batch(measured_columns(event, built.hits, built.film, built.time_ns if timed else None) | extra)
 
 
 def numbered_events(
@@ -112,6 +103,7 @@ def timed_events(
     has_film: bool,
     delayed: bool,
     tally: Tally,
+    from_digitiser: bool = False,
 ) -> Iterator[pa.RecordBatch]:
     """From the events as built, the same in keV and mm, and their delayed windows in keV and mm. `rows` went into them.
 
@@ -125,7 +117,7 @@ def timed_events(
         tally.drop("in bars of which only one end fired", in_windows - own.sum())
         tally.drop("in events that do not trigger", own[~keep].sum())
         # A simulation's film has a row for each step, so only a digitiser's second row is a second trigger.
-        pile_up = built.flagged | ((built.film_rows > 1) & (raw is not built) & apply_trigger)
+        pile_up = built.flagged | ((built.film_rows > 1) & from_digitiser)
         shown = late._replace(film=built.film) if delayed else built
         yield as_chunk(shown, count + np.cumsum(keep) - 1, True, time_ps=built.key, pile_up=pile_up).filter(keep)
         count, flagged = count + int(keep.sum()), flagged + int(pile_up[keep].sum())

@@ -1,12 +1,15 @@
 """A Parquet file, a folder of them or a table in memory, read chunk by chunk."""
 
+import copy
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,7 +17,9 @@ from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.events import MEASURED
 from psloc.io.checks import check_events, conformed
+from psloc.io.folder import part_paths
 from psloc.io.provenance import Provenance, read_provenance
+from psloc.options import MAX_EVENTS
 
 # A path, or anything that `pyarrow.table` takes.
 Data = str | os.PathLike[str] | Any
@@ -33,23 +38,53 @@ def reading(path: Path, what: str = "Parquet") -> Iterator[None]:
         raise InputError(f"{path} is truncated, damaged or not a {what} file ({str(error).strip()[:200]})") from None
 
 
+def piece_rows(rows: int) -> int:
+    """The size of a piece of so many rows: a power of two, which a core takes seconds over, and gives 64 or more."""
+    return min(max(1 << (rows // 64 | 1).bit_length() - 1, 1 << 17), 1 << 22)
+
+
+class Generated:
+    """A table that is made as it is read. `rows` is at least its number of rows."""
+
+    @property
+    def rows(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def schema(self) -> pa.Schema:
+        raise NotImplementedError
+
+    def chunks(self) -> Iterator[pa.RecordBatch]:
+        raise NotImplementedError
+
+    def pieces(self) -> Sequence[range]:
+        raise NotImplementedError
+
+    def piece(self, which: range) -> Self:
+        raise NotImplementedError
+
+
 class Parts:
-    """Any table, whatever its columns."""
+    """Any table, whatever its columns. `schemas` has each different one that its files have."""
 
     def __init__(self, data: Data) -> None:
         self.table: pa.Table | None = None
+        self.generated = data if isinstance(data, Generated) else None
         self.paths: list[Path] = []
+        self.schemas: list[pa.Schema] = []
+        self.row_groups: range | None = None
         if isinstance(data, str | os.PathLike):
             path = Path(data)
             self.name, self.label = str(path), path.name
-            parts = sorted(part for part in path.iterdir() if part.name[0] not in "_.") if path.is_dir() else [path]
-            if not parts:
-                raise InputError(f"the folder {path} has no Parquet files")
-            self.paths, self.schemas, self.rows = parts, [], 0
-            for part in parts:
+            self.paths, self.rows = part_paths(path) if path.is_dir() else [path], 0
+            for part in self.paths:
                 with reading(part), pq.ParquetFile(part) as file:
-                    self.schemas.append(file.schema_arrow)
+                    if not any(file.schema_arrow.equals(known, check_metadata=True) for known in self.schemas[-1:]):
+                        self.schemas.append(file.schema_arrow)
                     self.rows += file.metadata.num_rows
+        elif self.generated:
+            self.name = self.label = "the simulation"
+            self.schemas, self.rows = [self.generated.schema], self.generated.rows
         else:
             try:
                 self.table = pa.table(data)
@@ -72,12 +107,45 @@ class Parts:
         wanted = [column for column in self.columns if columns is None or column in columns]
         if not self.rows:
             yield pa.RecordBatch.from_pylist([], self.schemas[0]).select(wanted)
+        elif self.generated:
+            yield from (chunk.select(wanted) for chunk in self.generated.chunks())
         elif self.table is not None:
             for start in range(0, self.rows, CHUNK_ROWS):
                 yield self.table.select(wanted).slice(start, CHUNK_ROWS).combine_chunks().to_batches()[0]
-        for path in self.paths:
+        for path in self.paths if self.rows else ():
             with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-                yield from file.iter_batches(CHUNK_ROWS, columns=wanted, use_threads=False)
+                yield from file.iter_batches(CHUNK_ROWS, self.row_groups, wanted, use_threads=False)
+
+    def pieces(self) -> Sequence[Any]:
+        """Small descriptions of the pieces that can be worked on apart. They depend only on the data."""
+        size = piece_rows(self.rows)
+        if self.generated:
+            return self.generated.pieces()
+        if self.table is not None:
+            return [range(start, min(start + size, self.rows)) for start in range(0, max(self.rows, 1), size)]
+        found = []
+        for path in self.paths:
+            with reading(path):
+                metadata = pq.read_metadata(path)
+            # A part that is not too large stays one piece, so that each stage's parts match.
+            most = size if len(self.paths) == 1 else piece_rows(MAX_EVENTS)
+            groups = range(metadata.num_row_groups)
+            step = max(math.ceil(len(groups) * most / max(metadata.num_rows, 1)), 1)
+            for own in (groups[start : start + step] for start in range(0, max(len(groups), 1), step)):
+                found.append((path, own, sum(metadata.row_group(group).num_rows for group in own)))
+        return found
+
+    def piece(self, which: Any) -> Self:
+        """One of `pieces`, as a table that another process can be sent."""
+        part = copy.copy(self)
+        if self.generated:
+            part.generated, part.rows = self.generated.piece(which), len(which)
+        elif self.table is not None:
+            part.table, part.rows = self.table.take(np.arange(which.start, which.stop)), len(which)
+        else:
+            path, part.row_groups, part.rows = which
+            part.paths = [path.resolve()]
+        return part
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """`raw_chunks`, with our own columns in their declared types."""
@@ -96,10 +164,7 @@ class Parts:
         kinds = [item and (item.level, item.detector, item.source, item.decay) for item in found]
         if any(kind != kinds[0] for kind in kinds):
             raise InputError(f"the files in {self.name} differ in their level, detector, source or decay mode")
-        starts = [item.history[0].settings for item in found if item and item.history]
-        spans = sorted(
-            (one["first_event"], one["first_event"] + one["events"]) for one in starts if "first_event" in one
-        )
+        spans = sorted((span.start, span.stop) for item in found if item and (span := item.simulated_events))
         if any(before != after and before[1] > after[0] for before, after in pairwise(spans)) or (
             len({item.origin for item in found if item}) > 1 and len(set(spans)) < len(spans)
         ):
@@ -128,6 +193,13 @@ class Dataset(Parts):
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         return self.checked_chunks(self.provenance.detector, columns) if self.has_hits else super().chunks(columns)
+
+    def last_event(self) -> int:
+        """The highest number that an event has, or may have by the simulations that it came from."""
+        spans = [stored and stored.simulated_events for stored in (read_provenance(x, self.name) for x in self.schemas)]
+        if all(spans):
+            return max(span[-1] for span in spans if span)
+        return max(int(chunk["event"].to_numpy().max(initial=0)) for chunk in self.chunks(["event"]))
 
     def require_times(self) -> None:
         if "time_ns" not in self.columns:

@@ -33,17 +33,25 @@ def check_output(output: PathLike | None, force: bool) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's failure to write `path` into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"could not write {path}: {os.strerror(error.errno) if error.errno else error}") from None
+
+
+@contextmanager
 def whole_file(output: PathLike, force: bool) -> Iterator[Path]:
     """Yield a hidden neighbour to write, which takes the name `output` only if the block finishes."""
     check_output(output, force)
     path = Path(output)
     partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
-        yield partial
-        check_output(path, force)
-        partial.replace(path)
-    except OSError as error:
-        raise OutputError(f"could not write {path}: {os.strerror(error.errno) if error.errno else error}") from None
+        with writing(path):
+            yield partial
+            check_output(path, force)
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -93,9 +101,10 @@ def check_report(output: PathLike | None, force: bool) -> None:
         check_output(path, force)
 
 
-def write_folder(folder: Path, files: dict[str, bytes], force: bool) -> None:
+def write_files(files: dict[Path, bytes], force: bool) -> None:
     """Write all of `files` aside, and only then give them their names, in order."""
     with ExitStack() as stack:
-        for name, content in reversed(files.items()):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(whole_file(folder / name, force)).write_bytes(content)
+        for path, content in reversed(files.items()):
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(whole_file(path, force)).write_bytes(content)

@@ -12,7 +12,7 @@ from psloc.description import Description
 from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.options import Decay, Level
-from psloc.sources.point import PointSource
+from psloc.sources.load import Source
 from psloc.version import __version__
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ class Provenance(Description):
     format_version: int = FORMAT_VERSION
     level: Level
     detector: Detector
-    source: PointSource | None = None
+    source: Source | None = None
     decay: Decay | None = None
     # Columns that the original data lacked, and that hold a filler.
     unmeasured: tuple[str, ...] = ()
@@ -52,9 +52,23 @@ class Provenance(Description):
     def origin(self) -> str:
         """The same for two tables in which equal event numbers mean the same decay."""
         first = self.history[0] if self.history else Step(command="")
-        settings = {key: value for key, value in first.settings.items() if key not in ("events", "first_event")}
-        identity = (self.detector.hardware(), self.source, self.decay, first.seed, settings, first.inputs)
-        return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+        settings = {
+            key: value
+            for key, value in first.settings.items()
+            if key not in ("events", "first_event", "device", "options_digest")
+        }
+        # Models store this, so a key that a later version adds must not change it.
+        described = [
+            item and item.model_dump(exclude_defaults=True) for item in (self.detector.hardware(), self.source)
+        ]
+        identity = json.dumps([described, self.decay, first.seed, settings, first.inputs], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+    @property
+    def simulated_events(self) -> range | None:
+        settings = self.history[0].settings if self.history else {}
+        first = settings.get("first_event")
+        return None if first is None else range(first, first + settings["events"])
 
     @property
     def window_ns(self) -> float | None:

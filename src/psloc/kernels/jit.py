@@ -19,7 +19,8 @@ Record = Any
 
 # Nothing is reordered or approximated, but a kernel must never make a NaN or an infinity that it then uses.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz", "nnan", "ninf"}, "_nrt": False}
-_KERNEL_FOLDERS = ("kernels", "physics", "simulation", "readout", "localisation", "positronium")
+# A kernel calls into its own folder and these, and no other.
+_SHARED_FOLDERS = ("kernels", "physics")
 
 
 def inline(function: Function) -> Function:
@@ -35,7 +36,7 @@ def routine(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """An entry point. It releases the GIL, allocates nothing, and is kept on disk between runs."""
     # Numba's cache would miss an update to a file that the kernel calls into, so the sources' digest joins its name.
-    function.__qualname__ += f"_{_sources_digest()}"
+    function.__qualname__ += f"_{_sources_digest(function.__module__.split('.')[1])}"
     return numba.njit(cache=True, nogil=True, **_OPTIONS)(_single_precision(function))
 
 
@@ -73,9 +74,9 @@ def arguments_do_not_overlap(_: Any) -> Any:
 
 
 @cache
-def _sources_digest() -> str:
+def _sources_digest(own: str) -> str:
     package = Path(__file__).parents[1]
-    paths = sorted(path for folder in _KERNEL_FOLDERS for path in (package / folder).rglob("*.py"))
+    paths = sorted(path for folder in (*_SHARED_FOLDERS, own) for path in (package / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 

@@ -91,6 +91,11 @@ class HitFeatures(nn.Module):
     def has_hits(whole: Tensor) -> Tensor:
         return whole[:, 0] > 0
 
+    @staticmethod
+    def is_lit(each: Tensor) -> Tensor:
+        """By slot, whether a hit fills it."""
+        return each[:, :, _ENERGY] > 0
+
 
 class _Exchange(nn.Module):
     """Attention between hits.
@@ -123,7 +128,7 @@ class Backbone(nn.Module):
     def forward(self, each: Tensor, whole: Tensor) -> Tensor:
         hits = nn.functional.silu(self.embed(each))
         for exchange in self.exchanges:
-            hits = exchange(hits, (each[:, None, :, _ENERGY] > 0).to(hits.dtype))
+            hits = exchange(hits, HitFeatures.is_lit(each)[:, None].to(hits.dtype))
         hidden = nn.functional.silu(self.join(torch.cat([self.narrow(hits).flatten(1), whole.to(hits.dtype)], 1)))
         for layer in self.layers:
             hidden = hidden + nn.functional.silu(layer(hidden))

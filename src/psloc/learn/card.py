@@ -1,5 +1,6 @@
 """A model file: safetensors weights, and a card that says what they are and what they were trained for."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,12 @@ class Model:
     def save(self, path: PathLike, force: bool = False) -> Path:
         write_arrays(path, self.arrays, self.card.model_dump_json(), force)
         return Path(path)
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """For an output's history: its name, and what tells it from another of that name."""
+        weights = b"".join(values.tobytes() for _, values in sorted(self.arrays.items()))
+        return {"model": self.name, "model_digest": hashlib.sha256(weights).hexdigest()[:16]}
 
     def part(self, prefix: str) -> Arrays:
         return {name.removeprefix(prefix): values for name, values in self.arrays.items() if name.startswith(prefix)}

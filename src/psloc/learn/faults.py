@@ -12,7 +12,7 @@ from psloc.learn.card import Arrays
 from psloc.learn.fingerprint import Fingerprint, departures
 from psloc.learn.network import Network
 from psloc.learn.supply import with_dead_share
-from psloc.options import Decay
+from psloc.options import Decay, private_seed
 from psloc.readout.digitiser import Digitiser
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.fast.engine import FastEngine
@@ -27,7 +27,7 @@ class Bench:
 
     def __init__(self, network: Network, decays: int) -> None:
         self.network, self.card, self.decays = network, network.card, decays
-        self.seed = int(np.random.default_rng([self.card.seed, 5]).integers(2**53, 2**62))
+        self.seed = private_seed(self.card.seed, "faults")
         self.modes: tuple[Decay, ...] = ("2gamma", "3gamma") if self.card.kind == "classifier" else ("2gamma",)
         self.deposits = self.simulate(self.modes, decays)
 

@@ -30,6 +30,9 @@ class Fingerprint(NamedTuple):
         sums = (np.bincount(pixel, weights, places) for weights in (None, hits.energy_kev, moment, moment * hits.z_mm))
         return cls(lit.sum(), np.log(1 + numbers(events["trigger_kev"])[lit]).sum(dtype=float), *sums)
 
+    def plus(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(*map(np.add, self, other))
+
 
 def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detector) -> dict[str, float]:
     """Each is 0 if `seen` lies among `expected`, and else the distance to the nearest. Dead pixels are left out."""

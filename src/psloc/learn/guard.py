@@ -13,6 +13,8 @@ from psloc.io.dataset import Dataset
 from psloc.io.provenance import Provenance
 from psloc.learn.card import Card, Model
 from psloc.learn.fingerprint import Fingerprint, departures
+from psloc.physics.nuclides import nuclides
+from psloc.sources.load import Source, require_point
 
 SHIPPED = Path(__file__).parent / "shipped"
 
@@ -27,7 +29,7 @@ LEAST_EVENTS = 30
 _LOGARITHMS = ("scale", "film", "z_scale")
 _CAUSES = {
     "dead": "crystals that should take {:.0%} of the energy never fire. Is the channel map complete?",
-    "scale": "events have {:+.0%} of energy against the training. Is the energy calibration right, and the isotope?",
+    "scale": "events have {:+.0%} of energy against the simulation. Is the energy calibration right, and the isotope?",
     "film": "the film's energies are off by {:+.0%}. Is its calibration right, and is the source inside it?",
     "along": "the centre of energy lies {:+.1f} mm off along z. Has the source moved?",
     "across": "the centre of energy lies {:.1f} mm off in x and y. Has the source moved, or are gains uneven?",
@@ -44,10 +46,14 @@ def mismatches(card: Card, provenance: Provenance) -> list[str]:
     """How a file's description differs from what the model is for, each as 'what is the file's, not the model's'."""
     ours, theirs, source = provenance.detector, card.detector, provenance.source
     found = differences(ours.hardware(), theirs.hardware())
-    if source is None:
+    if card.kind == "interactions":
+        pass  # It has learnt the whole bore, and `image` measures how it does on the source at hand.
+    elif source is None:
         found.append("the source is not stated (import the data with --source)")
-    elif source.nuclide != card.source.nuclide or not np.allclose(
-        source.position_mm, card.source.position_mm, 0, SOURCE_MM
+    elif (
+        source.kind != "point"
+        or source.nuclide != card.source.nuclide
+        or not np.allclose(source.position_mm, card.source.position_mm, 0, SOURCE_MM)
     ):
         found.append(f"the source is {source}, not {card.source}")
     uses_z = "z_mm" in _used_columns(card)
@@ -70,14 +76,22 @@ def training_command(provenance: Provenance, kind: str, cut: str | None) -> str:
     source = provenance.source
     detector = provenance.detector.name if provenance.detector.name in PRESETS else "DETECTOR.toml"
     words = ["psloc train --detector", detector, "--source", source.nuclide if source else "ISOTOPE"]
-    if source and any(source.position_mm):
+    if kind != "interactions" and source and source.kind == "point" and any(source.position_mm):
         words += ["--position", *(f"{value:g}" for value in source.position_mm)]
     words += ["--model", kind, *(["--cut", cut] if cut else []), *(["--inputs image"] if provenance.unmeasured else [])]
     return " ".join([*words, "-o MODEL.safetensors"])
 
 
+def _is_alike(trained: Source, given: Source | None) -> bool:
+    """Whether both nuclides have a prompt photon, or neither."""
+    return len({bool(nuclides()[one.nuclide].branches[0].photons_kev) for one in (trained, given) if one}) == 1
+
+
 def model_for(data: Dataset, given: str | Path | Model, kinds: tuple[str, ...], cut: str | None = None) -> Model:
     """The model that `given` names, or the shipped one of that kind, if it is meant for `data`."""
+    source = data.provenance.source
+    if source and "interactions" not in kinds:
+        require_point(source, f"a {kinds[-1]} model")
     if isinstance(given, str) and given.lower() in kinds:
         candidates = [Model.load(path) for path in sorted(SHIPPED.glob(f"{given.lower()}-*.safetensors"))]
         faults = [
@@ -90,8 +104,11 @@ def model_for(data: Dataset, given: str | Path | Model, kinds: tuple[str, ...], 
             raise InputError(
                 f"no shipped {given.lower()} model fits {data.name} (against the nearest, {'; '.join(nearest)}). "
                 f"Train one with: {training_command(data.provenance, given.lower(), cut)}"
+                + ". Or use --method window"
+                * (kinds == ("interactions",))
             )
-        return candidates[faults.index([])]
+        fitting = [model for model, found in zip(candidates, faults, strict=True) if not found]
+        return max(fitting, key=lambda model: _is_alike(model.card.source, source))
     model = given if isinstance(given, Model) else Model.load(given)
     if model.card.kind not in kinds:
         raise InputError(f"{model.name} is a {model.card.kind} model, not a {' or '.join(kinds)} one")
@@ -103,6 +120,15 @@ def model_for(data: Dataset, given: str | Path | Model, kinds: tuple[str, ...], 
             f"Train one with: {training_command(data.provenance, model.card.kind, cut)}"
         )
     return model
+
+
+def causes_of(found: dict[str, float], allowed: dict[str, float]) -> str:
+    """In words, the departures that are larger than allowed."""
+    return " Also, ".join(
+        _CAUSES[name].format(np.expm1(found[name]) if name in _LOGARITHMS else found[name])
+        for name, limit in allowed.items()
+        if abs(found[name]) > limit
+    )
 
 
 class Guard:
@@ -124,7 +150,7 @@ class Guard:
     def check(self, events: pa.RecordBatch) -> None:
         seen = Fingerprint.of(events, self.detector)
         with self.lock:
-            self.total = Fingerprint(*map(np.add, self.total, seen))
+            self.total = self.total.plus(seen)
         if len(events):
             self._judge(seen, f"From event {events['event'][0]}")
 
@@ -135,19 +161,17 @@ class Guard:
     def _judge(self, seen: Fingerprint, where: str) -> None:
         if seen.events < LEAST_EVENTS:
             return
-        found, causes = departures(seen, self.expected, self.detector), []
+        allowed = {}
         for name, (limit, error_of_one) in self.limits.items():
             error = error_of_one * np.sqrt(1 / seen.events + 1 / self.expected[0].events)
             if name == "pattern":
                 # It is already an RMS over many crystals, so its noise is steady and adds in quadrature.
-                allowed = np.hypot(limit, error * (1.25 + 10 / np.sqrt(seen.events)))
+                allowed[name] = np.hypot(limit, error * (1.25 + 10 / np.sqrt(seen.events)))
             else:
                 # About 4.5 standard deviations, along one axis.
-                allowed = limit + (3.2 if name == "across" else 4.5) * error
-            if abs(found[name]) > allowed:
-                causes.append(_CAUSES[name].format(np.expm1(found[name]) if name in _LOGARITHMS else found[name]))
-        if causes:
+                allowed[name] = limit + (3.2 if name == "across" else 4.5) * error
+        if causes := causes_of(departures(seen, self.expected, self.detector), allowed):
             raise InputError(
                 f"{self.name} is not what {self.model.name} was trained for, and the answers would be wrong. "
-                f"{where}, " + " Also, ".join(causes)
+                f"{where}, {causes}"
             )

@@ -1,7 +1,6 @@
 """A network as an ONNX graph, with the preparation of its inputs inside."""
 
 import contextlib
-import importlib.util
 import io
 import json
 import logging
@@ -10,7 +9,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from psloc.errors import SetupError
+from psloc.errors import require_extra
 from psloc.learn.network import Network, Padded
 
 
@@ -32,8 +31,7 @@ class _Graph(nn.Module):
 
 
 def onnx_bytes(network: Network) -> bytes:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
-        raise SetupError('ONNX is not installed: in the psloc folder, run pip install ".[onnx]"')
+    require_extra("onnx", "onnx", "onnxscript")
     graph, names = _Graph(network.cpu()).eval(), network.onnx_inputs
     samples = {"crystal": torch.zeros(3, 20, dtype=torch.int64), "trigger_kev": torch.ones(3)}
     given = tuple(samples.get(name, torch.ones(3, 20)) for name in names)

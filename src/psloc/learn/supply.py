@@ -12,10 +12,12 @@ from psloc.errors import InputError
 from psloc.events import TRUE_POSITION, numbers
 from psloc.io.dataset import Dataset
 from psloc.learn.card import Card
+from psloc.learn.guard import THRESHOLD_KEV
 from psloc.learn.network import Examples, Network
 from psloc.learn.split import TRAIN, VALIDATE, part_of
-from psloc.options import Decay
+from psloc.options import Decay, private_seed
 from psloc.readout.digitiser import Digitiser
+from psloc.readout.timeline import Activity
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.fast.engine import FastEngine
 
@@ -26,9 +28,9 @@ ROUND_DECAYS = 16 * LOT
 
 # Some of the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
 GAIN_SPREAD = 0.05
-THRESHOLD_KEV = 50.0
 DEAD_SHARE = 0.04
 RESOLUTION_FACTOR = 1.15
+OVERLAPPING_BQ = 5e5
 
 
 def _lots(card: Card) -> list[tuple[Decay, bool]]:
@@ -37,6 +39,8 @@ def _lots(card: Card) -> list[tuple[Decay, bool]]:
         # In the physical mixture, the number of photons tells the medium. A model that leant on that would claim too
         # much in any other mixture, so here both kinds of decay come from the same places.
         return [("3gamma" if index >= 14 else "2gamma", False) for index in range(16)]
+    if card.kind == "interactions":
+        return [("2gamma", False)] * 16
     if card.kind == "cnn":
         return [("3gamma" if index == 15 else "physical", False) for index in range(16)]
     # An asymmetry is measured with timing.
@@ -80,12 +84,16 @@ class EngineSupply:
 
     def __init__(self, card: Card) -> None:
         self.card, self.lots = card, _lots(card)
-        # Not the user's own seed, so that a test file made with that seed shares no event with the training.
-        seeds = np.random.default_rng([card.seed, 2]).integers(2**53, 2**62, len(self.lots)).tolist()
-        self.engines = {
-            mode: FastEngine(Experiment(card.detector, card.source, mode), seed)
-            for (mode, _), seed in zip(dict.fromkeys(self.lots), seeds, strict=False)
-        }
+        self.engines = {mode: self._engine(mode) for mode in dict(self.lots)}
+        self.validation = list(self.events(0))
+
+    def _engine(self, mode: Decay) -> FastEngine:
+        card, seed = self.card, private_seed(self.card.seed, f"training {mode}")
+        if card.kind != "interactions":
+            return FastEngine(Experiment(card.detector, card.source, mode), seed)
+        from psloc.simulation.phantoms.bore import filled_bore
+
+        return FastEngine(filled_bore(card.detector, card.source.nuclide, with_water=True), seed, with_firsts=True)
 
     def events(self, number: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         """Round `number`'s lots, each with its threshold.
@@ -102,18 +110,21 @@ class EngineSupply:
             detector = (
                 _degraded(self.card.detector, random) if number and random.random() < share else self.card.detector
             )
-            yield Digitiser(detector, int(random.integers(2**62)))(deposits), detector.readout.threshold_kev
+            # A scanner also meets decays that overlap.
+            activity = Activity(OVERLAPPING_BQ) if self.card.kind == "interactions" and index % 2 else None
+            digitiser = Digitiser(detector, int(random.integers(2**62)), activity=activity)
+            yield digitiser(deposits), detector.readout.threshold_kev
 
     def sample(self) -> pa.RecordBatch:
-        return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in self.events(0)])
+        return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in self.validation])
 
     def examples(self, network: Network) -> tuple[Callable[[int], Examples], Examples]:
         """The training examples by round, and the validation examples."""
 
-        def of_round(number: int) -> Examples:
-            return joined(network.examples(*lot) for lot in self.events(number))
+        def of_lots(lots: Iterable[tuple[pa.RecordBatch, float]]) -> Examples:
+            return joined(network.examples(*lot) for lot in lots)
 
-        return lambda number: of_round(number + 1), of_round(0)
+        return lambda number: of_lots(self.events(number + 1)), of_lots(self.validation)
 
 
 class FileSupply:

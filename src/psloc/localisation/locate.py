@@ -1,17 +1,16 @@
 """`locate`: events to positions, by any method."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.events import ANALYSED, Hits, answers_batch, numbers, without_pile_up
+from psloc.events import ANALYSED, Hits, answered, answers_batch, numbers, without_pile_up
 from psloc.io.dataset import Data, Dataset
-from psloc.io.output import Chunks, PathLike, check_output, deliver
+from psloc.io.output import Chunks, PathLike
 from psloc.io.provenance import Step
 from psloc.learn.card import Model
 from psloc.learn.guard import model_for
@@ -20,6 +19,8 @@ from psloc.localisation import classical
 from psloc.options import Cut, choose
 from psloc.readout.topview import pixels
 from psloc.runner.chunks import run
+from psloc.runner.cluster import Scheduler
+from psloc.runner.jobs import Table, Target
 
 if TYPE_CHECKING:
     from psloc.learn.network import Network
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 CLASSICAL = {"centre": (classical.centre, "none"), "kmeans": (classical.weighted_kmeans, "upper")}
 LEARNED = ("cnn", "posterior")
 MAX_MAP_VALUES = 10**9
-
-Estimator = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 def network_of(model: Model) -> "Network":
@@ -41,15 +40,19 @@ def network_of(model: Model) -> "Network":
     return Posterior.restored(model)
 
 
-def _classical(method: str, detector: Detector, cut: Cut) -> Estimator:
+def _classical(method: str, cut: Cut, data: Dataset, threads: int | None) -> Chunks:
+    detector = data.provenance.detector
+
     def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
         x, y = CLASSICAL[method][0](pixels(Hits.of(without_pile_up(events)), detector, cut), detector).T
         return answers_batch(events, {"x_mm": x, "y_mm": y})
 
-    return estimate
+    return run(estimate, data.chunks(ANALYSED), data.rows, threads, "Locating")
 
 
-def _learned(model: Model, data: Dataset, regions: bool) -> Estimator:
+def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: int | None) -> Chunks:
+    from psloc.learn.apply import apply
+
     network, detector = network_of(model), data.provenance.detector
 
     def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
@@ -66,7 +69,7 @@ def _learned(model: Model, data: Dataset, regions: bool) -> Estimator:
             extra["in_training"] = seen
         return answers_batch(events, found, extra)
 
-    return estimate
+    return apply(estimate, model, data, check, threads, "Locating")
 
 
 def locate(
@@ -78,6 +81,8 @@ def locate(
     regions: bool = False,
     check: bool = True,
     threads: int | None = None,
+    scheduler: Scheduler | None = None,
+    parts: bool = False,
     force: bool = False,
 ) -> pa.Table | Path:
     """Estimate where each event's positron annihilated. An event that can't be placed keeps its row, with nulls.
@@ -88,7 +93,7 @@ def locate(
     """
     data = Dataset(events, "events")
     cut = None if cut is None else choose("cut", cut, Cut)
-    check_output(output, force)
+    target = Target(output, threads, scheduler, parts, force)
     name = str(method).lower().replace("center", "centre").replace("k-means", "kmeans")
     if name not in (*CLASSICAL, *LEARNED) and not isinstance(method, Model) and not Path(method).exists():
         raise InputError(
@@ -99,26 +104,15 @@ def locate(
         raise InputError("only the posterior model gives regions")
 
     if model:
-        from psloc.learn.apply import apply
-
-        card = model.card
-        settings = {"method": card.kind, "cut": card.cut, "inputs": card.inputs, "model": model.name, "checked": check}
-        chunks = apply(_learned(model, data, regions), model, data, check, threads, "Locating")
+        card, job = model.card, partial(_by_model, model, regions, check)
+        settings = {"method": card.kind, "cut": card.cut, "inputs": card.inputs, **model.identity, "checked": check}
+        settings |= {"regions": True} if regions else {}
     else:
         chosen = cut or choose("cut", CLASSICAL[name][1], Cut)
-        settings, estimate = {"method": name, "cut": chosen}, _classical(name, data.provenance.detector, chosen)
-        chunks = run(estimate, data.chunks(ANALYSED), data.rows, threads, "Locating")
-
-    def positions() -> Chunks:
-        placed = 0
-        for found in chunks:
-            placed += len(found) - found["x_mm"].null_count
-            yield found
-        if not placed:
-            raise InputError(f"the cut {settings['cut']} leaves nothing of the {data.rows:,} events in {data.name}")
-
-    step = Step(command="locate", settings=settings, inputs=(data.label,))
-    return deliver(positions(), data.provenance.then("positions", step), output, force)
+        settings, job = {"method": name, "cut": chosen}, partial(_classical, name, chosen)
+    provenance = data.provenance.then("positions", Step(command="locate", settings=settings, inputs=(data.label,)))
+    if_empty = f"the cut {settings['cut']} leaves nothing of the {data.rows:,} events in {data.name}"
+    return target.make(Table(job, provenance, "Locating", if_empty, partial(answered, "x_mm")), data)
 
 
 class Maps(NamedTuple):

@@ -77,3 +77,14 @@ SCINTILLATORS = {
 POLYESTER = Material("C10H8O4", 1.4)
 PEN = Material("C14H10O4", 1.36)
 NITROGEN = Material("N2", 1.1652e-3)
+# What a phantom can be made of. The tissues are ICRU 44's, by atoms and without their trace elements.
+_SOFT = "H101.2C11.9N2.4O44.3"
+BODY_MATERIALS = {
+    "air": NITROGEN,
+    "water": Material("H2O", 1.0),
+    "tissue": Material(_SOFT, 1.06),
+    "lung": Material(_SOFT, 0.26),
+    "fat": Material("H113.1C49.8N0.5O17.4", 0.95),
+    "bone": Material("H33.7C12.9N3.0O27.2P3.3Ca5.6", 1.92),
+    "pmma": Material("C5H8O2", 1.19),
+}

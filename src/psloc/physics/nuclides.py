@@ -23,6 +23,7 @@ class Branch(Description):
 class Nuclide(Description):
     z: int
     mass_number: int
+    half_life_s: float
     k_capture: float
     branches: tuple[Branch, ...]
 

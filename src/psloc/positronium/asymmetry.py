@@ -7,7 +7,6 @@ result. That of three reconstructed and ranked photons is less precise, and chec
 """
 
 import functools
-import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from psloc.events import Hits, keep_hits, numbers, with_columns
 from psloc.positronium.baselines import box_cell, box_sums
 from psloc.positronium.photons import three_photons
 from psloc.positronium.selection import Selection
+from psloc.runner.cluster import Scheduler
 from psloc.simulation.experiment import Experiment
 
 # Events below this probability are not selected, and those below the second make the two-photon null sample.
@@ -51,13 +51,14 @@ class Observed(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """What a sample adds up to: `_sums` of each O and of the null sample, and the selected photons' histogram of
-    n̂·ẑ.
+    """What a sample adds up to: `_sums` of each O and of the null sample, the selected photons' histogram of n̂·ẑ,
+    and the numbers of events and of those flagged as pile-up.
     """
 
     observables: np.ndarray
     null: np.ndarray
     counts: np.ndarray
+    windows: np.ndarray
 
     @classmethod
     def of(cls, parts: Iterable["Totals"]) -> "Totals":
@@ -94,8 +95,7 @@ def _sums(values: np.ndarray) -> np.ndarray:
 
 class Analysis:
     def __init__(self, selection: Selection, decays: int, seed: int, threads: int | None) -> None:
-        self.selection, self.decays, self.threads = selection, decays, threads
-        self.seeds = itertools.count(seed)
+        self.selection, self.decays, self.threads, self.seed = selection, decays, threads, seed
         self.detector = detector = selection.detector
         frames = symmetries(detector.with_readout(dead_crystals=()), selection.source.position_mm)
         mirrors = [matrix for matrix in frames if np.linalg.det(matrix) < 0 < matrix[2, 2]]
@@ -138,13 +138,18 @@ class Analysis:
             np.array([_sums(row) for row in seen.weighted]),
             null,
             np.append(counts, (seen.probability > SELECTED).sum()),
+            np.array([len(events), events["pile_up"].true_count if "pile_up" in events.schema.names else 0]),
         )
+
+    def _next_seed(self) -> int:
+        self.seed += 1
+        return self.seed - 1
 
     def _simulated(self, function: Any, share: float, **options: Any) -> list[Any]:
         decays = round(share * self.decays)
-        return self.selection.on_simulation(function, decays, next(self.seeds), self.threads, **options)
+        return self.selection.on_simulation(function, decays, self._next_seed(), self.threads, **options)
 
-    def responses(self, activity_bq: float) -> tuple[np.ndarray, float]:
+    def responses(self, activity_bq: float, scheduler: Scheduler | None = None) -> tuple[np.ndarray, float]:
         """For each estimate ⟨O·P·n̂⟩ and its error, and the three-photon share of the selected events."""
 
         def sums(events: pa.RecordBatch) -> list[np.ndarray]:
@@ -152,7 +157,9 @@ class Analysis:
             is_three = numbers(seen.events["true_photons"])[seen.probability > SELECTED] == 3
             return [_sums(values) for values in (*seen.weighted * seen.spin, is_three)]
 
-        *found, (purity, _) = map(mean_and_error, np.sum(self._simulated(sums, 1, activity_bq=activity_bq), axis=0))
+        *found, (purity, _) = map(
+            mean_and_error, np.sum(self._simulated(sums, 1, activity_bq=activity_bq, scheduler=scheduler), axis=0)
+        )
         if abs(found[0][0]) <= 4 * found[0][1]:
             raise InputError(
                 f"{self.decays:,} simulated decays show no net spin in the selected events: simulate more, or use a "
@@ -185,7 +192,7 @@ class Analysis:
 
         Each event is paired with its mirror image. Their O cancel but for the fault, so little noise is left.
         """
-        random, crystals = np.random.default_rng(next(self.seeds)), np.flatnonzero(self.detector.layout.exists)
+        random, crystals = np.random.default_rng(self._next_seed()), np.flatnonzero(self.detector.layout.exists)
         size = len(self.detector.layout.exists)
         gains = [np.exp(random.normal(0, GAIN_ERROR, size)) for _ in range(FAULT_DRAWS)]
         gains += [

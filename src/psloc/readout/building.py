@@ -69,8 +69,8 @@ class Built(NamedTuple):
 
 
 @kernel
-def _open_windows(rows: np.ndarray, window: Window, horizon: int, opened: np.ndarray, spans: np.ndarray) -> int:
-    """A trigger before `horizon` opens a window, unless it falls in one. Fills its time, and its rows as a span."""
+def _open_windows(rows: np.ndarray, window: Window, horizon: int, opener: np.ndarray, spans: np.ndarray) -> int:
+    """A trigger before `horizon` opens a window, unless it falls in one. Fills its row, and its rows as a span."""
     count = stop = place = 0
     while place < len(rows) and rows[place].key < horizon:
         if window.triggered and rows[place].crystal != FILM:
@@ -82,7 +82,7 @@ def _open_windows(rows: np.ndarray, window: Window, horizon: int, opened: np.nda
         stop = place
         while stop < len(rows) and rows[stop].key <= time + window.after:
             stop += 1
-        opened[count], spans[0, count], spans[1, count] = time, start, stop
+        opener[count], spans[0, count], spans[1, count] = place, start, stop
         count, place = count + 1, stop
     return count
 
@@ -132,6 +132,12 @@ def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.nd
     )
 
 
+def triggers(built: Built, detector: Detector, has_film: bool) -> np.ndarray:
+    if detector.trigger.kind == "coincidence":
+        return np.diff(built.hits.offsets) >= 2
+    return built.film > detector.trigger.threshold_kev if has_film else np.ones(len(built.key), bool)
+
+
 def by_number(slabs: Iterable[np.ndarray]) -> Iterator[Built]:
     """Rows of one number are one event, whose time is that of its earliest row."""
     for rows in slabs:
@@ -140,6 +146,18 @@ def by_number(slabs: Iterable[np.ndarray]) -> Iterator[Built]:
         time = rows["time_ns"] - np.repeat(np.minimum.reduceat(rows["time_ns"], starts), stops - starts)
         built = _summed(rows, rows["key"][starts], np.array([starts, stops]), time.astype(np.float32))
         yield built._replace(film=np.maximum(built.film, np.maximum.reduceat(rows["film"], starts)))
+
+
+def _windows(rows: np.ndarray, window: Window, horizon: int = 2**63 - 1) -> tuple[np.ndarray, np.ndarray]:
+    opener, spans = np.empty(len(rows), np.int64), np.empty((2, len(rows)), np.int64)
+    count = _open_windows(rows, window, horizon, opener, spans)
+    return opener[:count], spans[:, :count]
+
+
+def in_windows(rows: np.ndarray, window: Window) -> tuple[Built, np.ndarray]:
+    """The events of a whole stretch of time, and the row that opened each."""
+    opener, spans = _windows(rows, window)
+    return _summed(rows, rows["key"][opener], spans), opener
 
 
 def by_time(slabs: Iterable[np.ndarray], window: Window) -> Iterator[tuple[Built, Built]]:
@@ -152,9 +170,8 @@ def by_time(slabs: Iterable[np.ndarray], window: Window) -> Iterator[tuple[Built
         times = np.ascontiguousarray(rows["key"])
         # Windows that reach beyond this slab wait for the next.
         horizon = 2**63 - 1 if slab is None else int(times[-1]) - window.after - window.delay
-        opened, spans = np.empty(len(rows), np.int64), np.empty((2, len(rows)), np.int64)
-        count = _open_windows(rows, window, horizon, opened, spans)
-        opened, spans, later = opened[:count], spans[:, :count], opened[:count] + window.delay
+        opener, spans = _windows(rows, window, horizon)
+        opened, later = times[opener], times[opener] + window.delay
         delayed = [np.searchsorted(times, later - window.before), np.searchsorted(times, later + window.after, "right")]
         yield _summed(rows, opened, spans), _summed(rows, later, np.array(delayed))
         rest = rows[max(spans[1].max(initial=0), np.searchsorted(times, horizon - window.before)) :]

@@ -3,7 +3,6 @@
 import base64
 import csv
 import io
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from psloc.io.output import PathLike, write_folder
+from psloc.io.output import PathLike, write_files
+from psloc.options import as_json
 from psloc.report.style import rendered
 from psloc.version import __version__
 
@@ -25,7 +25,7 @@ def with_error(value: float, error: float) -> str:
 
 
 def as_csv(rows: Rows) -> bytes:
-    """The rows' single values. Only psloc's own words and numbers go here, never a user's text."""
+    """The rows' single values. Only psloc's own words and checked values go here, never a user's free text."""
     names = dict.fromkeys(name for row in rows for name, value in row.items() if not isinstance(value, dict | list))
     text = io.StringIO()
     writer = csv.DictWriter(text, list(names), extrasaction="ignore")
@@ -55,13 +55,15 @@ class Page:
         image = base64.b64encode(self.files[f"figures/{name}.png"]).decode()
         self.blocks.append({"kind": "figure", "text": caption, "image": image})
 
-    def write(self, output: PathLike, results: Mapping[str, Any], force: bool) -> None:
-        """A folder with `report.html`, which appears last, or just the page if `output` ends in .html."""
+    def as_files(self, output: PathLike, results: Mapping[str, Any]) -> dict[Path, bytes]:
+        """A folder with `report.html` last, or just the page if `output` ends in .html."""
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         html = jinja2.Environment(autoescape=True).from_string(template).render(page=self, version=__version__).encode()
         path = Path(output)
         if path.suffix.lower() == ".html":
-            write_folder(path.parent, {path.name: html}, force)
-        else:
-            numbers = json.dumps(results, indent=1, default=lambda value: value.tolist()).encode()
-            write_folder(path, self.files | {"results.json": numbers, "report.html": html}, force)
+            return {path: html}
+        files = self.files | {"results.json": as_json(results).encode(), "report.html": html}
+        return {path / name: content for name, content in files.items()}
+
+    def write(self, output: PathLike, results: Mapping[str, Any], force: bool) -> None:
+        write_files(self.as_files(output, results), force)

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from psloc.options import MAX_THREADS, whole_number
 from psloc.runner.progress import progress
@@ -21,7 +21,9 @@ def thread_count(threads: int | None) -> int:
 
 
 def split(events: range, size: int) -> Iterator[range]:
-    return (events[start : start + size] for start in range(0, len(events), size))
+    """Cut at the multiples of `size`, so that the cuts do not depend on where a run begins."""
+    starts = range(events.start - events.start % size, events.stop, size)
+    return (range(max(start, events.start), min(start + size, events.stop)) for start in starts)
 
 
 def run(
@@ -30,24 +32,30 @@ def run(
     """Yield `function` of each chunk. `rows` is their total length. One thread means the caller's own and no other."""
     done = 0
     with progress(label, rows) as show:
-        for size, result in _in_order(lambda chunk: (len(chunk), function(chunk)), chunks, thread_count(threads)):
+        for size, result in _on_threads(lambda chunk: (len(chunk), function(chunk)), chunks, thread_count(threads)):
             done += size
             show(done)
             yield result
 
 
-def _in_order(function: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int) -> Iterator[Result]:
+def _on_threads(function: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int) -> Iterator[Result]:
     if threads == 1:
         yield from map(function, chunks)
         return
-    pool = ThreadPoolExecutor(threads)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_order(lambda chunk: pool.submit(function, chunk), chunks, threads + 1)
+
+
+def in_order(submit: Callable[[Any], Future[Result]], items: Iterable[Any], ahead: int) -> Iterator[Result]:
+    """The results of the items, with only `ahead` more of them submitted. Those are cancelled if the reader stops."""
     waiting: deque[Future[Result]] = deque()
     try:
-        for chunk in chunks:
-            waiting.append(pool.submit(function, chunk))
-            if len(waiting) > threads + 1:
+        for item in items:
+            waiting.append(submit(item))
+            if len(waiting) > ahead:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in waiting:
+            future.cancel()

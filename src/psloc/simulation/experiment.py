@@ -1,29 +1,39 @@
 """Everything that an engine needs to know, checked."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.options import Decay, choose
-from psloc.sources.point import PointSource, place_source
+from psloc.sources.load import Source, SourceLike, load_source
+
+if TYPE_CHECKING:
+    from psloc.simulation.phantoms.solids import Solids
 
 # Beyond this, 1 + C·P·n̂ would need a negative rate for a pure spin state.
 MAX_CPT = 0.75
 
 
 class Experiment(NamedTuple):
+    """With `solids`, they say where decays happen, and `source` only which nuclide decays.
+
+    With `at_rest`, which only the fast engine knows, each positron annihilates where it is born.
+    """
+
     detector: Detector
-    source: PointSource
+    source: Source
     decay: Decay = "physical"
     cpt: float = 0.0
+    solids: "Solids | None" = None
+    at_rest: bool = False
 
     @classmethod
     def of(
         cls,
         detector: DetectorLike,
-        source: str | PointSource,
+        source: SourceLike,
         position: Sequence[float] | None = None,
         decay: str = "physical",
         cpt: float = 0.0,
@@ -33,7 +43,18 @@ class Experiment(NamedTuple):
             raise InputError(f"the CPT coefficient must lie within ±{MAX_CPT}, not {cpt}")
         if cpt and mode == "2gamma":
             raise InputError("a CPT violation needs three-photon decays, and the decay mode 2gamma has none")
-        return cls(described, place_source(source, position, described.crystals.half_size_mm), mode, float(cpt))
+        placed, solids = load_source(source, position, described.crystals.half_size_mm), None
+        if placed.kind == "phantom":
+            from psloc.simulation.phantoms.solids import Solids
+
+            solids = Solids.of(placed, described)
+            solids.require_activity()
+        return cls(described, placed, mode, float(cpt), solids)
+
+    @property
+    def activity_bq(self) -> float | None:
+        """A phantom's own. A point source has none."""
+        return self.solids.activity_bq if self.solids else None
 
     @property
     def has_times(self) -> bool:

@@ -13,7 +13,7 @@ from psloc.options import Decay
 from psloc.physics import constants
 from psloc.simulation.decays import DIRECT, ORTHO, PARA
 from psloc.simulation.experiment import Experiment
-from psloc.simulation.media import MEDIA, NAMES
+from psloc.simulation.media import MAX_BODY_MATERIALS, MEDIA, NAMES
 
 ELECTRON_KEV = single(constants.ELECTRON_KEV)
 PHYSICAL, TWO_GAMMA, THREE_GAMMA = range(3)
@@ -47,7 +47,7 @@ def build_rules(experiment: Experiment) -> np.ndarray:
     rules = np.zeros(1, RULES)
     rules["mode"] = get_args(Decay).index(experiment.decay)
     rules["spin_retained"], rules["cpt"] = described.spin_retained, experiment.cpt
-    for medium, name in enumerate(NAMES):
+    for medium, name in enumerate(NAMES + ("body",) * MAX_BODY_MATERIALS):
         fate = getattr(described, name)
         rules["acollinearity_rad"][0, medium] = math.radians(fate.acollinearity_fwhm_deg) / constants.FWHM_PER_SIGMA
         rules["up_to_state"][0, medium, DIRECT:] = (

@@ -1,13 +1,13 @@
 """`asymmetry`: the CPT-odd coefficient, with its controls."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from psloc.errors import InputError
-from psloc.events import numbers
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import PathLike, check_report
 from psloc.learn.card import Model
@@ -15,6 +15,9 @@ from psloc.options import resolve_seed, whole_number
 from psloc.positronium.asymmetry import Analysis, Totals, coefficient, mean_and_error
 from psloc.positronium.selection import Selection
 from psloc.readout.building import Window
+from psloc.runner.cluster import Scheduler
+from psloc.runner.jobs import results_of
+from psloc.sources.load import require_point
 
 INJECTED = 0.5
 # Near enough for a film, since randoms change the response by far less than they are in number.
@@ -26,16 +29,10 @@ def blinding_offset(key: str) -> float:
     return int.from_bytes(hashlib.sha256(f"psloc blind {key}".encode()).digest()[:6], "little") / 2**48 - 0.5
 
 
-def _own_activity(data: Dataset) -> float:
-    """A real run's rate of decays, roughly, from how often a window held a second trigger.
-
-    A simulated file has none.
-    """
-    if "pile_up" not in data.columns:
-        return 0.0
-    flagged = sum(np.count_nonzero(numbers(chunk["pile_up"].fill_null(False))) for chunk in data.chunks(["pile_up"]))
+def _own_activity(data: Dataset, flagged: float) -> float:
+    """A run's rate of decays, roughly, from the share of its windows that held a second trigger."""
     window = Window.of(data.provenance.detector, data.provenance.window_ns, triggered=True)
-    return float(-np.log(1 - min(flagged / data.rows, 0.99)) / (1e-12 * window.after) / TRIGGERS_PER_DECAY)
+    return float(-np.log(1 - min(flagged, 0.99)) / (1e-12 * window.after) / TRIGGERS_PER_DECAY)
 
 
 def asymmetry(
@@ -51,6 +48,7 @@ def asymmetry(
     check: bool = True,
     seed: int | None = None,
     threads: int | None = None,
+    scheduler: Scheduler | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """Measure C in dΓ ∝ 1 + C·P·n̂, corrected by a simulation of `decays` decays.
@@ -65,14 +63,18 @@ def asymmetry(
     if blind is not None and not blind.strip():
         raise InputError("the blinding key is empty")
     if data.provenance.source:
-        Analysis.require_spin(data.provenance.detector, data.provenance.source.position_mm)
+        Analysis.require_spin(data.provenance.detector, require_point(data.provenance.source, "asymmetry").position_mm)
     check_report(output, force)
     selection = Selection(data, model, timing)
-    analysis = Analysis(selection, whole_number("decays", decays, 100_000, 10**8), seed, threads)
-    totals = Totals.of(selection.on_data(analysis.totals, check, threads))
+    analysis = Analysis(
+        selection, whole_number("decays", decays, 100_000, 10**10 if output is None else 10**8), seed, threads
+    )
+    totals = Totals.of(
+        results_of(partial(selection.over, analysis.totals, check), data, threads, scheduler, "Classifying")
+    )
     if totals.counts[-1] < 10:
         raise InputError(f"{data.name} has {totals.counts[-1]} three-photon candidates, which is too few")
-    responses, purity = analysis.responses(_own_activity(data))
+    responses, purity = analysis.responses(_own_activity(data, totals.windows[1] / totals.windows[0]), scheduler)
     response, offset = responses[0, 0], 0.0 if blind is None else blinding_offset(blind)
     (value, error), (plain, plain_error) = map(coefficient, totals.observables, responses[:, 0])
     null, null_error = mean_and_error(totals.null)

@@ -19,6 +19,7 @@ from psloc.options import as_list
 from psloc.readout.building import Window
 from psloc.readout.calibration import Calibration
 from psloc.simulation.experiment import Experiment
+from psloc.sources.load import require_point
 
 
 def calibrate(
@@ -39,6 +40,7 @@ def calibrate(
     Without a `channel_map`, the cabling is that of `psloc.channel_map`.
     """
     experiment = Experiment.of(detector, source, position)
+    require_point(experiment.source, "calibration")
     if experiment.detector.layout.exists.sum() > MAX_CRYSTALS:
         raise InputError(f"calibrate takes at most {MAX_CRYSTALS:,} crystals")
     check_report(output, force)

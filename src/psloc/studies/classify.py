@@ -1,6 +1,7 @@
 """`classify`: each event's probability of three photons, and a report on the selection and the sample."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.errors import InputError
-from psloc.events import answers_batch, numbers
+from psloc.events import answered, answers_batch, numbers
 from psloc.io.dataset import Data, Dataset
-from psloc.io.output import Chunks, PathLike, check_output, check_report, deliver
+from psloc.io.output import PathLike, check_report
 from psloc.io.provenance import Step
 from psloc.learn.card import Model
 from psloc.options import resolve_seed
 from psloc.positronium.selection import Selection
 from psloc.positronium.share import EDGES, binned, fit_share
+from psloc.runner.cluster import Scheduler
+from psloc.runner.jobs import Table, Target
 
 EFFICIENCIES = np.arange(5, 100, 5) / 100
 MOST_COMPARED = 2_000_000
@@ -69,19 +72,30 @@ def _curves(rows: np.ndarray, selection: Selection) -> dict[str, Any]:
     }
 
 
+def _counts_and_own(selection: Selection, data: Dataset, classes: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The histogram of the answers and, where there is truth, `_compared` of the first events."""
+    counts, first, own = np.zeros(len(EDGES) - 1, int), np.empty(0, np.float32), [np.empty((4, 0))]
+    for chunk in classes.chunks(["log_likelihood_ratio"]):
+        ratio = numbers(chunk["log_likelihood_ratio"])
+        counts, first = counts + binned(ratio), np.append(first, ratio) if len(first) < MOST_COMPARED else first
+    for events in data.chunks() if "true_photons" in data.columns else ():
+        if not len(first):
+            break
+        own.append(_compared(selection, events.slice(0, len(first)), first[: len(events)]))
+        first = first[len(events) :]
+    return counts, np.concatenate(own, axis=1)
+
+
 def _write_report(
-    selection: Selection, counts: np.ndarray, own: list[np.ndarray], report: PathLike, **options: Any
+    selection: Selection, data: Dataset, classes: Dataset, report: PathLike, seed: int, threads: int | None, force: bool
 ) -> None:
     from psloc.report.positronium import classes_page
 
-    decays = int(np.clip(4 * selection.data.rows, 500_000, 3_000_000))
+    decays = int(np.clip(4 * data.rows, 500_000, 3_000_000))
     parts = selection.on_simulation(
-        lambda events: _compared(selection, events, selection.ratio(events)),
-        decays,
-        options["seed"],
-        options["threads"],
+        lambda events: _compared(selection, events, selection.ratio(events)), decays, seed, threads
     )
-    simulated, stored = np.concatenate(parts, axis=1), np.concatenate([np.empty((4, 0)), *own], axis=1)
+    simulated, (counts, stored) = np.concatenate(parts, axis=1), _counts_and_own(selection, data, classes)
     share = fit_share(counts, *(binned(simulated[1, simulated[0] == photons]) for photons in (2, 3)))
     has_both = min((stored[0] == 2).sum(), (stored[0] == 3).sum()) >= LEAST_OF_EACH
     results = {
@@ -89,12 +103,12 @@ def _write_report(
         "error": share.error,
         "events": int(counts.sum()),
         "timing": selection.timed,
-        "seed": options["seed"],
+        "seed": seed,
         "roc_from": "this file" if has_both else "a simulation",
         **_curves(stored if has_both else simulated, selection),
     }
-    lead = f"{selection.data.label}: {selection.source} in {selection.detector.name}"
-    classes_page(lead, results, share, EDGES).write(report, results, options["force"])
+    lead = f"{data.label}: {selection.source} in {selection.detector.name}"
+    classes_page(lead, results, share, EDGES).write(report, results, force)
     logging.getLogger("psloc").info("The fitted three-photon share is %.4f ± %.4f", share.share, share.error)
 
 
@@ -109,6 +123,8 @@ def classify(
     check: bool = True,
     seed: int | None = None,
     threads: int | None = None,
+    scheduler: Scheduler | None = None,
+    parts: bool = False,
     force: bool = False,
 ) -> pa.Table | Path:
     """Give each event `p_three_photon`, with the shipped classifier that fits or with `model`.
@@ -119,29 +135,20 @@ def classify(
     if three_photon_share is not None and not 0 < three_photon_share < 1:
         raise InputError(f"the three-photon share must lie between 0 and 1, not {three_photon_share}")
     data, seed = Dataset(events, "events"), resolve_seed(seed)
-    check_output(output, force)
+    target = Target(output, threads, scheduler, parts, force)
     check_report(report, force)
     selection = Selection(data, model, timing)
-    compares = report is not None and "true_photons" in data.columns
 
-    def classes(chunk: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray | None]:
+    def classes(chunk: pa.RecordBatch) -> pa.RecordBatch:
         ratio = selection.ratio(chunk)
         found = {"p_three_photon": selection.probability(ratio, three_photon_share), "log_likelihood_ratio": ratio}
-        return answers_batch(chunk, found), binned(ratio), _compared(selection, chunk, ratio) if compares else None
-
-    def stream() -> Chunks:
-        counts, own = np.zeros(len(EDGES) - 1, int), list[np.ndarray]()
-        for chunk, more, rows in selection.on_data(classes, check, threads):
-            counts += more
-            if rows is not None and sum(part.shape[1] for part in own) < MOST_COMPARED:
-                own.append(rows)
-            yield chunk
-        if not counts.any():
-            raise InputError(f"no event in {data.name} has hits to classify")
-        if report is not None:
-            _write_report(selection, counts, own, report, seed=seed, threads=threads, force=force)
+        return answers_batch(chunk, found)
 
     share = selection.physical_share if three_photon_share is None else three_photon_share
-    settings = {"model": selection.model.name, "three_photon_share": share, "timing": selection.timed, "checked": check}
-    step = Step(command="classify", settings=settings, inputs=(data.label,))
-    return deliver(stream(), data.provenance.then("classes", step), output, force)
+    settings = {**selection.model.identity, "three_photon_share": share, "timing": selection.timed, "checked": check}
+    provenance = data.provenance.then("classes", Step(command="classify", settings=settings, inputs=(data.label,)))
+    job, if_empty = partial(selection.over, classes, check), f"no event in {data.name} has hits to classify"
+    made = target.make(Table(job, provenance, "Classifying", if_empty, partial(answered, "p_three_photon")), data)
+    if report is not None:
+        _write_report(selection, data, Dataset(made), report, seed, threads, force)
+    return made

@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 from psloc.detector.load import PRESETS, load_detector
 from psloc.events import numbers
 from psloc.io.dataset import Data, Parts
+from psloc.io.folder import SUMMARY, read_note
 from psloc.io.formats.detect import open_files
 from psloc.io.provenance import COUNTS_KEY
 from psloc.learn.card import Model
+from psloc.sources.load import is_nifti, is_phantom_file, load_phantom
 
 
 def _is_model(path: Path) -> bool:
@@ -26,7 +28,7 @@ def _is_model(path: Path) -> bool:
 def _decay_counts(parts: Parts, level: str, history: list[dict[str, Any]]) -> dict[str, int]:
     """Decays, positrons and triggers are different numbers, so each has its own name."""
     counts = {"decays" if level == "deposits" else "triggers": parts.rows}
-    if level != "deposits" and history and history[0]["command"] == "simulate" and len(parts.paths) < 2:
+    if level != "deposits" and history and history[0]["command"] == "simulate" and len(parts.schemas) < 2:
         counts["decays_simulated"] = history[0]["settings"]["events"]
     if "true_photons" in parts.columns:
         chunks = parts.chunks(["true_photons"])
@@ -34,8 +36,22 @@ def _decay_counts(parts: Parts, level: str, history: list[dict[str, Any]]) -> di
     return counts
 
 
+def _volume(path: Path) -> dict[str, Any]:
+    from psloc.io.nifti import read_volume
+
+    values, affine = read_volume(path, "value")
+    voxel_mm = np.linalg.norm(affine[:3, :3], axis=0).round(4).tolist()
+    return {
+        "format": "NIfTI volume",
+        "tables": {},
+        "shape": values.shape,
+        "voxel_mm": voxel_mm,
+        "affine": affine.tolist(),
+    }
+
+
 def info(subject: Data | Model) -> dict[str, Any]:
-    """Describe any file that psloc reads: a table, another program's file, a model or a detector.
+    """Describe any file that psloc reads: a table, another program's file, a model, a detector, a phantom or a volume.
 
     `tables` maps each table's name to its number of rows.
     """
@@ -44,6 +60,10 @@ def info(subject: Data | Model) -> dict[str, Any]:
         model = subject if isinstance(subject, Model) else Model.load(subject)
         weights = sum(values.size for values in model.part("network.").values())
         return {"format": "psloc model", "tables": {}, "weights": weights, **model.card.model_dump(mode="json")}
+    if path and is_nifti(path):
+        return _volume(path)
+    if path and is_phantom_file(path):
+        return {"format": "psloc phantom", "tables": {}, "source": load_phantom(path).model_dump(mode="json")}
     if path and (path.suffix.lower() == ".toml" or str(subject).lower() in PRESETS):
         detector = load_detector(subject)
         sizes = {"crystals": int(detector.layout.exists.sum()), "energy_fwhm": detector.energy_fwhm}
@@ -64,6 +84,7 @@ def info(subject: Data | Model) -> dict[str, Any]:
         metadata = (
             pq.read_metadata(file.parts.paths[0]).metadata if file.parts.paths else file.parts.schemas[0].metadata
         )
-        if text := metadata.get(COUNTS_KEY.encode()):
+        noted = read_note(path / SUMMARY) if path and path.is_dir() else {}
+        if text := metadata.get(COUNTS_KEY.encode(), noted.get(COUNTS_KEY)):
             found["import"] = json.loads(text)
     return found

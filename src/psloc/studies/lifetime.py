@@ -1,5 +1,6 @@
 """`lifetime`: the spectrum of annihilation times, fitted."""
 
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from psloc.options import whole_number
 from psloc.positronium.lifetime import fit_lifetimes, spectrum, time_edges
 from psloc.readout.building import Window
 from psloc.runner.chunks import run
+from psloc.runner.cluster import Scheduler
+from psloc.runner.jobs import results_of
 
 
 def lifetime(
@@ -20,6 +23,7 @@ def lifetime(
     *,
     components: int = 2,
     threads: int | None = None,
+    scheduler: Scheduler | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """Fit a prompt peak, `components` lifetimes, the resolution and the random background. `output` gets a report."""
@@ -32,9 +36,13 @@ def lifetime(
     # The fit ends where event building did.
     window = Window.of(detector, data.provenance.window_ns, triggered=True)
     edges = time_edges(detector.readout.time_sigma_ns, -window.before / 1e3, window.after / 1e3)
-    counts = sum(
-        run(lambda chunk: spectrum(without_pile_up(chunk), edges), data.chunks(), data.rows, threads, "Filling")
-    )
+
+    def spectra(part: Dataset, own_threads: int | None) -> Generator[np.ndarray, None, None]:
+        return run(
+            lambda chunk: spectrum(without_pile_up(chunk), edges), part.chunks(), part.rows, own_threads, "Filling"
+        )
+
+    counts = sum(results_of(spectra, data, threads, scheduler, "Filling"))
     fit = fit_lifetimes(np.asarray(counts), edges, detector.readout.time_sigma_ns, components)
     if output is not None:
         from psloc.report.positronium import lifetime_page

@@ -1,8 +1,6 @@
 """`reproduce`: the KAPAE paper from fresh events. Each step's output is kept, so that an interrupted run goes on."""
 
-import json
 import logging
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
@@ -10,56 +8,24 @@ from typing import Any, get_args
 import numpy as np
 import pyarrow as pa
 
-from psloc.errors import InputError, OutputError
 from psloc.events import numbers
 from psloc.io.dataset import Dataset
-from psloc.io.output import PathLike, check_report, write_text
+from psloc.io.output import PathLike
 from psloc.learn.card import Model
 from psloc.learn.split import TEST, part_of
 from psloc.localisation.locate import locate
 from psloc.localisation.scores import held_out_in_common
 from psloc.options import CUTS, Engine, Inputs, choose, resolve_seed, whole_number
-from psloc.readout.digitiser import digitize
 from psloc.runner.chunks import thread_count
 from psloc.simulation.api import simulate
+from psloc.simulation.digitize import digitize
 from psloc.studies.findings import Scored
 from psloc.studies.paper_report import Outcome, write_paper_report
 from psloc.studies.train import train
+from psloc.studies.work import open_work
 
 SOURCES = ("Na22", "F18")
 DEFAULT_DECAYS, PAPER_DECAYS, TEST_EVENTS = 400_000, 1_000_000, 100_000
-
-
-def _open_work(folder: Path, settings: dict[str, Any], force: bool) -> dict[str, Any]:
-    """Make the folder of intermediate files, or take up the one that is there. Returns the settings with their seed."""
-    work = folder / "work"
-    stored = work / "settings.json"
-    if stored.exists() and not force:
-        if (folder / "report.html").exists():
-            raise OutputError(f"{folder / 'report.html'} is already finished: open it, or start again with --force")
-        try:
-            before = dict(json.loads(stored.read_text()))
-        except (ValueError, TypeError):
-            raise InputError(f"{stored} is damaged: start again with --force") from None
-        if changed := [key for key, value in settings.items() if value is not None and before.get(key) != value]:
-            was = ", ".join(f"{key} = {before.get(key)}" for key in changed)
-            raise InputError(f"{folder} holds an unfinished run with {was}: repeat that, or start again with --force")
-        logging.getLogger("psloc").info("Resuming the run in %s", folder)
-        return before
-    check_report(folder, force)
-    if stored.exists():
-        shutil.rmtree(work)
-        (folder / "report.html").unlink(missing_ok=True)
-    elif work.exists() and any(work.iterdir()):
-        raise OutputError(f"{work} exists, and is not psloc's: choose another folder")
-    elif not force and (
-        taken := [name for name in ("results.csv", "counts.csv", "figures") if (folder / name).exists()]
-    ):
-        raise OutputError(f"{folder / taken[0]} exists: choose another folder, or replace it with --force")
-    work.mkdir(parents=True, exist_ok=True)
-    settings = settings | {"seed": resolve_seed(settings["seed"])}
-    write_text(stored, json.dumps(settings), force=False)
-    return settings
 
 
 def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> Outcome:
@@ -118,12 +84,10 @@ def reproduce(
         "seed": None if seed is None else resolve_seed(seed),
     }
     folder, threads = Path(output), thread_count(threads)
-    if folder.suffix.lower() == ".html":
-        raise OutputError(f"reproduce writes a folder, so {folder} should not end in .html")
     if settings["engine"] == "geant4":
         from psloc.simulation.geant4.data import worker_environment
 
         worker_environment()
-    settings = _open_work(folder, settings, force)
+    settings = open_work(folder, settings, force)
     outcomes = {source: _study(source, folder / "work", settings, threads) for source in SOURCES}
     return write_paper_report(folder, settings, outcomes)

@@ -39,8 +39,8 @@ def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
     from psloc.simulation.fast.engine import FastEngine
 
     assert provenance.source and provenance.decay and step.seed is not None
-    experiment = Experiment(provenance.detector, provenance.source, provenance.decay, step.settings["cpt"])
-    return FastEngine(experiment, step.seed).tracks(event) if len(data.paths) < 2 else None
+    experiment = Experiment.of(provenance.detector, provenance.source, None, provenance.decay, step.settings["cpt"])
+    return FastEngine(experiment, step.seed).tracks(event) if len(data.schemas) < 2 else None
 
 
 def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None) -> Maps | None:

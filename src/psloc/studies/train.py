@@ -12,9 +12,10 @@ import torch
 from psloc.detector.load import DetectorLike
 from psloc.errors import InputError
 from psloc.events import numbers, true_positions
+from psloc.imaging.interactions import Interactions
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import PathLike, check_output
-from psloc.learn.card import Card, Model, Seen, read_arrays
+from psloc.learn.card import Arrays, Card, Model, Seen, read_arrays
 from psloc.learn.faults import measure_tolerance
 from psloc.learn.fit import Checkpoint, Plan, fit
 from psloc.learn.network import Network, best_device, torch_threads
@@ -25,8 +26,14 @@ from psloc.options import MAX_EVENTS, Cut, Inputs, ModelKind, Recipe, choose, re
 from psloc.positronium.classifier import Classifier
 from psloc.runner.chunks import thread_count
 from psloc.simulation.experiment import Experiment
+from psloc.sources.load import SourceLike, require_point
 
-NETWORKS: dict[str, type[Network]] = {"cnn": Cnn, "posterior": Posterior, "classifier": Classifier}
+NETWORKS: dict[str, type[Network]] = {
+    "cnn": Cnn,
+    "posterior": Posterior,
+    "classifier": Classifier,
+    "interactions": Interactions,
+}
 DEFAULT_MINUTES = 5.0
 LEAST_EXAMPLES = 20
 
@@ -47,7 +54,7 @@ def _plan(card: Card, recipe: Recipe, size: int, rounds: int | None, minutes: fl
     # A round from the engine takes about a second.
     expected_s = min(seconds or math.inf, rounds or math.inf) if not size else 0
     slower = max(expected_s / 300, 1) ** 0.25
-    if card.kind == "classifier":
+    if card.kind in ("classifier", "interactions"):
         return Plan("muon", 5e-3 / slower, 2048 if expected_s >= 100 else 1024, rounds, seconds, weight_decay=0.05)
     return Plan(
         "muon", (6e-3 if size else 1e-2) / slower, 4096 if expected_s >= 100 else 1024, rounds, seconds, patience
@@ -67,7 +74,7 @@ def train(
     *,
     model: ModelKind = "posterior",
     detector: DetectorLike | None = None,
-    source: str | None = None,
+    source: SourceLike | None = None,
     position: Sequence[float] | None = None,
     cut: Cut | None = None,
     inputs: Inputs | None = None,
@@ -91,6 +98,8 @@ def train(
     cut = choose("cut", cut or ("upper" if inputs == "image" else "none"), Cut)
     if kind == "cnn" and inputs != "image":
         raise InputError("the CNN sees only the image")
+    if kind == "interactions" and (inputs, cut) != ("hits", "none"):
+        raise InputError("the interactions model sees all the hits, so it takes no --inputs or --cut")
     if recipe == "paper" and (kind != "cnn" or events is None):
         raise InputError("the paper's recipe is for --model cnn, on a file of events")
     if minutes is not None and not 0 < minutes < 1e6:
@@ -105,8 +114,10 @@ def train(
     if events is None:
         if source is None or epochs is not None:
             raise InputError("give a file of events (and perhaps --epochs), or a --source to simulate")
-        experiment = Experiment.of(detector or "kapae", source, position)
-        card = Card(detector=experiment.detector, source=experiment.source, **chosen)
+        if kind == "interactions" and position is not None:
+            raise InputError("the interactions model learns from the whole bore, so it takes no position")
+        experiment = Experiment.of(detector or ("kapae-pet" if kind == "interactions" else "kapae"), source, position)
+        card = Card(detector=experiment.detector, source=require_point(experiment.source, "training"), **chosen)
         supply, name, own = EngineSupply(card), "the engine's events", None
         rounds = None if decays is None else math.ceil(whole_number("decays", decays, 1, MAX_EVENTS) / ROUND_DECAYS)
     else:
@@ -134,7 +145,11 @@ def train(
         record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
         logging.getLogger("psloc").info("Trained on %s events in %.0f s", f"{record.examples:,}", record.seconds)
         tried = int(np.clip(record.examples / 50, 5_000, 50_000)) if try_faults else 0
-        guard, faults = measure_tolerance(network.eval(), tried, own)
+        if isinstance(supply, EngineSupply) and kind == "interactions":
+            # `image` checks its events against a simulation of their own, so this model needs no guard.
+            guard, faults = Arrays(), [{"fault": "none", "size": 0, **network.eval().quality(*supply.validation[0])}]
+        else:
+            guard, faults = measure_tolerance(network.eval(), tried, own)
 
     history = {
         "recipe": recipe,
@@ -152,10 +167,8 @@ def train(
 
 def _card_for_file(data: Dataset, chosen: dict) -> Card:
     provenance = data.provenance
-    if chosen["kind"] == "classifier":
-        raise InputError(
-            "the classifier needs several decay modes, so it trains from the engine: give --source, and no file"
-        )
+    if chosen["kind"] in ("classifier", "interactions"):
+        raise InputError(f"the {chosen['kind']} model trains on the engine's own truth: give --source, and no file")
     if provenance.source is None:
         raise InputError(f"{data.name} does not state its source: import it with --source")
     if provenance.unmeasured and chosen["inputs"] != "image":
@@ -163,4 +176,4 @@ def _card_for_file(data: Dataset, chosen: dict) -> Card:
     numbered = numbers(data.read(["event"])["event"])
     _require_examples(len(numbered), "the trigger", data.name)
     seen = Seen(origin=provenance.origin, first_event=numbered.min(), last_event=numbered.max())
-    return Card(detector=provenance.detector, source=provenance.source, seen=seen, **chosen)
+    return Card(detector=provenance.detector, source=require_point(provenance.source, "training"), seen=seen, **chosen)

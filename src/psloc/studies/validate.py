@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 from psloc.detector.load import DetectorLike
@@ -10,12 +9,13 @@ from psloc.errors import InputError
 from psloc.events import MEASURED
 from psloc.io.dataset import Data, Parts
 from psloc.io.output import PathLike, check_report
-from psloc.options import Decay, Engine, resolve_seed, whole_number
+from psloc.options import Decay, Device, resolve_seed, whole_number
 from psloc.runner.chunks import run, split
-from psloc.simulation.api import start_engine
+from psloc.simulation.api import Simulator, choose_device, start_engine
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.gaps import OBSERVABLES, TOLERANCE, Histograms, gaps
 from psloc.simulation.geant4.engine import baseline_rate
+from psloc.sources.load import SourceLike
 
 
 def speed_ratio(experiment: Experiment, decays: int) -> dict[str, float]:
@@ -30,11 +30,8 @@ def speed_ratio(experiment: Experiment, decays: int) -> dict[str, float]:
     return {"fast_per_s": fast, "geant4_per_s": geant4, "ratio": fast / geant4}
 
 
-def _simulated(engine: Engine, experiment: Experiment, decays: int, seed: int, threads: int | None) -> Histograms:
-    with closing(start_engine(engine, experiment, seed)) as simulator:
-        return Histograms.of(
-            run(simulator, split(range(decays), simulator.chunk_events), decays, threads, engine.title())
-        )
+def _simulated(simulator: Simulator, label: str, decays: int, threads: int | None) -> Histograms:
+    return Histograms.of(run(simulator, split(range(decays), simulator.chunk_events), decays, threads, label))
 
 
 def _stored(table: Data) -> Histograms:
@@ -53,10 +50,11 @@ def validate(
     output: PathLike | None = None,
     *,
     detector: DetectorLike | None = None,
-    source: str | None = None,
+    source: SourceLike | None = None,
     position: Sequence[float] | None = None,
     decay: Decay = "physical",
     events: float = 100_000,
+    device: Device = "cpu",
     seed: int | None = None,
     threads: int | None = None,
     force: bool = False,
@@ -73,8 +71,9 @@ def validate(
     elif first is None and second is None and source is not None:
         experiment = Experiment.of(detector or "kapae", source, position, decay)
         decays, seed = whole_number("events", events, 100, 10**9), resolve_seed(seed)
-        theirs = _simulated("geant4", experiment, decays, seed, threads)
-        ours = _simulated("fast", experiment, 10 * decays, seed, threads)
+        fast = start_engine("fast", experiment, seed, choose_device(device, "fast"))
+        theirs = _simulated(start_engine("geant4", experiment, seed), "Geant4", decays, threads)
+        ours = _simulated(fast, "The fast engine", 10 * decays, threads)
         results = {"seed": seed, "speed": speed_ratio(experiment, min(decays, 10_000))}
         names = ("fast engine", "Geant4")
         lead = f"{experiment.source} in {experiment.detector.name}, with {experiment.decay} decays and seed {seed}."

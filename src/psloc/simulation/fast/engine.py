@@ -9,7 +9,7 @@ from psloc.errors import InputError
 from psloc.kernels.random import stage_key
 from psloc.simulation.decays import Decays
 from psloc.simulation.experiment import Experiment
-from psloc.simulation.fast.particles import BATCH, CHARGED_BANK, LOG_SIZE, PHOTON_BANK
+from psloc.simulation.fast.particles import BANK_SIZE, BATCH, LOG_SIZE, bank_types
 from psloc.simulation.fast.records import ELECTRON, POSITRON
 from psloc.simulation.fast.scoring import SCORES
 from psloc.simulation.fast.waves import simulate_decays
@@ -24,20 +24,19 @@ def _aligned_record(kind: np.dtype) -> np.ndarray:
 
 
 class FastEngine:
-    """Safe to call from several threads at once."""
+    """Safe to call from several threads at once. `with_firsts` adds the columns of `decays.FIRSTS`."""
 
     chunk_events = 1 << 17
 
-    def __init__(self, experiment: Experiment, seed: int) -> None:
-        detector = experiment.detector
-        self.geometry, self.shells = build_geometry(detector), build_shells(detector)
-        self.tables = (build_world(detector, experiment.source), build_rules(experiment))
+    def __init__(self, experiment: Experiment, seed: int, with_firsts: bool = False) -> None:
+        self.geometry, self.shells = build_geometry(experiment), build_shells(experiment.detector)
+        self.tables, self.with_firsts = (build_world(experiment), build_rules(experiment)), with_firsts
         self.key, self.timed = stage_key(seed, "simulate"), experiment.has_times
         self.local = threading.local()
 
     def _working_records(self) -> tuple[np.ndarray, ...]:
         if not hasattr(self.local, "records"):
-            self.local.records = tuple(map(_aligned_record, (CHARGED_BANK, PHOTON_BANK, SCORES)))
+            self.local.records = tuple(map(_aligned_record, (*bank_types(BANK_SIZE), SCORES)))
         return self.local.records
 
     def tracks(self, event: int) -> dict[str, np.ndarray]:
@@ -53,13 +52,10 @@ class FastEngine:
     def __call__(self, events: range) -> pa.RecordBatch:
         working = self._working_records()
         working[-1]["last"] = 0
-        out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH + 80), 0
+        out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH + 80, self.with_firsts), 0
         fixed = (self.geometry, self.shells, (*self.tables, *working), self.key, events.start)
         while (done := simulate_decays(*fixed, done, out)) < len(events):
             out = out.with_more_room()
         if any(record["overflowed"][0] for record in working):
             raise InputError(f"decays cross over {LOG_SIZE // BATCH} crystals each, which is the fast engine's limit")
         return out.batch(events, self.timed)
-
-    def close(self) -> None:
-        """There is nothing to release."""

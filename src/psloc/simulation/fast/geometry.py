@@ -7,12 +7,27 @@ import numpy as np
 from psloc.kernels.jit import inline, single
 from psloc.kernels.vectors import Vector
 from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, GAS, WRAP
+from psloc.simulation.phantoms.shapes import SolidTable
 
 # The lowest and highest x, then y, then z.
 Box = tuple[float, float, float, float, float, float]
 
 # What a deposit is scored in, where that is not a crystal's number.
 UNSCORED, TRIGGER = np.int32(-2), np.int32(-1)
+
+
+class Body(NamedTuple):
+    """A phantom: its solids, and its matter as a grid of cells over `box`, with z running fastest.
+
+    A cell's low byte is its medium, and the rest is how many cells that medium reaches on every side.
+    """
+
+    box: Box
+    shape: Vector
+    cell_mm: Vector
+    per_cell_mm: Vector
+    cells: np.ndarray
+    solids: SolidTable
 
 
 class Geometry(NamedTuple):
@@ -31,6 +46,8 @@ class Geometry(NamedTuple):
     stack_low: float
     stack_high: float
     half_world: float
+    # The engine is compiled apart for None, so a point source pays nothing for phantoms.
+    body: Body | None
 
 
 @inline
@@ -76,6 +93,35 @@ def _part_of(point: Vector, inner: Box, outer: Box) -> tuple[bool, Box]:
 
 
 @inline
+def _overlap(a: Box, b: Box) -> Box:
+    return (max(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), min(a[3], b[3]), max(a[4], b[4]), min(a[5], b[5]))
+
+
+@inline
+def _cell_along(body: Body, point: Vector, axis: int) -> float:
+    place = (point[axis] - body.box[2 * axis]) * body.per_cell_mm[axis]
+    return single(np.int32(min(max(place, 0.0), body.shape[axis] - 1.0)))
+
+
+@inline
+def _in_free_space(body: Body | None, point: Vector, space: Box) -> tuple[np.uint32, Box]:
+    """The medium and the box at a point in a part of the cavity that the detector leaves empty."""
+    if body is None:
+        return GAS, space
+    within, box = _part_of(point, body.box, space)
+    i, j, k = _cell_along(body, point, 0), _cell_along(body, point, 1), _cell_along(body, point, 2)
+    cell = body.cells[np.uint32(np.int32((i * body.shape[1] + j) * body.shape[2] + k))]
+    reach, (dx, dy, dz) = single(np.int32(cell >> 8)), body.cell_mm
+    x, y, z = body.box[0] + i * dx, body.box[2] + j * dy, body.box[4] + k * dz
+    onward = reach + 1.0
+    if within:
+        box = _overlap(
+            box, (x - reach * dx, x + onward * dx, y - reach * dy, y + onward * dy, z - reach * dz, z + onward * dz)
+        )
+    return np.uint32(cell & 0xFF) if within else GAS, _overlap(box, space)
+
+
+@inline
 def locate(geometry: Geometry, point: Vector) -> tuple[np.uint32, np.int32, Box]:
     """The medium at `point`, what a deposit there is scored in, and the box around it.
 
@@ -102,7 +148,8 @@ def locate(geometry: Geometry, point: Vector) -> tuple[np.uint32, np.int32, Box]
     within, box = _part_of(point, inner, outer)
 
     if outside | (in_cavity & (not within)):
-        return GAS, UNSCORED, box
+        medium, free_box = _in_free_space(g.body, point, box)
+        return medium, UNSCORED, free_box
     if in_cavity:
         if abs(z) < g.half_film:
             return FILM, TRIGGER, (box[0], box[1], box[2], box[3], -g.half_film, g.half_film)

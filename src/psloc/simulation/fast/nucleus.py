@@ -6,9 +6,10 @@ from psloc.kernels.jit import Record, inline
 from psloc.kernels.random import bit_fraction, draw
 from psloc.kernels.vectors import Vector, from_quantiles, isotropic
 from psloc.simulation.fast import records as r
-from psloc.simulation.fast.geometry import Geometry
+from psloc.simulation.fast.geometry import Body, Geometry
 from psloc.simulation.fast.particles import Particle, emit_charged, emit_photon
 from psloc.simulation.fast.secondaries import child
+from psloc.simulation.phantoms.shapes import decay_point
 from psloc.simulation.positronium import positron_polarisation
 
 
@@ -19,12 +20,19 @@ def _isotropic_child(nucleus: Particle, state: np.uint64, kev: float) -> tuple[n
 
 
 @inline
+def _place(body: Body | None, world: Record, state: np.uint64) -> tuple[np.uint64, Vector]:
+    if body is None:
+        return state, (world.source[0], world.source[1], world.source[2])
+    return decay_point(body.solids, state)
+
+
+@inline
 def decay(geometry: Geometry, world: Record, charged: Record, photons: Record, row: int, state: np.uint64) -> Vector:
     """Choose a branch, and start its positron, or the X-ray or Auger electron of a K capture, and its photons.
 
     Returns the positron's polarisation.
     """
-    origin = (world.source[0], world.source[1], world.source[2])
+    state, origin = _place(geometry.body, world, state)
     nucleus = Particle(np.uint32(row), state, 0.0, origin, (0.0, 0.0, 1.0))
     state, bits = draw(state)
     choice, fraction, spare = bit_fraction(bits, 0, 21), bit_fraction(bits, 21, 22), bit_fraction(bits, 43, 21)

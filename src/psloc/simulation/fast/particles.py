@@ -23,10 +23,14 @@ MEDIUM_SHIFT = 4
 # Set in the row of the annihilation's photons and of all that they make, whose deposits come late.
 DELAYED_BIT = 15
 DELAYED = np.uint32(1 << DELAYED_BIT)
+ROW_MASK = np.uint32(DELAYED - 1)
+# Above that, each of the annihilation's photons has its number, from 1, until it first deposits in a crystal.
+NUMBER_SHIFT = 16
+UNNUMBERED = np.uint32((1 << NUMBER_SHIFT) - 1)
 
 
 class Particle(NamedTuple):
-    """`row` is its decay's place in the batch, perhaps with DELAYED. It has ended when `kev` is negative."""
+    """`row` is its decay's place in the batch, perhaps with the marks above. It has ended when `kev` is negative."""
 
     row: np.uint32
     state: np.uint64
@@ -46,22 +50,24 @@ class Track(NamedTuple):
     scored_z: float
 
 
-def _fields(kind: type, names: str) -> list[tuple[str, type, tuple[int]]]:
-    return [(name, kind, (BANK_SIZE,)) for name in names.split()]
+def bank_types(size: int) -> tuple[np.dtype, np.dtype]:
+    """The records that hold `size` charged particles, and as many photons."""
 
+    def fields(kind: type, names: str) -> list[tuple[str, type, tuple[int]]]:
+        return [(name, kind, (size,)) for name in names.split()]
 
-_BANK = [
-    # The state is in halves, since one 64-bit field would halve the lanes.
-    *_fields(np.uint32, "state_low state_high row todo"),
-    *_fields(np.int32, "channel"),
-    *_fields(np.float32, "kev x y z u v w scored scored_z"),
-    ("count", np.int64),
-    ("ended", np.int64),
-    ("overflowed", np.int64),
-]
-_LINE = [("padding", np.int64, (5,))]
-CHARGED_BANK = np.dtype([*_BANK, *_LINE, *_fields(np.uint32, "kind"), *_fields(np.float32, "to_hinge hard_paths")])
-PHOTON_BANK = np.dtype([*_BANK, *_LINE, *_fields(np.float32, "electron_kev electron_u electron_v electron_w draw")])
+    common = [
+        *((name, np.int64, ()) for name in ("count", "ended", "overflowed")),
+        ("rest_of_cache_line", np.int64, (5,)),
+        # The state is in halves, since one 64-bit field would halve the lanes.
+        *fields(np.uint32, "state_low state_high row todo"),
+        *fields(np.int32, "channel"),
+        *fields(np.float32, "kev x y z u v w scored scored_z"),
+    ]
+    return (
+        np.dtype([*common, *fields(np.uint32, "kind"), *fields(np.float32, "to_hinge hard_paths")], align=True),
+        np.dtype([*common, *fields(np.float32, "electron_kev electron_u electron_v electron_w draw")], align=True),
+    )
 
 
 @inline
@@ -100,8 +106,8 @@ def store_track(bank: Record, i: np.uint64, track: Track) -> None:
 @inline
 def _new_place(bank: Record) -> np.uint64:
     place = bank.count
-    bank.overflowed |= place == BANK_SIZE - 1
-    bank.count = min(place + 1, BANK_SIZE - 1)
+    bank.overflowed |= place == len(bank.kev) - 1
+    bank.count = min(place + 1, len(bank.kev) - 1)
     return np.uint64(place)
 
 

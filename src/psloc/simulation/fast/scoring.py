@@ -3,11 +3,11 @@
 import numpy as np
 
 from psloc.kernels.jit import Record, inline, routine
-from psloc.simulation.decays import CODES, DELAY_NS, FLOATS, TRIGGER_KEV, Decays
+from psloc.simulation.decays import DELAY_NS, TRIGGER_KEV, Decays
 from psloc.simulation.fast.geometry import TRIGGER
-from psloc.simulation.fast.particles import BANK_SIZE, BATCH, DELAYED, DELAYED_BIT, LOG_SIZE
+from psloc.simulation.fast.particles import BANK_SIZE, BATCH, DELAYED_BIT, LOG_SIZE, ROW_MASK
+from psloc.simulation.fast.steps import note_fields
 
-_ROW = np.uint32(DELAYED - 1)
 _CHANNELS = 2 * 128**2
 _DEPOSIT = [("row", np.uint16), ("channel", np.int16), ("kev", np.float32), ("kev_z", np.float32)]
 
@@ -19,10 +19,7 @@ SCORES = np.dtype(
         ("tracing", np.int64),
         ("traced", np.int64),
         ("steps", np.float32, (4096, 7)),
-        ("spin", np.float32, (BATCH, 3)),
-        # The rows of `Decays.floats` and `Decays.codes`.
-        ("floats", np.float32, (len(FLOATS), BATCH)),
-        ("codes", np.int8, (len(CODES), BATCH)),
+        *note_fields(BATCH),
         # Working space: the places in a bank that need attention, each decay's place in `order`, and for each
         # crystal the last decay to hit it (counted from 1) and that hit.
         ("chosen", np.uint32, (2, BANK_SIZE)),
@@ -46,10 +43,10 @@ def score(scores: Record, bank: Record, places: np.ndarray, count: int) -> None:
     for index in range(count):
         i = places[np.uint64(index)]
         row, channel, kev = bank.row[i], bank.channel[i], bank.scored[i]
-        scores.row[entry], scores.channel[entry] = row, channel
+        scores.row[entry], scores.channel[entry] = np.uint16(row), channel
         scores.kev[entry], scores.kev_z[entry] = kev, bank.scored_z[i]
         entry += np.uint64((channel != TRIGGER) & (kev > 0.0))
-        scores.floats[TRIGGER_KEV, row & _ROW] += kev * np.float32(channel == TRIGGER)
+        scores.floats[TRIGGER_KEV, row & ROW_MASK] += kev * np.float32(channel == TRIGGER)
         bank.scored[i] = bank.scored_z[i] = 0.0
     scores.count = entry
 
@@ -76,12 +73,12 @@ def sum_hits(scores: Record, out: Decays, first: int, rows: int) -> None:
     ends, first_row = scores.next_of_row, np.uint32(first + 1)
     ends[:] = 0
     for entry in range(scores.count):
-        ends[(scores.row[entry] & _ROW) + np.uint64(1)] += 1
+        ends[(scores.row[entry] & ROW_MASK) + np.uint64(1)] += 1
     for row in range(rows):
         ends[row + 1] += ends[row]
         offsets[row + 1] = 0
     for entry in range(scores.count):
-        row = scores.row[entry] & _ROW
+        row = scores.row[entry] & ROW_MASK
         scores.order[ends[row]] = entry
         ends[row] += 1
 
@@ -90,7 +87,7 @@ def sum_hits(scores: Record, out: Decays, first: int, rows: int) -> None:
     free, options = np.uint64(0), scores.options
     for index in range(scores.count):
         entry = scores.order[index]
-        row, channel = scores.row[entry] & _ROW, np.uint16(scores.channel[entry])
+        row, channel = scores.row[entry] & ROW_MASK, np.uint16(scores.channel[entry])
         is_new = np.uint64(scores.last[channel, 0] != first_row + row)
         options[0], options[1] = scores.last[channel, 1], free
         hit = scores.hit[entry] = options[is_new]
@@ -109,6 +106,6 @@ def sum_hits(scores: Record, out: Decays, first: int, rows: int) -> None:
         crystal[hit] = scores.channel[entry]
         energy[hit] += scores.kev[entry]
         z[hit] += scores.kev_z[entry]
-        time[hit] = min(time[hit], scores.floats[DELAY_NS, row & _ROW] * np.float32(np.int32(row >> DELAYED_BIT)))
+        time[hit] = min(time[hit], scores.floats[DELAY_NS, row & ROW_MASK] * np.float32(np.int32(row >> DELAYED_BIT)))
     for hit in range(base, base + free):
         z[hit] /= energy[hit]

@@ -11,7 +11,7 @@ from psloc.kernels.vectors import Vector, from_quantiles, recoil, turned
 from psloc.physics import constants
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.geometry import Geometry, locate
-from psloc.simulation.fast.particles import Particle, emit_charged, emit_photon
+from psloc.simulation.fast.particles import NUMBER_SHIFT, UNNUMBERED, Particle, emit_charged, emit_photon
 from psloc.simulation.fast.records import row_of, unpack_chances
 from psloc.simulation.positronium import Photons
 
@@ -22,16 +22,20 @@ ELECTRON_KEV = single(constants.ELECTRON_KEV)
 def child(parent: Particle, state: np.uint64, kev: float, direction: Vector) -> tuple[np.uint64, Particle]:
     """The parent's next state, and a particle that starts where it is, with random numbers of its own."""
     state, own = draw(state)
-    return state, Particle(parent.row, own, kev, parent.point, direction)
+    return state, Particle(np.uint32(parent.row & UNNUMBERED), own, kev, parent.point, direction)
 
 
 @inline
-def emit_photons(geometry: Geometry, photons: Record, positron: Particle, state: np.uint64, made: Photons) -> None:
+def emit_photons(
+    geometry: Geometry, photons: Record, positron: Particle, state: np.uint64, made: Photons, numbered: bool
+) -> None:
     """Start the two or three photons of an annihilation."""
-    for kev, direction in made:
+    for index in range(3):
+        kev, direction = made[index]
         if kev > 0.0:
-            state, photon = child(positron, state, kev, direction)
-            emit_photon(geometry, photons, photon)
+            state, own = draw(state)
+            row = np.uint32(positron.row | (index + 1 << NUMBER_SHIFT if numbered else 0))
+            emit_photon(geometry, photons, Particle(row, own, kev, positron.point, direction))
 
 
 @inline
@@ -52,7 +56,7 @@ def _annihilate_in_flight(geometry: Geometry, photons: Record, positron: Particl
     )
     second = recoil(positron.direction, root * ELECTRON_KEV, first, share * total)
     made = ((share * total, first), ((1.0 - share) * total, second), (0.0, first))
-    emit_photons(geometry, photons, positron, state, made)
+    emit_photons(geometry, photons, positron, state, made, False)
 
 
 @inline

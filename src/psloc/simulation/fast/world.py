@@ -1,15 +1,18 @@
 """A detector and a source, laid out as the records that the kernels read."""
 
+from typing import Any
+
 import numpy as np
 
 from psloc.detector.description import Detector
 from psloc.kernels.jit import single
 from psloc.physics.elements import element_table
-from psloc.physics.materials import NITROGEN, PEN, POLYESTER
+from psloc.physics.materials import NITROGEN, PEN, POLYESTER, Material
 from psloc.physics.nuclides import Nuclide, beta_spectrum, nuclides
 from psloc.physics.sampling import quantiles
+from psloc.simulation.experiment import Experiment
 from psloc.simulation.fast import records as r
-from psloc.simulation.fast.geometry import Geometry
+from psloc.simulation.fast.geometry import Body, Geometry
 from psloc.simulation.fast.material_tables import (
     fluorescent_elements,
     interactions_per_mm,
@@ -17,11 +20,12 @@ from psloc.simulation.fast.material_tables import (
     straggling_table,
 )
 from psloc.simulation.fast.photons import KShell
-from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, GAS, WRAP
-from psloc.sources.point import PointSource
+from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, FIRST_BODY, GAS, WRAP
+from psloc.simulation.phantoms.solids import Solids
 
 
-def build_geometry(detector: Detector) -> Geometry:
+def build_geometry(experiment: Experiment) -> Geometry:
+    detector, solids = experiment.detector, experiment.solids
     crystals = detector.crystals
     half_array, _, half_length = crystals.half_size_mm
     half_bore, _, half_cavity = crystals.cavity_half_size_mm
@@ -40,8 +44,20 @@ def build_geometry(detector: Detector) -> Geometry:
         stack_low=low,
         stack_high=high,
         half_world=detector.world_half_mm,
+        body=None,
     )
-    return Geometry(*map(single, sizes))
+    return Geometry._make([*map(single, sizes[:-1]), _body(solids) if solids else None])
+
+
+def _body(solids: Solids) -> Body:
+    from scipy import ndimage
+
+    media, (low, high) = solids.rasterised()
+    at_edge = ndimage.maximum_filter(media, 3) != ndimage.minimum_filter(media, 3)
+    reach = ndimage.distance_transform_cdt(~at_edge) if at_edge.any() else np.full(media.shape, max(media.shape))
+    cell_mm = (high - low) / media.shape
+    sizes: Any = (tuple(map(single, row)) for row in (np.ravel([low, high], "F"), media.shape, cell_mm, 1 / cell_mm))
+    return Body._make([*sizes, (reach.astype(np.uint32) << 8 | media).ravel(), solids.table])
 
 
 def build_shells(detector: Detector) -> tuple[KShell, KShell]:
@@ -53,16 +69,18 @@ def build_shells(detector: Detector) -> tuple[KShell, KShell]:
     return KShell(*values[0]), KShell(*values[1])
 
 
-def build_world(detector: Detector, source: PointSource) -> np.ndarray:
+def build_world(experiment: Experiment) -> np.ndarray:
     """The one record that holds every table."""
+    detector, source, solids = experiment.detector, experiment.source, experiment.solids
     crystals = detector.crystals
     # A medium that the detector lacks borrows the tables of its neighbour, and so sets no majorant.
-    substances = {
+    substances: dict[Any, Material] = {
         GAS: NITROGEN,
         FILM: PEN if detector.film_half_mm else NITROGEN,
         AEROGEL: detector.aerogel_substance if any(detector.aerogel.thickness_mm) else NITROGEN,
         WRAP: POLYESTER if crystals.wrap_mm else crystals.substance,
         CRYSTAL: crystals.substance,
+        **dict(enumerate(solids.materials if solids else (), FIRST_BODY)),
     }
     worlds = np.zeros(1, r.WORLD)
     world = worlds[0]
@@ -71,14 +89,17 @@ def build_world(detector: Detector, source: PointSource) -> np.ndarray:
             world[name][medium] = material_record(substance)[name]
     _fill_photon_chances(world, np.array([interactions_per_mm(substances[medium]) for medium in sorted(substances)]))
     world["straggling"] = straggling_table()
-    world["source"] = source.position_mm
+    if source.kind == "point":
+        world["source"] = source.position_mm
     _fill_decay_scheme(world, nuclides()[source.nuclide])
+    if experiment.at_rest:
+        world["beta_kev"] = 1e-3 * world["beta_kev"].any(axis=1, keepdims=True)
     return worlds
 
 
 def _fill_photon_chances(world: np.void, per_mm: np.ndarray) -> None:
     """Each medium's rates as shares of its region's majorant, which is rounded first so that the product is exact."""
-    regions = ([WRAP, CRYSTAL], [GAS, FILM, AEROGEL])
+    regions = ([WRAP, CRYSTAL], [GAS, FILM, AEROGEL, *range(FIRST_BODY, len(per_mm))])
     packed = world["majorant_path_mm"] = r.pack(*(0.995 / per_mm[media, -1].max(axis=0) for media in regions))
     for media, bits in zip(regions, (packed >> 16, packed & 0xFFFF), strict=True):
         chances = per_mm[media] * (bits << 16).view(np.float32)

@@ -27,6 +27,11 @@ class Tally:
         self.pending: list[tuple[str, float, Any, Any]] = []
         self.slices: list[tuple[int, int, float, float]] = []
         self.out = d.Decays.empty(len(events), 0)
+        source, solids = self.experiment.source, self.experiment.solids
+        if source.kind == "point":
+            self.origins = [source.position_mm] * len(events)
+        elif solids:
+            self.origins = solids.decay_points(self.seed, events).tolist()
 
     def batch(self, construction: Construction) -> pa.RecordBatch:
         row, index, kev, delay = np.array(self.slices).reshape(-1, 4).T
@@ -63,10 +68,9 @@ class Primaries(g4.G4VUserPrimaryGeneratorAction):
             tally.row, tally.delay_ns = tally.row + 1, 0.0
             seeds = np.random.SeedSequence([tally.seed, 4, tally.events[tally.row]])
             g4.G4Random.setTheSeed(int(seeds.generate_state(1, np.uint64)[0] >> 2) + 1)
-            source = tally.experiment.source
-            nuclide = nuclides()[source.nuclide]
+            nuclide = nuclides()[tally.experiment.source.nuclide]
             ion = g4.G4IonTable.GetIonTable().GetIon(nuclide.z, nuclide.mass_number, 0.0)
-            self._fire(event, ion, 0.0, 0.0, source.position_mm, (0, 0, 1))
+            self._fire(event, ion, 0.0, 0.0, tally.origins[tally.row], (0, 0, 1))
         tally.pending = []
 
     def _fire(self, event: Any, particle: Any, charge: float, kev: float, point: Any, direction: Any) -> None:

@@ -1,7 +1,7 @@
-"""A detector description as Geant4 volumes. Only a worker imports this."""
+"""A detector and a phantom as Geant4 volumes. Only a worker imports this."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import geant4_pybind as g4
 import numpy as np
@@ -9,9 +9,13 @@ import numpy as np
 from psloc.detector.description import Detector
 from psloc.physics.elements import element_table
 from psloc.physics.materials import PEN, Material, parse_formula
+from psloc.simulation.media import FIRST_BODY, MAX_BODY_MATERIALS
+
+if TYPE_CHECKING:
+    from psloc.simulation.phantoms.solids import Solids
 
 # The names of the materials, by the number of their medium.
-MATERIAL_NAMES = ("G4_N", "film", "aerogel", "G4_MYLAR", "crystal")
+MATERIAL_NAMES = ("G4_N", "film", "aerogel", "G4_MYLAR", "crystal", *(f"body{n}" for n in range(MAX_BODY_MATERIALS)))
 # A crystal is scored in at most three pieces along z, each in at most this many slices.
 PIECES, SLICES = 3, 2048
 
@@ -27,9 +31,9 @@ def _pieces(low: float, high: float) -> list[tuple[float, float, int]]:
 class Construction(g4.G4VUserDetectorConstruction):
     """Deposits are scored in C++, by slice if `sliced` and else by crystal. `slice_z` has each slice's centre."""
 
-    def __init__(self, detector: Detector, sliced: bool) -> None:
+    def __init__(self, detector: Detector, solids: "Solids | None", sliced: bool) -> None:
         super().__init__()
-        self.detector, self.sliced = detector, sliced
+        self.detector, self.solids, self.sliced = detector, solids, sliced
         self.kept: list[Any] = []
         self.sensitive: list[Any] = []
         self.film = None
@@ -59,6 +63,15 @@ class Construction(g4.G4VUserDetectorConstruction):
             if thickness:
                 slab = self._box(aerogel, half_side, thickness / 2)
                 self._place(slab, world, (0, 0, side * (half_film + thickness / 2)))
+        if self.solids:
+            from psloc.simulation.geant4.phantom import phantom_pieces
+
+            named = zip(MATERIAL_NAMES[FIRST_BODY:], self.solids.materials, strict=False)
+            materials = [self._material(name, material) for name, material in named]
+            for solid, medium, centres in phantom_pieces(self.solids, self.kept):
+                volume = self._volume(solid, materials[medium - FIRST_BODY])
+                for centre in centres:
+                    self._place(volume, world, centre)
         return self._place(world, None, (0, 0, 0))
 
     def ConstructSDandField(self) -> None:
@@ -93,7 +106,9 @@ class Construction(g4.G4VUserDetectorConstruction):
         return built
 
     def _box(self, material: Any, half_width: float, half_length: float) -> Any:
-        solid = g4.G4Box("box", half_width, half_width, half_length)
+        return self._volume(g4.G4Box("box", half_width, half_width, half_length), material)
+
+    def _volume(self, solid: Any, material: Any) -> Any:
         volume = g4.G4LogicalVolume(solid, material, f"volume{len(self.kept)}")
         self.kept += [solid, volume]
         return volume

@@ -1,7 +1,6 @@
 """Finding and installing the four data sets that Geant4 needs. Only `setup_geant4` downloads anything."""
 
 import hashlib
-import importlib.util
 import logging
 import os
 import shutil
@@ -14,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from psloc.errors import SetupError
+from psloc.errors import SetupError, require_extra
 
 
 class DataSet(NamedTuple):
@@ -60,14 +59,9 @@ def _missing(found: dict[DataSet, Path | None]) -> str:
     return ", ".join(f"{wanted.name} {wanted.version}" for wanted, folder in found.items() if folder is None)
 
 
-def _require_bindings() -> None:
-    if importlib.util.find_spec("geant4_pybind") is None:
-        raise SetupError('Geant4 is not installed: in the psloc folder, run pip install ".[geant4]"')
-
-
 def worker_environment() -> dict[str, str]:
     """The variables with which Geant4 finds its data, and so neither prompts nor downloads."""
-    _require_bindings()
+    require_extra("geant4", "geant4_pybind")
     found = _locate_all()
     if missing := _missing(found):
         raise SetupError(f"Geant4's data is missing ({missing}): run psloc setup-geant4")
@@ -81,7 +75,7 @@ def setup_geant4(existing: str | PathLike[str] | None = None) -> dict[str, str]:
     Data that is already in a usual place is used as it is. `existing` names another installation, which is remembered.
     Otherwise 0.8 GB is installed, from conda-forge if conda, mamba or micromamba is on the path, and else from CERN.
     """
-    _require_bindings()
+    require_extra("geant4", "geant4_pybind")
     if existing is not None:
         _link(Path(existing))
     elif _missing(found := _locate_all()):

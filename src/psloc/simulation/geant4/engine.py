@@ -7,6 +7,7 @@ import queue
 import subprocess
 import sys
 import tempfile
+import weakref
 from typing import IO, Any, cast
 
 import pyarrow as pa
@@ -60,15 +61,22 @@ class _Worker:
 
 
 class Geant4Engine:
-    """EM option 4 with a 0.1 mm cut. Each thread that calls it at the same time gets a worker process of its own."""
+    """EM option 4 with a 0.1 mm cut. Each thread that calls it at the same time gets a worker process of its own.
 
-    chunk_events = 2000
+    The workers end when the engine is dropped.
+    """
+
+    chunk_events = 2048
 
     def __init__(self, experiment: Experiment, seed: int, baseline: bool = False) -> None:
         self.environment = worker_environment()
-        self.job = experiment._asdict() | {"seed": seed, "baseline": baseline}
+        self.job: dict[str, Any] = {
+            "decay": experiment.decay,
+            "cpt": experiment.cpt,
+            "seed": seed,
+            "baseline": baseline,
+        }
         self.job |= {"detector": experiment.detector.model_dump(), "source": experiment.source.model_dump()}
-        self.workers: list[_Worker] = []
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
     def __call__(self, events: range) -> pa.RecordBatch:
@@ -76,14 +84,10 @@ class Geant4Engine:
             worker = self.idle.get_nowait()
         except queue.Empty:
             worker = _Worker(self.job, self.environment)
-            self.workers.append(worker)
+            weakref.finalize(self, worker.close)
         batch = worker.run(events)
         self.idle.put(worker)
         return batch
-
-    def close(self) -> None:
-        for worker in self.workers:
-            worker.close()
 
 
 def baseline_rate(experiment: Experiment, events: int) -> float:
@@ -92,5 +96,5 @@ def baseline_rate(experiment: Experiment, events: int) -> float:
     That is the standard EM list, a 0.7 mm cut, whole crystals scored in C++, and no Python but the one call that fires
     each ion. Start-up is left out.
     """
-    with contextlib.closing(Geant4Engine(experiment._replace(decay="2gamma"), seed=0, baseline=True)) as engine:
-        return events / engine(range(events))["seconds"][0].as_py()
+    engine = Geant4Engine(experiment._replace(decay="2gamma"), seed=0, baseline=True)
+    return events / engine(range(events))["seconds"][0].as_py()

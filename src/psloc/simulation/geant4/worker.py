@@ -12,11 +12,9 @@ import time
 import geant4_pybind as g4
 import pyarrow as pa
 
-from psloc.detector.description import Detector
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.geant4.actions import Annihilations, Primaries, Scores, Tally
 from psloc.simulation.geant4.construction import Construction
-from psloc.sources.point import PointSource
 
 
 class Physics(g4.G4VModularPhysicsList):
@@ -33,9 +31,8 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     baseline = job["baseline"]
     manager = g4.G4RunManagerFactory.CreateRunManager(g4.G4RunManagerType.Serial)
-    detector, source = Detector.model_validate(job["detector"]), PointSource.model_validate(job["source"])
-    experiment = Experiment(detector, source, job["decay"], job["cpt"])
-    construction = Construction(detector, sliced=not baseline)
+    experiment = Experiment.of(job["detector"], job["source"], None, job["decay"], job["cpt"])
+    construction = Construction(experiment.detector, experiment.solids, sliced=not baseline)
     manager.SetUserInitialization(construction)
     manager.SetUserInitialization(Physics(accurate=not baseline))
     tally = Tally(experiment, job["seed"])

@@ -1,0 +1,1 @@
+"""PET: from events to lines of response, and from those to an image and its hot spots."""

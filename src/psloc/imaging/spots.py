@@ -1,0 +1,205 @@
+"""Hot spots: found in the image, and then measured on the lines themselves.
+
+An image pulls a spot near a body's edge inwards, by a millimetre along z. So each spot is fitted as a Gaussian over a
+smooth background, by the same likelihood that made the image, and its errors come from the Fisher information.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.optimize import lsq_linear
+
+from psloc.imaging.mlem import ByClass, System, count_of
+from psloc.imaging.smooth import SmoothMaps
+from psloc.physics.constants import FWHM_PER_SIGMA
+
+# A spot stands this far above its surroundings in the image, and this many standard errors in the fit.
+LEAST_CONTRAST, LEAST_SIGNIFICANCE = 0.25, 5.0
+# It is also no fainter than this share of the brightest.
+LEAST_SHARE, MOST_SPOTS = 0.03, 32
+# A spot's parameters: its decays, its centre, and its variances across and along z.
+DECAYS, CENTRE, VARIANCES, PARAMETERS = 0, slice(1, 4), slice(4, 6), 6
+# The parameters that a change of the background's map in x and y can mimic, and those that its profile along z can.
+_ALIKE, _BACKGROUND_STEP = ((0, 1, 2, 4), (0, 3)), 0.2
+# What simulated tumours miss by beyond their statistical error, in units of one line's σ across and along z.
+MODEL_ERROR = np.array([0.045, 0.025])
+# For each step of the fit: into how many subsets the lines may be split, and how often the background is updated first.
+_STEPS = ((8, 4), (8, 4), (4, 2), (2, 0), (1, 0))
+_STEP_LINES, _FISHER_VALUES = 300_000, 2e6
+
+
+def candidates(system: System, image: np.ndarray, half_bore_mm: float) -> np.ndarray:
+    """First guesses at the parameters of the peaks that are narrow across."""
+    grid, sigma_mm = system.grid, system.resolution.typical_mm
+    seen, axes = grid.blurred(image, 0.4 * sigma_mm), grid.axes()
+    radius = max(3 * sigma_mm[0] / grid.voxel_mm[0], 2)
+    offsets = np.arange(-int(radius), int(radius) + 1)
+    around = ndimage.grey_opening(seen, footprint=(np.hypot(offsets[:, None], offsets) <= radius)[..., None])
+    excess, inside = seen - around, abs(axes[0]) < half_bore_mm - 1.5 * grid.voxel_mm[0]
+    is_peak = (seen == ndimage.maximum_filter(seen, 3)) & (inside[:, None] & inside)[..., None]
+    is_peak &= (excess > LEAST_CONTRAST * around) & (excess > LEAST_SHARE * seen.max())
+    found: list[list[float]] = []
+    taken = np.zeros(seen.shape, bool)
+    for peak in sorted(map(tuple, np.argwhere(is_peak)), key=lambda peak: -excess[peak])[: 8 * MOST_SPOTS]:
+        labels = ndimage.label(excess > 0.6 * excess[peak])[0]
+        own = labels == labels[peak]
+        # A peak that no dip parts from a brighter one is a shoulder of it.
+        if not (own & taken).any() and len(found) < MOST_SPOTS:
+            places = np.array([axis[index] for axis, index in zip(axes, np.nonzero(own), strict=True)])
+            # Above 0.6 of its height, a Gaussian has a fifth of its decays and of its variance.
+            variance = (5 * places.var(axis=1) - np.square(0.7 * sigma_mm[[0, 0, 1]])).clip(
+                0.5 * np.square(grid.voxel_mm)
+            )
+            found.append([4 * excess[own].sum(), *places.mean(axis=1), variance[:2].mean(), variance[2]])
+        taken[peak] = True
+    return np.reshape(found, (-1, PARAMETERS))
+
+
+class Fit:
+    """Fisher's scoring for the spots, in turn with MLEM's updates, smoothed, for the background.
+
+    `simulate` gives the lines that an image of annihilations would make in the same body.
+    """
+
+    def __init__(
+        self, system: System, lines: ByClass, sensitivity: np.ndarray, simulate: Callable[[np.ndarray], ByClass]
+    ) -> None:
+        self.system, self.lines, self.sensitivity, self.simulate = system, lines, sensitivity, simulate
+        self.smooth, self.axes = SmoothMaps(system.grid, system.resolution.typical_mm), system.grid.axes()
+        # A Gaussian that is narrower than this would cling to the voxels' centres.
+        self.least_variances = np.square(0.55 * np.array(system.grid.voxel_mm[1:]))
+
+    def _shape(self, spot: np.ndarray, widening: np.ndarray | float = 0.0) -> tuple[np.ndarray, list[np.ndarray]]:
+        """A spot's image for one decay, and the derivatives of its logarithm by the centre and the variances."""
+        variances = (spot[VARIANCES] + widening)[[0, 0, 1]]
+        offsets = np.ix_(*(axis - centre for axis, centre in zip(self.axes, spot[CENTRE], strict=True)))
+        slopes = [offset / variance for offset, variance in zip(offsets, variances, strict=True)]
+        x, y, z = (np.exp(-0.5 * (offset * slope).clip(max=40)) for offset, slope in zip(offsets, slopes, strict=True))
+        bends = [(slope**2 - 1 / variance) / 2 for slope, variance in zip(slopes, variances, strict=True)]
+        size = np.prod(np.sqrt(2 * np.pi * variances) / self.system.grid.voxel_mm)
+        return x * y * z / size, [*slopes, bends[0] + bends[1], bends[2]]
+
+    def _image_of(self, spots: np.ndarray) -> np.ndarray:
+        return np.sum([spot[DECAYS] * self._shape(spot)[0] for spot in spots], axis=0)
+
+    def _directions(self, spots: np.ndarray, background: np.ndarray) -> np.ndarray:
+        """How the image changes with each parameter, and then the changes of background that are most like those."""
+        own = []
+        for spot in spots:
+            shape, slopes = self._shape(spot)
+            own.append([shape, *(spot[DECAYS] * shape * slope for slope in slopes)])
+        alike = [
+            self.smooth.ratio(kind, changes[parameter], background)
+            for changes in own
+            for kind, parameters in enumerate(_ALIKE)
+            for parameter in parameters
+        ]
+        # A unit step along one of those changes the background by all of itself at most.
+        alike = [background * change / (abs(change).max() + 1e-30) for change in alike]
+        return np.array([*(change for changes in own for change in changes), *alike], np.float32)
+
+    def _information(self, directions: np.ndarray, image: np.ndarray, closely: bool) -> np.ndarray:
+        """Fisher's matrix, from a sample of the lines."""
+        every = max(
+            round(count_of(self.lines) / max(_FISHER_VALUES * (10 if closely else 1) / len(directions), 50_000)), 1
+        )
+        sample = [np.ascontiguousarray(lines[::every]) for lines in self.lines]
+        expected = self.system.integrals(image, sample).clip(1e-20)
+        scores = np.array([self.system.integrals(direction, sample) / expected for direction in directions])
+        size = np.sqrt(np.square(scores, dtype=float).sum(axis=1)) + 1e-30
+        scores /= size[:, None]
+        correlation = (scores @ scores.T).astype(float) + 1e-4 * np.eye(len(size))
+        return correlation * np.outer(size, size) * (count_of(self.lines) / count_of(sample))
+
+    def _step(self, spots: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The change along each direction, cut to where the likelihood is near to a parabola, and the spots' errors."""
+        own, size = slice(spots.size), np.sqrt(np.diag(information))
+        lowest: np.ndarray = np.full(spots.shape, -np.inf)
+        lowest[:, VARIANCES] = self.least_variances - spots[:, VARIANCES]
+        lowest = np.append(lowest, np.full(len(size) - spots.size, -np.inf))
+        variances = spots[:, VARIANCES] + np.square(self.system.resolution.typical_mm)
+        reach = np.column_stack([0.5 * spots[:, DECAYS], 0.5 * np.sqrt(variances[:, [0, 0, 1]]), 0.5 * variances])
+        reach = np.append(reach, np.full(len(size) - spots.size, _BACKGROUND_STEP))
+        # The parabola's highest point within those bounds, as a least-squares problem.
+        root = np.linalg.cholesky(information / np.outer(size, size))
+        bounds = (np.maximum(-reach, lowest) * size, reach * size)
+        change = lsq_linear(root.T, np.linalg.solve(root, gradient / size), bounds, "bvls").x / size
+        return change, (np.linalg.norm(np.linalg.inv(root), axis=0) / size)[own].reshape(spots.shape)
+
+    def _model_error(
+        self, spots: np.ndarray, model: np.ndarray, directions: np.ndarray, information: np.ndarray
+    ) -> np.ndarray:
+        """The gradient that spots exactly like these would give, only because the lines' blur is not quite Gaussian."""
+        own = self._image_of(spots)
+        lines = self.simulate(own)
+        ratio = self.system.ratio(model, lines) * ((own * self.sensitivity).sum() / count_of(lines))
+        return np.tensordot(directions, ratio, 3) - information[:, DECAYS : spots.size : PARAMETERS] @ spots[:, DECAYS]
+
+    def _add_priors(
+        self, spots: np.ndarray, is_round: np.ndarray, information: np.ndarray, gradient: np.ndarray
+    ) -> None:
+        """The background changes little in one step. A spot that the image does not show to be long is about round."""
+        information += np.diag(np.arange(len(gradient)) >= spots.size) / _BACKGROUND_STEP**2
+        for index in np.flatnonzero(is_round):
+            pair = slice(PARAMETERS * index + VARIANCES.start, PARAMETERS * index + VARIANCES.stop)
+            across, along = spots[index, VARIANCES]
+            pull = np.array([-1, 1]) / (0.5 * across + 0.1)
+            information[pair, pair] += np.outer(pull, pull)
+            gradient[pair] -= pull * (pull @ (across, along - self.least_variances[1]))
+
+    def __call__(self, spots: np.ndarray, image: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters of the candidates that hold up, and their statistical errors."""
+        sigma_mm, floor, turns = self.system.resolution.typical_mm, 1e-6 * image.mean(), itertools.count()
+        near = [self._shape(spot, np.square(0.7 * sigma_mm))[0] for spot in spots]
+        clear = np.all([shape < 0.03 * shape.max() for shape in near], axis=0) + np.float32(1e-4)
+        background = start * self.smooth.factor(image * clear, start * clear, rounds=3, kinds=2)
+        spots, is_round = spots.copy(), spots[:, -1] < 1.3 * sigma_mm[1] ** 2
+        across = (0.4 * spots[is_round, VARIANCES.start]).clip(self.least_variances[0])
+        spots[is_round, VARIANCES] = across[:, None] + (0, self.least_variances[1])
+
+        def model_and_ratio(most_subsets: int) -> tuple[np.ndarray, np.ndarray]:
+            subsets = int(np.clip(count_of(self.lines) // _STEP_LINES, 1, most_subsets))
+            model = background + self._image_of(spots) + floor
+            return model, self.system.ratio(model, self.lines, next(turns) % subsets, subsets)
+
+        for step, (subsets, background_updates) in enumerate(_STEPS, 1):
+            for _ in range(background_updates):
+                got, due = background * model_and_ratio(2 * subsets)[1], background * self.sensitivity
+                background = background * self.smooth.factor(got, due, rounds=1, kinds=2)
+            (model, ratio), directions = model_and_ratio(subsets), self._directions(spots, background)
+            gradient = np.tensordot(directions, ratio - self.sensitivity, 3).astype(float)
+            information = self._information(directions, model, is_last := step == len(_STEPS))
+            if is_last:
+                gradient -= self._model_error(spots, model, directions, information)
+            self._add_priors(spots, is_round, information, gradient)
+            change, errors = self._step(spots, information, gradient)
+            moved = np.tensordot(change[spots.size :], directions[spots.size :], 1)
+            background = background + moved.clip(-0.5 * background, background)
+            spots = spots + change[: spots.size].reshape(spots.shape)
+            holds = spots[:, DECAYS] > (LEAST_SIGNIFICANCE if is_last else 1) * errors[:, DECAYS]
+            spots, errors, is_round = spots[holds], errors[holds], is_round[holds]
+            if not holds.any():
+                break
+        return spots, errors
+
+
+def hot_spots(
+    fit: Fit, image: np.ndarray, start: np.ndarray, half_bore_mm: float, scale: float
+) -> list[dict[str, Any]]:
+    """The strongest first. `image` is in decays, and `scale` turns those into the unit of each spot's `excess`."""
+    guesses = candidates(fit.system, image, half_bore_mm)
+    model_mm, found = (MODEL_ERROR * fit.system.resolution.typical_mm)[[0, 0, 1]], []
+    for spot, error in zip(*fit(guesses, image, start) if len(guesses) else ((), ()), strict=True):
+        row = {"excess": spot[DECAYS] * scale, "significance": spot[DECAYS] / error[DECAYS]}
+        for axis, mm, statistical, systematic in zip("xyz", spot[CENTRE], error[CENTRE], model_mm, strict=True):
+            errors = {
+                f"{axis}_error_mm": np.hypot(statistical, systematic),
+                f"{axis}_statistical_error_mm": statistical,
+            }
+            row |= {f"{axis}_mm": mm} | errors
+        row["fwhm_across_mm"] = FWHM_PER_SIGMA * np.sqrt(spot[VARIANCES][0])
+        found.append({name: float(value) for name, value in row.items()})
+    return sorted(found, key=lambda row: -row["excess"])

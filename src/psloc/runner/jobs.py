@@ -1,0 +1,150 @@
+"""Runs a job over a data set: here or on a cluster, into a table, a file or a folder of parts.
+
+A job is a function from a data set and a number of threads to results, chunk by chunk. A part is the same job on one
+piece of the data set, so where it runs changes nothing.
+"""
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from psloc.errors import InputError, OutputError
+from psloc.io.dataset import Dataset
+from psloc.io.folder import Folder, check_folder, is_unfinished
+from psloc.io.output import Chunks, PathLike, check_output, deliver
+from psloc.io.provenance import Provenance
+from psloc.runner.chunks import Result, thread_count
+from psloc.runner.cluster import Scheduler, on_cluster
+from psloc.runner.progress import progress
+
+CHUNKS_IN_PART = 32
+
+Job = Callable[[Dataset, int | None], Generator[Result, None, None]]
+
+
+def each_of(
+    function: Callable[[Any], Result], items: Iterable[Any], count: int, scheduler: Scheduler | None, label: str
+) -> Iterator[Result]:
+    """`function` of `count` items, in order: one after another here, or side by side on a cluster."""
+    with progress(label, count) as show:
+        results = map(function, items) if scheduler is None else on_cluster(function, items, scheduler)
+        for done, result in enumerate(results, 1):
+            show(done)
+            yield result
+
+
+def _listed(job: Job[Result], piece: Dataset) -> list[Result]:
+    return list(job(piece, 1))
+
+
+def results_of(
+    job: Job[Result], data: Dataset, threads: int | None, scheduler: Scheduler | None, label: str
+) -> Generator[Result, None, None]:
+    """Each chunk's result, in order."""
+    if scheduler is None:
+        yield from job(data, threads)
+        return
+    pieces = data.pieces()
+    for results in each_of(partial(_listed, job), map(data.piece, pieces), len(pieces), scheduler, label):
+        yield from results
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table to be made. It is refused, with the message `if_empty`, unless `counted` finds something in a chunk."""
+
+    job: Job[pa.RecordBatch]
+    provenance: Provenance
+    label: str
+    if_empty: str
+    counted: Callable[[pa.RecordBatch], int] = len
+
+    def chunks(self, source: Chunks, tally: list[int]) -> Chunks:
+        with closing(source):
+            for chunk in source:
+                tally[0] += self.counted(chunk)
+                yield chunk
+
+    def write_part(self, folder: Folder, threads: int, task: tuple[int, Dataset]) -> int:
+        tally = [0]
+        folder.write(task[0], self.chunks(self.job(task[1], threads), tally))
+        return tally[0]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a table goes, and where it is made. It is checked at once, before any work."""
+
+    output: PathLike | None
+    threads: int | None
+    scheduler: Scheduler | None
+    parts: bool
+    force: bool
+
+    def __post_init__(self) -> None:
+        thread_count(self.threads)
+        if self.output is None and self.parts:
+            raise InputError("parts need an output folder")
+        check_folder(self.output, self.force) if self.output and self.in_parts else check_output(
+            self.output, self.force
+        )
+
+    @property
+    def in_parts(self) -> bool:
+        return self.output is not None and (self.parts or self.scheduler is not None or is_unfinished(self.output))
+
+    def open_folder(self, provenance: Provenance, parts: int, inputs: Sequence[Path], identity: Any) -> Folder:
+        path = Path(self.output or "").resolve()
+        if any(one.resolve().is_relative_to(path) for one in inputs):
+            raise OutputError(f"{self.output} is the input: name another folder")
+        return Folder.begin(path, provenance, parts, identity, self.force)
+
+    def make(self, table: Table, data: Dataset) -> pa.Table | Path:
+        """The table itself or, with an output, its path."""
+        if not self.in_parts:
+            return deliver(self._whole(table, data), table.provenance, self.output, self.force)
+        pieces = data.pieces()
+        folder = self.open_folder(
+            table.provenance, len(pieces), data.paths, {"rows": data.rows, "columns": data.columns}
+        )
+        missing, threads = folder.missing(len(pieces)), thread_count(self.threads) if self.scheduler is None else 1
+        tasks = ((index, data.piece(pieces[index])) for index in missing)
+        write = partial(table.write_part, folder, threads)
+        with folder.unless_empty():
+            found = sum(each_of(write, tasks, len(missing), self.scheduler, table.label))
+        if not found and len(missing) == len(pieces):
+            folder.abandon()
+            raise InputError(table.if_empty)
+        folder.finish(len(pieces), {})
+        return Path(self.output or "")
+
+    def take(
+        self,
+        chunks: Chunks,
+        provenance: Provenance,
+        inputs: Sequence[Path],
+        late_metadata: Callable[[], dict[str, str]],
+    ) -> pa.Table | Path:
+        """For chunks that can only be made in order. To resume, they are made again, and only missing parts written."""
+        if not self.in_parts:
+            return deliver(chunks, provenance, self.output, self.force, late_metadata)
+        numbers = itertools.count()
+        folder = self.open_folder(provenance, 0, inputs, None)
+        with closing(chunks), folder.unless_empty():
+            for index, part in itertools.groupby(chunks, lambda _: next(numbers) // CHUNKS_IN_PART):
+                if not folder.has(index):
+                    folder.write(index, part)
+        folder.finish(index + 1, late_metadata())
+        return Path(self.output or "")
+
+    def _whole(self, table: Table, data: Dataset) -> Chunks:
+        tally = [0]
+        yield from table.chunks(results_of(table.job, data, self.threads, self.scheduler, table.label), tally)
+        if not tally[0]:
+            raise InputError(table.if_empty)

@@ -1,0 +1,28 @@
+"""Annihilations spread evenly over a detector's cavity, to train on and to normalise by."""
+
+import numpy as np
+
+from psloc.detector.description import Detector
+from psloc.errors import InputError
+from psloc.physics.materials import BODY_MATERIALS
+from psloc.simulation.experiment import Experiment
+from psloc.simulation.phantoms.shapes import BOX, CYLINDER
+from psloc.simulation.phantoms.solids import Solid, Solids
+from psloc.sources.point import PointSource
+
+
+def require_scanner(detector: Detector) -> None:
+    if detector.trigger.kind != "coincidence" or not detector.crystals.bore or any(detector.aerogel.thickness_mm):
+        raise InputError(
+            f'imaging needs an empty bore and trigger.kind = "coincidence", and {detector.name!r} is not like that: '
+            "start from the preset kapae-pet"
+        )
+
+
+def filled_bore(detector: Detector, nuclide: str, with_water: bool) -> Experiment:
+    """The water, which scatters some photons as a body would, is a cylinder of three quarters the bore's width."""
+    require_scanner(detector)
+    half = np.array([*detector.crystals.cavity_half_size_mm, 1.0])
+    water = Solid("water", CYLINDER, np.diag(half * (0.75, 0.75, 1, 1)), 0.0, (BODY_MATERIALS["water"],))
+    solids = Solids([*[water] * with_water, Solid("the bore", BOX, np.diag(half), 1.0)])
+    return Experiment(detector, PointSource(nuclide=nuclide), "2gamma", solids=solids, at_rest=True)

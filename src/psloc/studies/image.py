@@ -1,0 +1,114 @@
+"""`image`: a PET volume from a table of events, with its report."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from psloc.detector.description import Detector
+from psloc.errors import InputError
+from psloc.imaging.finders import Method
+from psloc.imaging.grid import Grid
+from psloc.imaging.picture import Image, Settings, picture
+from psloc.imaging.scanner import Scanner
+from psloc.io.dataset import Data, Dataset
+from psloc.io.nifti import Volume, volume_bytes
+from psloc.io.output import PathLike, check_output, check_report, write_files
+from psloc.learn.card import Model
+from psloc.options import UPDATES, as_json, resolve_seed, whole_number
+from psloc.physics.nuclides import nuclide_name, nuclides
+from psloc.runner.chunks import thread_count
+from psloc.runner.cluster import Scheduler
+from psloc.simulation.phantoms.bore import require_scanner
+from psloc.simulation.phantoms.solids import Solid, Solids, require_room
+from psloc.sources.load import SourceLike, is_nifti, load_phantom
+from psloc.version import __version__
+
+
+def body_map(attenuation: SourceLike, detector: Detector) -> Solids | None:
+    """Only the matter: a phantom's activity is truth."""
+    if is_nifti(attenuation):
+        solid = Solid.of_attenuation(str(attenuation))
+        require_room(solid, detector)
+        return Solids([solid])
+    members = Solids.of(load_phantom(attenuation), detector).cold()
+    return Solids(members) if members else None
+
+
+def _beside(output: PathLike, ending: str) -> Path:
+    path = Path(output)
+    return path.with_name(path.name[: path.name.lower().rindex(".nii")] + ending)
+
+
+def image(
+    events: Data,
+    output: PathLike | None = None,
+    *,
+    attenuation: SourceLike | None = None,
+    method: str | Path | Model = "learned",
+    window_sigmas: float | None = None,
+    nuclide: str | None = None,
+    voxel_mm: Sequence[float] | None = None,
+    updates: int = UPDATES,
+    subsets: int | None = None,
+    smooth_mm: Sequence[float] | None = None,
+    report: PathLike | None = None,
+    check: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    scheduler: Scheduler | None = None,
+    force: bool = False,
+) -> Image:
+    """Reconstruct the activity by list-mode OSEM, and find its hot spots. Returns `values`, `affine` and `results`.
+
+    `attenuation` is the body: a phantom, of which only the matter is read, or a NIfTI map of μ in 1/cm. `method` is
+    `learned`, `window` or a model. The values are Bq/ml at the first event, or decays/ml if the events have no times.
+    `output` is a NIfTI file. The results go beside it as JSON, and so does the report, unless `report` says where.
+    """
+    data = Dataset(events, "events")
+    provenance, detector = data.provenance, data.provenance.detector
+    require_scanner(detector)
+    if "z_mm" in provenance.unmeasured:
+        raise InputError(f"{data.name} has no z, so it can't give an image in three dimensions")
+    if nuclide is None and provenance.source is None:
+        raise InputError(f"{data.name} does not say which nuclide decayed: give --nuclide")
+    nuclide = nuclide_name(nuclide or getattr(provenance.source, "nuclide", ""))
+    if smooth_mm is not None and (len(smooth_mm) != 2 or not all(0 <= mm < 1000 for mm in smooth_mm)):
+        raise InputError(f"the smoothing needs a σ across and one along z, in mm and from 0 up, not {smooth_mm}")
+    if output is not None:
+        if not is_nifti(output):
+            raise InputError(f"{output} should end in .nii or .nii.gz")
+        report = report or _beside(output, ".html")
+        for path in (output, _beside(output, ".json")):
+            check_output(path, force)
+    check_report(report, force)
+    settings = Settings(
+        body=None if attenuation is None else body_map(attenuation, detector),
+        half_life_s=None
+        if any(step.settings.get("steady") for step in provenance.history)
+        else nuclides()[nuclide].half_life_s,
+        window_ns=provenance.window_ns,
+        updates=whole_number("updates", updates, 1, 100_000),
+        subsets=None if subsets is None else whole_number("subsets", subsets, 1, 1000),
+        smooth_mm=smooth_mm,
+        check=check,
+    )
+    finder, grid = Method.named(method, window_sigmas, data), Grid.of(detector, voxel_mm)
+    if attenuation is None:
+        logging.getLogger("psloc").warning(
+            "With no --attenuation, the body's attenuation and scatter are not corrected."
+        )
+
+    scanner = Scanner(detector, nuclide, finder, grid, data.rows, resolve_seed(seed), thread_count(threads))
+    made = picture(scanner, scanner.record(data, scheduler, None if output is None else Path(output).parent), settings)
+    about = {"program": __version__, "input": data.label, "detector": detector.name, "nuclide": nuclide}
+    made.results.update(about, report=report and str(report))
+    files = {}
+    if report is not None:
+        from psloc.report.imaging import image_page
+
+        files = image_page(made).as_files(report, made.results)
+    if output is not None:
+        files[_beside(output, ".json")] = as_json(made.results).encode()
+        files[Path(output)] = volume_bytes(Volume(made.values, made.affine), output, made.results["units"], about)
+    write_files(files, force)
+    return made
