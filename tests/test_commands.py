@@ -25,7 +25,10 @@ ROOT = Path(__file__).parents[1]
 PSLOC = [sys.executable, "-m", "psloc"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/real-runs.md", "docs/positronium.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/real-runs.md", "docs/positronium.md", "docs/pet.md", "docs/scaling.md", "docs/designing.md"],
+)
 def test_the_tutorials_run(cli, tmp_path, page):
     """Each page's ```sh block that follows an <!-- example --> mark, and each ```python block."""
     text = (ROOT / page).read_text()
@@ -214,5 +217,5 @@ def test_every_command_has_its_function():
         subprocess.check_output([*PSLOC, "--help"], text=True).split("Commands:")[1],
         re.MULTILINE,
     )
-    assert len(names) == 17
+    assert len(names) == 21
     assert all(callable(getattr(psloc, name.replace("import", "read").replace("-", "_"))) for name in names)

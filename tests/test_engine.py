@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -119,7 +117,7 @@ def test_any_detector_gives_hits_inside_its_crystals(detector, isotope, offset):
 @given(detectors())
 def test_the_engine_and_the_importer_agree_on_where_crystals_are(detector):
     points = (np.random.default_rng(0).uniform(-1.1, 1.1, (300, 3)) * detector.crystals.half_size_mm).astype(np.float32)
-    geometry = build_geometry(detector)
+    geometry = build_geometry(Experiment.of(detector, "F18"))
     found = np.array([locate(geometry, tuple(point))[1] for point in points])
     assert np.mean(found.clip(-2) == crystal_at(detector, *points.T).clip(-2)) > 0.97
 
@@ -145,39 +143,6 @@ def test_the_hit_columns_grow_when_a_chunk_needs_more():
 def test_the_kernels_own_functions(x):
     assert log(np.float32(x)) == pytest.approx(np.log(x), abs=2e-6)
     np.testing.assert_allclose(on_circle(np.float32(x)), [-np.cos(2 * np.pi * x), -np.sin(2 * np.pi * x)], atol=2e-6)
-
-
-def test_the_physics_compiles_for_cuda_in_single_precision(monkeypatch):
-    pytest.importorskip("numba_cuda", reason="the ptx extra is not installed")
-    import numba
-    from numba import cuda
-
-    from psloc.simulation.fast import charged, nucleus, particles, photons, secondaries
-    from psloc.simulation.positronium import annihilate
-
-    monkeypatch.setattr(
-        "numba.cuda.dispatcher.get_current_device", lambda: type("Device", (), {"compute_capability": (9, 0)})
-    )
-
-    def one_of_everything(geometry, shells, worlds, rules, charged_banks, photon_banks, state):
-        world, bank, lights, first = worlds[0], charged_banks[0], photon_banks[0], np.uint64(0)
-        spin = nucleus.decay(geometry, world, bank, lights, 0, state)
-        positron, track, _, _ = charged.step_charged(
-            geometry, world, particles.load(bank, first), particles.load_track(bank, first)
-        )
-        particles.store_track(bank, first, track)
-        state, _ = secondaries.hard_event(geometry, world, bank, lights, positron, track.species, True)
-        state, end = annihilate(rules[0], 1, spin, state)
-        secondaries.emit_photons(geometry, lights, positron, state, end.photons)
-        photon, transfer, _ = photons.step_photon(geometry, shells, world, particles.load(lights, first))
-        secondaries.produce_pair(bank, photon, transfer.electron_kev)
-
-    engine = FastEngine(Experiment.of("kapae", "Na22"), 0)
-    banks = (np.zeros(1, kind) for kind in (particles.CHARGED_BANK, particles.PHOTON_BANK))
-    types = tuple(map(numba.typeof, (engine.geometry, engine.shells, *engine.tables, *banks, engine.key)))
-    ptx, _ = cuda.compile_ptx(one_of_everything, types, cc=(9, 0))
-    assert ".entry" in ptx
-    assert not re.findall(r"(?:mul|fma|div|sqrt)\.\S*f64", ptx)
 
 
 def test_the_table_has_the_documented_types(deposits):

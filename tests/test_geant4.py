@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import tarfile
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -39,11 +38,13 @@ def test_the_same_table_whichever_worker_makes_it():
 
 @pytest.mark.geant4
 def test_a_dead_worker_is_an_error():
-    with closing(Geant4Engine(Experiment.of("kapae", "F18", decay="2gamma"), 1)) as engine:
-        engine(range(2))
-        os.kill(engine.workers[0].process.pid, signal.SIGKILL)
-        with pytest.raises(psloc.SetupError, match="killed by signal 9"):
-            engine(range(2, 4))
+    engine = Geant4Engine(Experiment.of("kapae", "F18", decay="2gamma"), 1)
+    engine(range(2))
+    worker = engine.idle.get()
+    engine.idle.put(worker)
+    os.kill(worker.process.pid, signal.SIGKILL)
+    with pytest.raises(psloc.SetupError, match="killed by signal 9"):
+        engine(range(2, 4))
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def no_data(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("XDG_DATA_HOME", "HOME", "PATH"):
         monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setattr(data, "_require_bindings", lambda: None)
+    monkeypatch.setattr(data, "require_extra", lambda *_: None)
 
 
 @pytest.mark.usefixtures("no_data")

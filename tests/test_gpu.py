@@ -30,9 +30,8 @@ def assert_like_the_cpu(table, detector, source):
     assert_same_hits(table, cpu, z_mm=0.01)
     for name in ("event", "trigger_kev", "true_x_mm", "true_photons", "true_delay_ns"):
         np.testing.assert_allclose(column(table, name), column(cpu, name), rtol=1e-4, atol=1e-3)
-    assert np.sum(table["time_ns"].combine_chunks().flatten()) == pytest.approx(
-        np.sum(cpu["time_ns"].combine_chunks().flatten()), rel=1e-4
-    )
+    ours, theirs = (np.sort(one["time_ns"].combine_chunks().flatten().to_numpy()) for one in (table, cpu))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("detector", "source"), CASES)

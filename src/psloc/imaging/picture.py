@@ -21,6 +21,8 @@ from psloc.simulation.phantoms.solids import Solids
 
 # The final smoothing, as a share of one line's σ, across and along z.
 SMOOTHING = (0.4, 0.35)
+# The share of the twin scan's own variance that its smoothing lets through to a hot spot.
+TWIN_NOISE = 0.3
 # With fewer events, the rate is not known.
 LEAST_TIMED_EVENTS = 20
 
@@ -93,7 +95,8 @@ def picture(scanner: Scanner, scan: Recorded, settings: Settings) -> Image:
             decays = reconstruct(
                 system, scan.lines, response.sensitivity, response.start, settings.updates, subsets, watch=watch
             )
-        fit = Fit(system, scan.lines, response.sensitivity, partial(scanner.lines_of, settings.body))
+        noise = np.sqrt(1 + TWIN_NOISE * scan.events / float(response.twin.events))
+        fit = Fit(system, scan.lines, response.sensitivity, partial(scanner.lines_of, settings.body), noise)
         half_bore_mm = scanner.detector.crystals.cavity_half_size_mm[0]
         spots = hot_spots(fit, decays, response.start, half_bore_mm, scale) if settings.find_spots else []
 

@@ -57,7 +57,6 @@ class Response(NamedTuple):
     factor: np.ndarray
     start: np.ndarray
     twin: Fingerprint
-    twin_bq: float | None
 
 
 def _recorded(method: Method, classes: Classes, data: Dataset, threads: int | None) -> Generator[Recorded, None, None]:
@@ -73,8 +72,9 @@ def _recorded(method: Method, classes: Classes, data: Dataset, threads: int | No
         yield from run(of_chunk, data.chunks((*MEASURED, "time_ps", "pile_up")), data.rows, threads, "Finding lines")
 
 
-def _fraction_of(decays: int, times: float, most: float) -> int:
-    return int(np.clip(decays * times, _LEAST_DECAYS, most))
+def _size_for(events: int, share: float, most: float) -> int:
+    """The decays of a simulation whose noise should matter little beside a scan's. A small scan can afford more."""
+    return int(np.clip(share * max(events, min(4 * events, 6e6)), _LEAST_DECAYS, most))
 
 
 class Scanner:
@@ -88,7 +88,7 @@ class Scanner:
         self.nuclide, self.method, self.grid, self.seed, self.threads = nuclide, method, grid, seed, threads
         seed = private_seed(seed, "blank scan")
         engine = FastEngine(filled_bore(self.detector, nuclide, with_water=False), seed)
-        decays = _fraction_of(events, 2 / len(symmetries(detector, (0, 0, 0))), 1e7)
+        decays = _size_for(events, 2 / len(symmetries(detector, (0, 0, 0))), 1e7)
         self.blank = self.simulated(engine, Digitiser(self.detector, seed), decays)
         self.classes = Classes.of(self.blank.lines.sigma_mm)
 
@@ -145,7 +145,7 @@ class Scanner:
             return Digitiser(detector, seed, activity=activity, window_ns=window_ns)
 
         bq = corrections.activity_at_rate(engine, digitiser, exposure.typical_rate(scan.events)) if exposure else None
-        twin = self.simulated(engine, digitiser(Activity(bq) if bq else None), _fraction_of(scan.events, 0.3, 2e7))
+        twin = self.simulated(engine, digitiser(Activity(bq) if bq else None), _size_for(scan.events, 0.3, 2e7))
         (system, blank), lines = self.system(twin, pool), twin.by_class(self.classes, detector)
         factor = corrections.body_factor(system, lines, start * smooth * (twin.decays / (start * smooth).sum()), blank)
-        return Response(system, blank * factor, factor, start, twin.fingerprint, bq)
+        return Response(system, blank * factor, factor, start, twin.fingerprint)

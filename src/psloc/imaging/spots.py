@@ -9,65 +9,41 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 from scipy.optimize import lsq_linear
 
 from psloc.imaging.mlem import ByClass, System, count_of
+from psloc.imaging.peaks import CENTRE, DECAYS, DISC, LEAST_CONTRAST, PARAMETERS, SMOOTHING, VARIANCES, candidates
 from psloc.imaging.smooth import SmoothMaps
 from psloc.physics.constants import FWHM_PER_SIGMA
 
-# A spot stands this far above its surroundings in the image, and this many standard errors in the fit.
-LEAST_CONTRAST, LEAST_SIGNIFICANCE = 0.25, 5.0
-# It is also no fainter than this share of the brightest.
-LEAST_SHARE, MOST_SPOTS = 0.03, 32
-# A spot's parameters: its decays, its centre, and its variances across and along z.
-DECAYS, CENTRE, VARIANCES, PARAMETERS = 0, slice(1, 4), slice(4, 6), 6
+LEAST_SIGNIFICANCE = 5.0
 # The parameters that a change of the background's map in x and y can mimic, and those that its profile along z can.
 _ALIKE, _BACKGROUND_STEP = ((0, 1, 2, 4), (0, 3)), 0.2
 # What simulated tumours miss by beyond their statistical error, in units of one line's σ across and along z.
-MODEL_ERROR = np.array([0.045, 0.025])
+# The second is for a flat start, which has no body map to give it the edges.
+MODEL_ERROR, FLAT_MODEL_ERROR = np.array([[0.035, 0.018], [0.13, 0.09]])
 # For each step of the fit: into how many subsets the lines may be split, and how often the background is updated first.
 _STEPS = ((8, 4), (8, 4), (4, 2), (2, 0), (1, 0))
 _STEP_LINES, _FISHER_VALUES = 300_000, 2e6
 
 
-def candidates(system: System, image: np.ndarray, half_bore_mm: float) -> np.ndarray:
-    """First guesses at the parameters of the peaks that are narrow across."""
-    grid, sigma_mm = system.grid, system.resolution.typical_mm
-    seen, axes = grid.blurred(image, 0.4 * sigma_mm), grid.axes()
-    radius = max(3 * sigma_mm[0] / grid.voxel_mm[0], 2)
-    offsets = np.arange(-int(radius), int(radius) + 1)
-    around = ndimage.grey_opening(seen, footprint=(np.hypot(offsets[:, None], offsets) <= radius)[..., None])
-    excess, inside = seen - around, abs(axes[0]) < half_bore_mm - 1.5 * grid.voxel_mm[0]
-    is_peak = (seen == ndimage.maximum_filter(seen, 3)) & (inside[:, None] & inside)[..., None]
-    is_peak &= (excess > LEAST_CONTRAST * around) & (excess > LEAST_SHARE * seen.max())
-    found: list[list[float]] = []
-    taken = np.zeros(seen.shape, bool)
-    for peak in sorted(map(tuple, np.argwhere(is_peak)), key=lambda peak: -excess[peak])[: 8 * MOST_SPOTS]:
-        labels = ndimage.label(excess > 0.6 * excess[peak])[0]
-        own = labels == labels[peak]
-        # A peak that no dip parts from a brighter one is a shoulder of it.
-        if not (own & taken).any() and len(found) < MOST_SPOTS:
-            places = np.array([axis[index] for axis, index in zip(axes, np.nonzero(own), strict=True)])
-            # Above 0.6 of its height, a Gaussian has a fifth of its decays and of its variance.
-            variance = (5 * places.var(axis=1) - np.square(0.7 * sigma_mm[[0, 0, 1]])).clip(
-                0.5 * np.square(grid.voxel_mm)
-            )
-            found.append([4 * excess[own].sum(), *places.mean(axis=1), variance[:2].mean(), variance[2]])
-        taken[peak] = True
-    return np.reshape(found, (-1, PARAMETERS))
-
-
 class Fit:
     """Fisher's scoring for the spots, in turn with MLEM's updates, smoothed, for the background.
 
-    `simulate` gives the lines that an image of annihilations would make in the same body.
+    `simulate` gives the lines that an image of annihilations would make in the same body. `noise` is the factor by
+    which the noise of the simulated sensitivity raises every error.
     """
 
     def __init__(
-        self, system: System, lines: ByClass, sensitivity: np.ndarray, simulate: Callable[[np.ndarray], ByClass]
+        self,
+        system: System,
+        lines: ByClass,
+        sensitivity: np.ndarray,
+        simulate: Callable[[np.ndarray], ByClass],
+        noise: float,
     ) -> None:
         self.system, self.lines, self.sensitivity, self.simulate = system, lines, sensitivity, simulate
+        self.noise = noise
         self.smooth, self.axes = SmoothMaps(system.grid, system.resolution.typical_mm), system.grid.axes()
         # A Gaussian that is narrower than this would cling to the voxels' centres.
         self.least_variances = np.square(0.55 * np.array(system.grid.voxel_mm[1:]))
@@ -150,12 +126,23 @@ class Fit:
             information[pair, pair] += np.outer(pull, pull)
             gradient[pair] -= pull * (pull @ (across, along - self.least_variances[1]))
 
-    def __call__(self, spots: np.ndarray, image: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The parameters of the candidates that hold up, and their statistical errors."""
+    def _stands_out(self, spots: np.ndarray, errors: np.ndarray, background: np.ndarray) -> np.ndarray:
+        """Significant, and as fitted still what counts as a peak."""
+        sigma_mm = self.system.resolution.typical_mm
+        seen = [spot[DECAYS] * self._shape(spot, np.square(SMOOTHING * sigma_mm))[0] for spot in spots]
+        is_high = np.array([own.max() > LEAST_CONTRAST * background.flat[own.argmax()] for own in seen])
+        is_narrow = spots[:, VARIANCES.start] < (DISC * sigma_mm[0]) ** 2
+        return (spots[:, DECAYS] > LEAST_SIGNIFICANCE * errors[:, DECAYS]) & is_high & is_narrow
+
+    def __call__(
+        self, spots: np.ndarray, image: np.ndarray, without: np.ndarray, start: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters of the candidates that hold up, and their statistical errors. The rest are images."""
         sigma_mm, floor, turns = self.system.resolution.typical_mm, 1e-6 * image.mean(), itertools.count()
         near = [self._shape(spot, np.square(0.7 * sigma_mm))[0] for spot in spots]
         clear = np.all([shape < 0.03 * shape.max() for shape in near], axis=0) + np.float32(1e-4)
-        background = start * self.smooth.factor(image * clear, start * clear, rounds=3, kinds=2)
+        background = start * self.smooth.factor(without, start, rounds=3, kinds=2)
+        background *= self.smooth.factor(image * clear, background * clear, rounds=3, kinds=2)
         spots, is_round = spots.copy(), spots[:, -1] < 1.3 * sigma_mm[1] ** 2
         across = (0.4 * spots[is_round, VARIANCES.start]).clip(self.least_variances[0])
         spots[is_round, VARIANCES] = across[:, None] + (0, self.least_variances[1])
@@ -179,7 +166,8 @@ class Fit:
             moved = np.tensordot(change[spots.size :], directions[spots.size :], 1)
             background = background + moved.clip(-0.5 * background, background)
             spots = spots + change[: spots.size].reshape(spots.shape)
-            holds = spots[:, DECAYS] > (LEAST_SIGNIFICANCE if is_last else 1) * errors[:, DECAYS]
+            errors *= self.noise
+            holds = self._stands_out(spots, errors, background) if is_last else spots[:, DECAYS] > errors[:, DECAYS]
             spots, errors, is_round = spots[holds], errors[holds], is_round[holds]
             if not holds.any():
                 break
@@ -190,9 +178,10 @@ def hot_spots(
     fit: Fit, image: np.ndarray, start: np.ndarray, half_bore_mm: float, scale: float
 ) -> list[dict[str, Any]]:
     """The strongest first. `image` is in decays, and `scale` turns those into the unit of each spot's `excess`."""
-    guesses = candidates(fit.system, image, half_bore_mm)
-    model_mm, found = (MODEL_ERROR * fit.system.resolution.typical_mm)[[0, 0, 1]], []
-    for spot, error in zip(*fit(guesses, image, start) if len(guesses) else ((), ()), strict=True):
+    guesses, without = candidates(fit.system, image, half_bore_mm)
+    model_error = MODEL_ERROR if np.ptp(start) else FLAT_MODEL_ERROR
+    model_mm, found = (model_error * fit.system.resolution.typical_mm)[[0, 0, 1]], []
+    for spot, error in zip(*fit(guesses, image, without, start) if len(guesses) else ((), ()), strict=True):
         row = {"excess": spot[DECAYS] * scale, "significance": spot[DECAYS] / error[DECAYS]}
         for axis, mm, statistical, systematic in zip("xyz", spot[CENTRE], error[CENTRE], model_mm, strict=True):
             errors = {

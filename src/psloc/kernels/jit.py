@@ -1,5 +1,6 @@
 """How kernels are compiled and cached. Importing this module loads Numba."""
 
+import contextlib
 import hashlib
 import logging
 from collections.abc import Callable
@@ -37,7 +38,11 @@ def kernel(function: Function) -> Function:
     """An entry point. It releases the GIL, allocates nothing, and is kept on disk between runs."""
     # Numba's cache would miss an update to a file that the kernel calls into, so the sources' digest joins its name.
     function.__qualname__ += f"_{_sources_digest(function.__module__.split('.')[1])}"
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(_single_precision(function))
+    compiled = numba.njit(nogil=True, **_OPTIONS)(_single_precision(function))
+    # Numba finds no place for a cache if neither the package nor the home folder can be written.
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
 
 
 def _single_precision(function: Function) -> Function:
