@@ -1,12 +1,10 @@
 """The fast engine against Geant4: python -m benchmarks.engine [whole|gaps|transfer]."""
 
 import os
-import sys
-import tempfile
 from pathlib import Path
 
 import psloc
-from benchmarks.measure import command
+from benchmarks.measure import command, run_parts
 from tools.make_geant4_histograms import CASES, DECAYS, ROOT
 
 
@@ -70,6 +68,4 @@ def transfer(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ("whole", "gaps", "transfer"):
-            {"whole": whole, "gaps": gaps, "transfer": transfer}[part](Path(scratch))
+    run_parts(whole, gaps, transfer)

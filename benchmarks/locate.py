@@ -1,12 +1,11 @@
 """The estimators against what a user would write: python -m benchmarks.locate [speed|recipe]."""
 
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psloc
-from benchmarks.measure import command
+from benchmarks.measure import command, run_parts
 
 
 def plain_pytorch(path: str) -> None:
@@ -87,6 +86,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 3 and sys.argv[1] in ("plain_pytorch", "scikit_learn"):
         {"plain_pytorch": plain_pytorch, "scikit_learn": scikit_learn}[sys.argv[1]](sys.argv[2])
     else:
-        with tempfile.TemporaryDirectory() as scratch:
-            for part in sys.argv[1:] or ("speed", "recipe"):
-                {"speed": speed, "recipe": recipe}[part](Path(scratch))
+        run_parts(speed, recipe)

@@ -1,9 +1,7 @@
-"""PET: python -m benchmarks.pet [projector|whole|point|flat|gain|tumours]. The last takes half an hour."""
+"""PET: python -m benchmarks.pet [projector|whole|point|flat|gain|tumours]. The last takes an hour of one core."""
 
 import ctypes
 import os
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import psloc
-from benchmarks.measure import command
+from benchmarks.measure import command, run_parts
 from psloc.events import numbers, true_positions
 from psloc.imaging import projector as joseph
 from psloc.imaging.figures_of_merit import peak_widths
@@ -253,7 +251,4 @@ def tumours(_: Path, seeds: range = range(20)) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (projector, whole, point, flat, gain, tumours)}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or parts:
-            parts[name](Path(scratch))
+    run_parts(projector, whole, point, flat, gain, tumours)

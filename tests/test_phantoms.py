@@ -183,7 +183,7 @@ def test_a_bad_volume_names_the_cause(tmp_path):
     ):
         with pytest.raises(psloc.InputError, match=cause):
             psloc.simulate(path, 1, detector="kapae-pet")
-    with pytest.raises(psloc.InputError, match="water is 0.096"):
+    with pytest.raises(psloc.InputError, match="1/cm, where water is"):
         solids_of(
             {"shape": "voxels", "file": whole, "attenuation_file": save(tmp_path / "g.nii", 900 * ones, np.eye(4))}
         )

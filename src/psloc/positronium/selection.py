@@ -106,11 +106,13 @@ class Selection:
             events = digitiser(engine(numbered))
             return function(events.filter(~numbers(events["pile_up"])) if activity_bq else events)
 
+        threads = threads if scheduler is None else 1
+
         def of_piece(piece: range) -> list[Result]:
             made = partial(simulated, engine=FastEngine(experiment, seed))
             with torch_threads(1):
                 chunks = split(piece, FastEngine.chunk_events // 2)
-                return list(run(made, chunks, len(piece), 1 if scheduler else threads, "Simulating"))
+                return list(run(made, chunks, len(piece), threads, "Simulating"))
 
         if scheduler is None:
             return of_piece(range(decays))

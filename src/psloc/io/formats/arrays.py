@@ -17,6 +17,8 @@ from psloc.io.tally import Tally
 
 MAX_FORTRAN_BYTES = 1 << 30
 BLOCK_ROWS = 1 << 12
+# zipfile gives a RuntimeError for a password, and for a method or version that it does not know.
+_DAMAGE = (ValueError, OSError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def _member(path: Path, name: str | None) -> Iterator[tuple[IO[bytes], tuple[int
             yield file, *header(file)
     except PslocError:
         raise
-    except (ValueError, OSError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is a truncated or damaged NumPy file ({str(error)[:150]})") from None
 
 
@@ -66,7 +68,7 @@ def open_arrays(path: Path, is_zip: bool) -> Opened:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if name.endswith(".npy")]
-    except zipfile.BadZipFile:
+    except _DAMAGE:
         raise InputError(f"{path} is a truncated or damaged NumPy archive") from None
     if not names:
         raise InputError(f"{path} is an archive with no NumPy arrays: if it is a spreadsheet, save it as CSV")

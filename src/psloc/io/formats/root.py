@@ -32,6 +32,8 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         # Given a file object, uproot reads no colon in a name as a tree, and no name as a URL.
         with path.open("rb") as file, uproot.open(file, array_cache=None) as root:
+            if (missing := root.file.fEND - path.stat().st_size) > 0:
+                raise InputError(f"{path} is a truncated ROOT file: its last {missing:,} bytes are missing")
             yield root
     except PslocError:
         raise
