@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: reproduce install test lint models
+.PHONY: reproduce install test lint docs models
 
 # Every table and figure of the paper, in results/report.html. Options go in ARGS, as in ARGS=--force.
 reproduce: install
@@ -18,6 +18,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, in site/index.html.
+docs: .venv/installed-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build --strict
 
 # Train the shipped models afresh, each as kind:detector:source:minutes on one core.
 MODELS := \

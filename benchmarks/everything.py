@@ -1,7 +1,7 @@
 """Every command and its Python twin: python -m benchmarks.everything [SIZE ...] [COMMAND ...].
 
-A size is a number of decays, by default 1e3, 1e6 and 1e7. A command's time has its start-up in it. Its twin's is that of
-the call alone, in a fresh process that has imported the function. Both read and write files.
+A size is a number of decays, by default 1e3, 1e6 and 1e7. A command's time has its start-up in it. Its twin's is that
+of the call alone, in a fresh process that has imported the function. Both read and write files.
 """
 
 import contextlib

@@ -59,7 +59,8 @@ def workers(folder: Path) -> None:
                 )
                 shutil.rmtree(folder / "out")
                 print(
-                    f"{count} workers, {events:.0e} decays: {cost.seconds:.1f} s, and the client takes {cost.peak_gb:.2f} GB"
+                    f"{count} workers, {events:.0e} decays: {cost.seconds:.1f} s, and the client takes "
+                    f"{cost.peak_gb:.2f} GB"
                 )
             seconds[count] = cost.seconds
     print(f"two workers reach {seconds[1] / seconds[2] / 2:.0%} of twice one worker's rate")

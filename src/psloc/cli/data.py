@@ -135,13 +135,13 @@ def info(file: Annotated[str, Argument(help="Any file that psloc reads.")], json
 @commands.command()
 def show(
     output: Annotated[Path, Option("--output", "-o", help="A .png, .pdf or .svg file.")],
-    subject: Annotated[str, Argument(metavar="[FILE]", help="A table, a detector file or a preset.")] = "kapae",
+    subject: Annotated[str, Argument(metavar="[FILE]", help="A table, a detector or a phantom.")] = "kapae",
     detector: Annotated[str | None, Option(help="A preset or a TOML file, in place of FILE.")] = None,
     event: Annotated[int | None, Option(help="The event's number. By default, the first with hits.")] = None,
     method: Annotated[str | None, Option(help="The posterior model for the map.")] = None,
     force: o.Force = False,
 ) -> None:
-    """Draw a detector, an event, or a map of positions."""
+    """Draw a detector, a phantom, an event, or a map of positions."""
     psloc.show(psloc.load_detector(detector) if detector else subject, output, event=event, method=method, force=force)
 
 

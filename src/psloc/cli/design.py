@@ -9,7 +9,7 @@ import psloc
 from psloc.cli import options as o
 from psloc.cli.options import without
 from psloc.cli.printing import print_json, print_results, print_table, printable
-from psloc.options import Analysis
+from psloc.options import Analysis, Locator
 
 commands = Typer()
 
@@ -50,6 +50,7 @@ def scan(
     output: o.Folder,
     detector: o.Detector = "kapae",
     position: o.Position = None,
+    model: Annotated[Locator, Option(case_sensitive=False, help="What to train at each point.")] = "posterior",
     decays: Annotated[float, Option(metavar="N", help="To train on at each point.")] = 2e6,
     events: Annotated[float, Option(metavar="N", help="Decays to test on at each point.")] = 2e5,
     json: o.Json = False,

@@ -37,7 +37,8 @@ from psloc.simulation.phantoms.bore import filled_bore
 from psloc.simulation.phantoms.solids import Solid, Solids
 from psloc.sources.point import PointSource
 
-_FIRST_UPDATES, _FIRST_LINES, _LEAST_DECAYS = 30, 40_000, 400_000
+_FIRST_UPDATES, _FIRST_LINES, _LEAST_DECAYS = 30, 40_000, 150_000
+_SPOT_DECAYS = 400_000
 
 
 class Recorded(NamedTuple):
@@ -116,10 +117,11 @@ class Scanner:
         )
 
     def lines_of(self, body: Solids | None, annihilations: np.ndarray) -> ByClass:
-        """The lines of a small simulation of an image, at a low rate."""
+        """The lines of a small simulation of an image in decays, at a low rate."""
+        decays = int(np.clip(2 * annihilations.sum(), _LEAST_DECAYS, _SPOT_DECAYS))
         seed = private_seed(self.seed, "hot spots")
         engine, digitiser = self._engine(self.grid.volume(annihilations), body, seed), Digitiser(self.detector, seed)
-        return self.simulated(engine, digitiser, _LEAST_DECAYS).by_class(self.classes, self.detector)
+        return self.simulated(engine, digitiser, decays).by_class(self.classes, self.detector)
 
     def system(self, simulated: corrections.Simulated, pool: Executor) -> tuple[System, np.ndarray]:
         """With the resolution that a simulated scan shows, and its sensitivity in an empty bore."""

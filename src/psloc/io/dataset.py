@@ -1,6 +1,7 @@
 """A Parquet file, a folder of them or a table in memory, read chunk by chunk."""
 
 import copy
+import json
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -17,8 +18,8 @@ from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.events import MEASURED
 from psloc.io.checks import check_events, conformed
-from psloc.io.folder import part_paths
-from psloc.io.provenance import Provenance, read_provenance
+from psloc.io.folder import SUMMARY, part_paths, read_note
+from psloc.io.provenance import COUNTS_KEY, Provenance, read_provenance
 from psloc.options import MAX_EVENTS
 
 # A path, or anything that `pyarrow.table` takes.
@@ -158,6 +159,13 @@ class Parts:
         for batch in Parts.chunks(self, columns):
             check_events(batch, detector, self.name)
             yield batch
+
+    def import_counts(self) -> dict[str, Any] | None:
+        """The tally of the import that made this table, if one did."""
+        stored = (pq.read_metadata(self.paths[0]).metadata if self.paths else self.schemas[0].metadata) or {}
+        noted = read_note(Path(self.name) / SUMMARY) if self.paths else {}
+        text = stored.get(COUNTS_KEY.encode(), noted.get(COUNTS_KEY))
+        return json.loads(text) if text else None
 
     def stored_provenance(self) -> Provenance | None:
         found = [read_provenance(schema, self.name) for schema in self.schemas]

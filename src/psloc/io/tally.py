@@ -31,10 +31,14 @@ class Tally:
         return {"read": self.read, "used": used, "dropped": dict(self.dropped), **self.figures, "notes": self.notes}
 
     def __str__(self) -> str:
-        lines = [
-            f"Rows read: {self.read:,}. Used: {self.read - self.dropped.total():,}. Dropped: {self.dropped.total():,}."
-        ]
-        lines += [f"  {rows:,} {reason}" for reason, rows in self.dropped.most_common()]
-        for name, value in self.figures.items():
+        return in_words(self.summary())
+
+
+def in_words(summary: dict[str, Any]) -> str:
+    dropped = Counter(summary["dropped"])
+    lines = [f"Rows read: {summary['read']:,}. Used: {summary['used']:,}. Dropped: {dropped.total():,}."]
+    lines += [f"  {rows:,} {reason}" for reason, rows in dropped.most_common()]
+    for name, value in summary.items():
+        if name not in ("read", "used", "dropped", "notes"):
             lines.append(f"{name.replace('_', ' ').capitalize()}: {value:{'.4g' if value % 1 else ',.0f'}}")
-        return "\n".join(lines + self.notes)
+    return "\n".join(lines + summary["notes"])

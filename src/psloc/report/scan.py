@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 from psloc.report.page import Page, as_csv, with_error
 from psloc.report.style import COLOURS, panels, styled
 
-_METHODS = {"posterior": ("posterior", "-"), "kmeans": ("k-means", "--"), "centre": ("always the centre", ":")}
+_LINES = {"posterior": "-", "cnn": "-", "kmeans": "--", "centre": ":"}
+_NAMES = {"posterior": "posterior", "cnn": "CNN", "kmeans": "k-means", "centre": "always the centre"}
 
 
 @styled
-def scan_figure(points: list[dict[str, Any]], key: str) -> Figure:
+def scan_figure(points: list[dict[str, Any]], key: str, methods: list[str]) -> Figure:
     """Against `key`, with a colour for each combination of the other keys. The values have passed as a detector's."""
     figure, grid = panels(1, 3, 3.6)
     efficiency, rmse, three = grid[0]
@@ -27,10 +28,10 @@ def scan_figure(points: list[dict[str, Any]], key: str) -> Figure:
         for axes, name in ((efficiency, "trigger_efficiency"), (three, "three_photon_yield")):
             y, error = 100 * np.array([(point[name], point[f"{name}_error"]) for point in own]).T
             axes.errorbar(x, y, error, label=label if axes is three else None, **look)
-        for method, (name, line) in _METHODS.items():
+        for method in methods:
             scores = [point["rmse"].get(method, {}) for point in own]
             y, error = ([score.get(field, np.nan) for score in scores] for field in ("rmse_mm", "error_mm"))
-            rmse.errorbar(x, y, error, ls=line, label=None if number else name, **look)
+            rmse.errorbar(x, y, error, ls=_LINES[method], label=None if number else _NAMES[method], **look)
     for axes, label in zip(
         grid[0], ("triggers per decay (%)", "XY RMSE (mm)", "three-photon triggers per decay (%)"), strict=True
     ):
@@ -42,14 +43,14 @@ def scan_figure(points: list[dict[str, Any]], key: str) -> Figure:
 
 
 def scan_page(lead: str, results: Mapping[str, Any]) -> Page:
-    points = results["points"]
+    points, methods = results["points"], [results["model"], "kmeans", "centre"]
     page = Page(
         "Design scan",
-        f"{lead}. At each point a posterior was trained on {results['decays']:,} decays, and all methods were scored "
+        f"{lead}. At each point a model was trained on {results['decays']:,} decays, and all methods were scored "
         f"on the same events from {results['events']:,} others. The seed is {results['seed']}.",
     )
     for key in [key for key, values in results["vary"].items() if len(values) > 1] or results["vary"]:
-        page.figure(key, f"Against {key}, with statistical errors.", scan_figure(points, key))
+        page.figure(key, f"Against {key}, with statistical errors.", scan_figure(points, key, methods))
     shown, rows = [], []
     for point in points:
         shares = {name: (point[name], point[f"{name}_error"]) for name in ("trigger_efficiency", "three_photon_yield")}
@@ -60,10 +61,10 @@ def scan_page(lead: str, results: Mapping[str, Any]) -> Page:
                 for name, pair in shares.items()
             }
             | {
-                f"RMSE, {name} (mm)": with_error(score["rmse_mm"], score["error_mm"])
+                f"RMSE, {_NAMES[method]} (mm)": with_error(score["rmse_mm"], score["error_mm"])
                 if (score := point["rmse"].get(method))
                 else "too few triggers"
-                for method, (name, _) in _METHODS.items()
+                for method in methods
             }
         )
         scores = {f"{method}_{name}": value for method, score in point["rmse"].items() for name, value in score.items()}

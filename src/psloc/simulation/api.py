@@ -121,14 +121,14 @@ def _deposits(
     count = whole_number("events", events, 1, MAX_EVENTS)
     first = whole_number("the first event", first_event, 0, 1000 * MAX_EVENTS)
     settings = {"engine": engine, "events": count, "first_event": first, "cpt": experiment.cpt}
+    settings |= {} if device == "cpu" else {"device": device}
+    settings |= {"activity_bq": experiment.activity_bq} if experiment.solids else {}
     provenance = Provenance(
         level="deposits",
         detector=experiment.detector,
         source=experiment.source,
         decay=experiment.decay,
-        history=(
-            Step(command="simulate", seed=seed, settings=settings | ({} if device == "cpu" else {"device": device})),
-        ),
+        history=(Step(command="simulate", seed=seed, settings=settings),),
     )
     return Stream(provenance, _Launcher(engine, experiment, seed, device), range(first, first + count), threads)
 

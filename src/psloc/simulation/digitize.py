@@ -52,7 +52,9 @@ def digitize(
         described = described.model_copy(update={"positronium": simulated.positronium})
     target, seed = Target(output, threads, scheduler, parts, force), seed_for(output, seed)
     if activity_bq is None and source and source.kind == "phantom":
-        activity_bq = Experiment.of(described, source).activity_bq
+        # An imported table does not say, and a simulated one's voxel maps may have moved since.
+        stated = next((step.settings.get("activity_bq") for step in data.provenance.history), None)
+        activity_bq = stated or Experiment.of(described, source).activity_bq
     activity = activity_for(activity_bq, source, data.last_event() + 1 if activity_bq else 0)
     # With no film in the data, every decay in it is taken to have triggered.
     blind = "trigger_kev" in data.provenance.unmeasured

@@ -1,19 +1,15 @@
 """`info`: what a file is and holds."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from psloc.detector.load import PRESETS, load_detector
 from psloc.events import numbers
 from psloc.io.dataset import Data, Parts
-from psloc.io.folder import SUMMARY, read_note
 from psloc.io.formats.detect import open_files
-from psloc.io.provenance import COUNTS_KEY
 from psloc.learn.card import Model
 from psloc.sources.load import is_nifti, is_phantom_file, load_phantom
 
@@ -81,10 +77,6 @@ def info(subject: Data | Model) -> dict[str, Any]:
         found |= provenance.model_dump(mode="json")
         if provenance.level != "singles":
             found["counts"] = _decay_counts(file.parts, provenance.level, found["history"])
-        metadata = (
-            pq.read_metadata(file.parts.paths[0]).metadata if file.parts.paths else file.parts.schemas[0].metadata
-        )
-        noted = read_note(path / SUMMARY) if path and path.is_dir() else {}
-        if text := metadata.get(COUNTS_KEY.encode(), noted.get(COUNTS_KEY)):
-            found["import"] = json.loads(text)
+        if counts := file.parts.import_counts():
+            found["import"] = counts
     return found

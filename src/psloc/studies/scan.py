@@ -17,7 +17,7 @@ from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.events import numbers
 from psloc.io.output import PathLike, write_text
-from psloc.options import as_json, as_list, private_seed, resolve_seed, whole_number
+from psloc.options import Locator, as_json, as_list, choose, private_seed, resolve_seed, whole_number
 from psloc.runner.cluster import Scheduler
 from psloc.runner.jobs import each_of
 from psloc.simulation.experiment import Experiment
@@ -91,9 +91,15 @@ def _measured(settings: Mapping[str, Any], threads: int | None, experiment: Expe
     # A design that hardly ever triggers is a result, and leaves nothing to train on.
     if found["trigger_efficiency"] > 0.002:
         model = train(
-            detector=detector, source=source, decays=settings["decays"], try_faults=False, seed=seed, threads=threads
+            model=settings["model"],
+            detector=detector,
+            source=source,
+            decays=settings["decays"],
+            try_faults=False,
+            seed=seed,
+            threads=threads,
         )
-        methods: dict[str, Any] = {"centre": "centre", "kmeans": "kmeans", "posterior": model}
+        methods: dict[str, Any] = {"centre": "centre", "kmeans": "kmeans", settings["model"]: model}
         located = [Dataset(locate(events, method=method, check=False, threads=threads)) for method in methods.values()]
         for name, scores in zip(methods, map(score, held_out_in_common(located)), strict=True):
             found["rmse"][name] = {key: scores[key] for key in ("rmse_mm", "error_mm", "events")}
@@ -107,6 +113,7 @@ def scan(
     *,
     detector: DetectorLike = "kapae",
     position: Sequence[float] | None = None,
+    model: Locator = "posterior",
     decays: float = 2e6,
     events: float = 2e5,
     seed: int | None = None,
@@ -116,7 +123,7 @@ def scan(
 ) -> dict[str, Any]:
     """Measure each combination of the values in `vary`, as in {"trigger.thickness_mm": [0.05, 0.1]}.
 
-    At each point a posterior is trained on `decays` decays, and scored on `events` others beside k-means and the
+    At each point a `model` is trained on `decays` decays, and scored on `events` others beside k-means and the
     centre. Returns `points`, with each one's trigger efficiency, RMSEs and triggered three-photon decays per decay. The
     folder `output` gets a report, and keeps the finished points, so that the same call goes on after an interruption.
     """
@@ -127,6 +134,7 @@ def scan(
         "vary": axes,
         "detector": base.model_dump(mode="json"),
         "source": require_point(experiments[0].source, "a scan").model_dump(mode="json"),
+        "model": choose("model", model, Locator),
         "decays": whole_number("decays", decays, 1, 10**10),
         "events": whole_number("events", events, 20_000, 10**7),
         "seed": None if seed is None else resolve_seed(seed),

@@ -1,4 +1,4 @@
-"""`show`: a picture of a detector, of one event in it, or of positions."""
+"""`show`: a picture of a detector, of one event in it, of a phantom, or of positions."""
 
 import logging
 from pathlib import Path
@@ -17,6 +17,8 @@ from psloc.localisation.locate import Maps, maps
 from psloc.report.detector import detector_figure
 from psloc.report.paper import map_figure
 from psloc.report.style import Figure, rendered
+from psloc.sources.load import is_phantom_file, load_phantom
+from psloc.sources.phantom import Phantom
 from psloc.version import __version__
 
 
@@ -70,6 +72,25 @@ def _positions(data: Dataset) -> Figure:
     return map_figure(counts, edges)
 
 
+def _phantom(phantom: Phantom) -> Figure:
+    """Its activity, from where a few million of its decays fall."""
+    from psloc.imaging.picture import Image
+    from psloc.report.imaging import views_figure
+    from psloc.simulation.phantoms.solids import Solids
+
+    solids = Solids.of(phantom, None)
+    solids.require_activity()
+    points = solids.decay_points(0, range(8_000_000))
+    half = 1.1 * abs(points).max(axis=0) + 1
+    half[:2] = half[:2].max()
+    counts = np.histogramdd(points, (64, 64, 32), list(zip(-half, half, strict=True)))[0]
+    voxel_mm = 2 * half / counts.shape
+    affine = np.diag([*voxel_mm, 1.0])
+    affine[:3, 3] = voxel_mm / 2 - half
+    values = counts * (1000 * solids.activity_bq / len(points) / voxel_mm.prod())
+    return views_figure(Image(values, affine, {"hot_spots": [], "units": "Bq/ml"}))
+
+
 def show(
     subject: Data | DetectorLike = "kapae",
     output: PathLike | None = None,
@@ -78,7 +99,8 @@ def show(
     method: str | Path | Model | None = None,
     force: bool = False,
 ) -> Figure:
-    """Draw a detector, one event of a table, or the map of a table of positions. `output` is a PNG, PDF or SVG.
+    """Draw a detector, a phantom, one event of a table, or the map of a table of positions. `output` is a PNG, PDF or
+    SVG.
 
     Simulated deposits get their tracks. Events get the map of the posterior `method`, or of the shipped one that fits.
     """
@@ -87,10 +109,11 @@ def show(
         raise InputError(f"{output} should end in .png, .pdf or .svg")
     check_output(output, force)
     named = str(subject).lower() if isinstance(subject, str | Path) else ""
-    if named in PRESETS or named.endswith(".toml") or hasattr(subject, "crystals"):
+    is_phantom = isinstance(subject, Phantom) or (named and is_phantom_file(Path(str(subject))))
+    if is_phantom or named in PRESETS or named.endswith(".toml") or hasattr(subject, "crystals"):
         if event is not None or method is not None:
-            raise InputError("an event or a method needs a table of events, not a detector")
-        figure = detector_figure(load_detector(subject))
+            raise InputError("an event or a method needs a table of events, not a detector or a phantom")
+        figure = _phantom(load_phantom(subject)) if is_phantom else detector_figure(load_detector(subject))
     elif (data := Dataset(subject, "deposits", "events", "positions")).provenance.level == "positions":
         if event is not None or method is not None:
             raise InputError("an event or a method needs a table of events, not of positions")
@@ -105,7 +128,10 @@ def show(
             None if is_measured else _tracks(data, number),
             _map(data, chunk, row, method) if is_measured else None,
         )
-        figure.suptitle(f"Event {number}: {chunk['trigger_kev'][row].as_py():.0f} keV in the film", fontsize=10)
+        in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" * bool(
+            data.provenance.detector.film_half_mm
+        )
+        figure.suptitle(f"Event {number}{in_film}", fontsize=10)
     if output is not None:
         with whole_file(output, force) as partial:
             partial.write_bytes(rendered(figure, kind))

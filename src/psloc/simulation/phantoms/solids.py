@@ -136,14 +136,16 @@ class Solids:
             )
 
     @classmethod
-    def of(cls, phantom: Phantom, detector: Detector) -> "Solids":
+    def of(cls, phantom: Phantom, detector: Detector | None) -> "Solids":
+        """Given a detector, they must fit in it."""
         members = [
             solid
             for number, region in enumerate(phantom.regions, 1)
             for solid in _solids_of(region, f"region {number} of the phantom {phantom.name}, a {region.shape},")
         ]
         for solid in members:
-            require_room(solid, detector)
+            if detector:
+                require_room(solid, detector)
         return cls(members)
 
     def cold(self) -> list[Solid]:
