@@ -59,7 +59,7 @@ def projector(_: Path) -> None:
     """Random lines through 64³ voxels, on one core."""
     random, grid = np.random.default_rng(0), Grid((64,) * 3, (1.0,) * 3)
     way, through = random.normal(size=(10**6, 3)), random.uniform(-20, 20, (10**6, 3))
-    way *= 80 / np.linalg.norm(way, axis=1)[:, None]
+    way *= 100 / np.linalg.norm(way, axis=1)[:, None]
     lines, image = (
         np.float32(np.hstack([through - way, through + way])),
         grid.blurred(np.float32(random.random(grid.shape)), (3, 3)).copy(),

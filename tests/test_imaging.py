@@ -221,4 +221,6 @@ def test_the_scanner_report_tells_two_designs_apart(tmp_path, monkeypatch):
     assert 0.05 < window["scatter_fraction"] < 0.2
     rates = [row["noise_equivalent_per_s"] for row in window["count_rate"]]
     assert 0 < np.argmax(rates) < len(rates) - 1
-    assert "&lt;b&gt;fine" in (tmp_path / "page.html").read_text()
+    text = (tmp_path / "page.html").read_text().split("<body>")[1]
+    assert "&lt;b&gt;fine" in text
+    assert "{" not in text

@@ -189,6 +189,12 @@ def test_a_bad_volume_names_the_cause(tmp_path):
         )
 
 
+def test_a_phantom_can_be_described_and_drawn(cli, tmp_path):
+    assert "F18 in the phantom mouse" in cli("info mouse")
+    highest = psloc.show("mouse", tmp_path / "mouse.png").axes[0].collections[0].get_clim()[1]
+    assert highest == pytest.approx(1e5, rel=0.15)
+
+
 def test_a_phantom_needs_room_and_the_right_analysis():
     with pytest.raises(psloc.InputError, match="kapae-pet"):
         psloc.simulate("mouse", 1)

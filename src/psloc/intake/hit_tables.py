@@ -8,7 +8,7 @@ import numpy as np
 
 from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.intake.numbering import offsets
+from psloc.intake.numbering import distinct, offsets
 from psloc.intake.truth import picoseconds
 from psloc.io.formats.base import Block, Opened, Sheet
 from psloc.io.roles import Role, assign
@@ -131,8 +131,8 @@ class HitTables:
         for table in self.tables:
             for block in table.blocks(("event", "run", "thread"), Tally()):
                 for group, rows in self._groups(table, block):
-                    seen[group].append(np.unique(block["event"][rows]).astype(np.int64))
-        return offsets({group: np.unique(np.concatenate(parts)) for group, parts in seen.items()}, self.tally)
+                    seen[group].append(distinct(block["event"][rows]).astype(np.int64))
+        return offsets({group: distinct(np.concatenate(parts)) for group, parts in seen.items()}, self.tally)
 
     def _timed(self, table: Table, time: np.ndarray, rows: np.ndarray, window: Window) -> None:
         """Fill in the times, unless the file's floats have lost them."""

@@ -10,6 +10,11 @@ from psloc.io.tally import Tally
 Name = TypeVar("Name")
 
 
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """Sorted. Asked for counts, NumPy sorts, which on nearly ordered numbers is many times faster than its hashing."""
+    return np.unique(numbers, return_counts=True)[0]
+
+
 def offsets(numbers: Mapping[Name, np.ndarray], tally: Tally) -> dict[Name, int]:
     """What to add to each group's sorted numbers: 0, or for one that collides enough to put it after all the others."""
     found, kept = {}, list[np.ndarray]()

@@ -24,7 +24,7 @@ class Truth:
         self, given: Sequence[Data], specs: Mapping[str, str], key: str, shifts: Sequence[int], tally: Tally
     ) -> None:
         self.key, self.tally = key, tally
-        blocks = []
+        blocks, count = [], 0
         for file, shift in zip(open_files(given), shifts, strict=True):
             wanted, name = (key, *_AXES, "true_photons"), str(file.path)
             own = {role: spec for role, spec in specs.items() if role.startswith("true_") or role == key}
@@ -37,8 +37,6 @@ class Truth:
             roles = assign(sheet, own, wanted, name)
             if missing := [role for role in wanted[:-1] if role not in roles]:
                 raise InputError(f"{name} has no column for {missing[0]}: name it with --column {missing[0]}=NAME")
-            if sheet.rows() > MAX_ROWS:
-                raise InputError(f"{name} has over {MAX_ROWS:,} rows, which is the limit for a truth table")
             for block in sheet.blocks([role.column for role in roles.values()], Tally()):
                 values = {role: block[column] for role, (column, _) in roles.items()}
                 if not np.isfinite(values[key]).all():
@@ -46,8 +44,15 @@ class Truth:
                 keys = values[key] + shift if key == "event" else picoseconds(values[key], roles[key].factor)
                 point = np.array([values[axis] * roles[axis].factor for axis in _AXES], np.float32)
                 photons = values.get("true_photons", np.full(len(keys), np.nan))
-                blocks.append((keys.astype(np.int64), point, np.nan_to_num(photons, nan=-1).astype(np.int8)))
-        if not sum(len(keys) for keys, _, _ in blocks):
+                # A table of hits repeats each event's truth in all its rows.
+                new = np.ones(len(keys), bool)
+                new[1:] = (np.diff(keys) != 0) | np.diff(point.view(np.int32)).any(axis=0)
+                blocks.append(
+                    (keys[new].astype(np.int64), point[:, new], np.nan_to_num(photons[new], nan=-1).astype(np.int8))
+                )
+                if (count := count + int(new.sum())) > MAX_ROWS:
+                    raise InputError(f"{name} has over {MAX_ROWS:,} events, which is the limit for a truth table")
+        if not count:
             raise InputError("the truth table has no rows with true_x, true_y and true_z")
         self.keys, self.points, self.photons = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
         self.order = np.argsort(self.keys, kind="stable")

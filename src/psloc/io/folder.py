@@ -25,6 +25,7 @@ from psloc.io.provenance import Provenance
 from psloc.options import resolve_seed
 
 PLAN, SUMMARY, MARKER = "_plan.json", "_summary.json", "UNFINISHED"
+_OWN_NAMES = ("part-", ".", PLAN, SUMMARY, MARKER)
 _NOTICE = "psloc has not finished this data set. Run the same command again to complete it.\n"
 
 
@@ -69,9 +70,7 @@ def check_folder(output: PathLike, force: bool) -> None:
         raise OutputError(f"{path} is a folder with other files in it: name a new one")
     elif any(path.iterdir()) and not is_unfinished(path) and not force:
         raise OutputError(f"{path} is already finished: choose another name, or replace it with --force")
-    elif strange := [
-        one.name for one in path.iterdir() if not one.name.lstrip(".").startswith(("part-", PLAN, SUMMARY, MARKER))
-    ]:
+    elif strange := [one.name for one in path.iterdir() if not one.name.startswith(_OWN_NAMES)]:
         raise OutputError(f"{path} also holds {strange[0]}, which is not psloc's: move it away, or name a new folder")
 
 
@@ -115,8 +114,11 @@ class Folder(NamedTuple):
                     (fresh / MARKER).write_text(_NOTICE)
                     (fresh / PLAN).write_text(text)
                     # What is replaced stays until the new data set is whole.
-                    if path.exists():
-                        _remove(path) if old.exists() or changes else path.rename(old)
+                    if changes:
+                        _remove(path)
+                    elif path.exists():
+                        _remove(old)
+                        path.rename(old)
                     fresh.rename(path)
                 finally:
                     _remove(fresh)
@@ -150,7 +152,7 @@ class Folder(NamedTuple):
         deliver(while_it_is_ours(), self.provenance, self.part(index), force=True)
 
     def _require_ours(self) -> None:
-        if not (self.path / PLAN).is_file():
+        if not _token(self.path):
             raise OutputError(f"a worker can't see {self.path}: it must be on a file system that all of them share")
         if _token(self.path) != self.token:
             raise OutputError(f"another command has begun {self.path} again, with other settings")
@@ -184,7 +186,7 @@ class Folder(NamedTuple):
 
 
 def _token(path: Path) -> str:
-    return hashlib.sha256((path / PLAN).read_bytes()).hexdigest()
+    return hashlib.sha256((path / PLAN).read_bytes()).hexdigest() if (path / PLAN).is_file() else ""
 
 
 def _aside(path: Path) -> Path:
@@ -192,4 +194,4 @@ def _aside(path: Path) -> Path:
 
 
 def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

@@ -39,7 +39,7 @@ def _draw(axes: Axes, image: Image, plane: np.ndarray, view: tuple[int, int], sp
 
 @styled
 def views_figure(image: Image) -> Figure:
-    """Slices through the first hot spot or the centre of activity, and projections of the maximum."""
+    """Slices through the first hot spot or the centre of activity if it has any, and projections of the maximum."""
     values, edges, spots = image.values, _edges(image), image.results["hot_spots"]
     profiles = [values.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
     if spots:
@@ -47,6 +47,8 @@ def views_figure(image: Image) -> Figure:
         at = [int(np.searchsorted(own[1:-1], mm)) for own, mm in zip(edges, place, strict=True)]
     else:
         at = [int(np.average(np.arange(len(profile)), weights=profile) + 0.5) for profile in profiles]
+        if values[*at] < 0.1 * values.max():
+            at = list(map(int, np.unravel_index(values.argmax(), values.shape)))
     lit, width = edges[2][:-1][profiles[2] > 0.03 * profiles[2].max()], np.ptp(edges[0])
     span = (max(lit[0] - width / 4, edges[2][0]), min(lit[-1] + width / 3, edges[2][-1]))
     ratios = np.array([1, *[np.ptp(span) / width] * 2])
@@ -55,7 +57,7 @@ def views_figure(image: Image) -> Figure:
         hidden = 3 - sum(view)
         _draw(slice_axes, image, values.take(at[hidden], hidden), view, spots[:1])
         mesh = _draw(projection_axes, image, values.max(axis=hidden), view, spots)
-        slice_axes.set_title(f"{'xyz'[hidden]} = {edges[hidden][at[hidden] : at[hidden] + 2].mean():g} mm")
+        slice_axes.set_title(f"{'xyz'[hidden]} = {edges[hidden][at[hidden] : at[hidden] + 2].mean():.1f} mm")
         projection_axes.set_title(f"Maximum along {'xyz'[hidden]}")
     for axes in grid[:, 1:].flat:
         axes.set_xlim(span)

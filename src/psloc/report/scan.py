@@ -20,7 +20,7 @@ def scan_figure(points: list[dict[str, Any]], key: str, methods: list[str]) -> F
     efficiency, rmse, three = grid[0]
     curves: dict[str, list[dict[str, Any]]] = {}
     for point in points:
-        others = (f"{name.split('.')[-1]} = {value}" for name, value in point["values"].items() if name != key)
+        others = (f"{name} = {value}" for name, value in point["values"].items() if name != key)
         curves.setdefault(", ".join(others), []).append(point)
     for number, (label, own) in enumerate(curves.items()):
         x = [value if isinstance(value, int | float) else str(value) for value in (p["values"][key] for p in own)]
@@ -36,9 +36,17 @@ def scan_figure(points: list[dict[str, Any]], key: str, methods: list[str]) -> F
         grid[0], ("triggers per decay (%)", "XY RMSE (mm)", "three-photon triggers per decay (%)"), strict=True
     ):
         axes.set(xlabel=key, ylabel=label, ylim=(0, 1.05 * axes.get_ylim()[1]))
-    rmse.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, columnspacing=1)
+    rmse.legend(
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=3,
+        fontsize=8,
+        columnspacing=1,
+        handlelength=3.5,
+        markerscale=0,
+    )
     if len(curves) > 1:
-        figure.legend(*three.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        figure.legend(*three.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 

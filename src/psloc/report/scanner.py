@@ -65,7 +65,7 @@ def _summary(design: Design) -> dict[str, str]:
         "The body (mm)": "{diameter_mm:.0f} × {length_mm:.0f}".format(**design["body"]),
         "Scatter fraction (%)": with_error(100 * design["scatter_fraction"], 100 * design["scatter_fraction_error"]),
         "Highest noise-equivalent rate": f"{peak['noise_equivalent_per_s'] / 1e3:,.0f} k/s at "
-        "{peak['activity_bq'] / 1e6:.2g} MBq",
+        f"{peak['activity_bq'] / 1e6:.2g} MBq",
         "Contrast recovery (%)": ", ".join(f"{100 * share:.0f}" for share in design["contrast"]["recovery"]),
         "The background's noise (%)": f"{100 * design['contrast']['noise']:.1f}",
     }

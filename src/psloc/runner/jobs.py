@@ -91,9 +91,10 @@ class Target:
         thread_count(self.threads)
         if self.output is None and self.parts:
             raise InputError("parts need an output folder")
-        check_folder(self.output, self.force) if self.output and self.in_parts else check_output(
-            self.output, self.force
-        )
+        if self.output and self.in_parts:
+            check_folder(self.output, self.force)
+        else:
+            check_output(self.output, self.force)
 
     @property
     def in_parts(self) -> bool:
