@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 
 # The manual, in site/index.html.
 docs: .venv/installed-dev
-	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build --strict
+	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # Train the shipped models afresh, each as kind:detector:source:minutes on one core.
 MODELS := \

@@ -149,6 +149,10 @@ def measure(case: Case, size: float, is_wanted: bool) -> str:
     name, options = case.words.split()[0], {key: size if value == "N" else value for key, value in case.options.items()}
     words = [name, *([case.first] if isinstance(case.first, str) else case.first or [])]
     words += [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
+    if size == min(SIZES):
+        # The first call compiles its kernels.
+        command(*words, quiet=True)
+        _clear("out*", f"{Path(options.get('output', 'out')).stem}*")
     own = command(*words, quiet=True)
     if not is_wanted:
         return ""

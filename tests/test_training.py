@@ -5,6 +5,7 @@ import torch
 from helpers import column, one_chunk
 
 import psloc
+from psloc.imaging.interactions import Interactions
 from psloc.learn import fit
 from psloc.learn.card import Model
 from psloc.learn.guard import SHIPPED
@@ -91,7 +92,21 @@ def test_shipped_models_are_small_and_know_their_faults():
         card = Model.load(path).card
         assert path.stat().st_size < 2e6
         assert path.stem == f"{card.kind}-{card.detector.name}-{card.source}"
-        assert len(card.training["faults"]) > 30
+        # `image` checks a scan against its own twin, so the model of first interactions has no trials.
+        assert len(card.training["faults"]) > 30 or card.kind == "interactions"
+
+
+def test_the_model_of_first_interactions_exports_to_onnx(tmp_path, monkeypatch):
+    runtime = pytest.importorskip("onnxruntime")
+    monkeypatch.setattr("psloc.learn.network.has_fast_bfloat16", lambda _: False)
+    name, events = "interactions-kapae-pet-F18", one_chunk(psloc.run("digitize", "mouse", 300, seed=1))
+    session = runtime.InferenceSession(psloc.export(name, tmp_path / "model.onnx"))
+    padded = Padded.of(events, 0, torch.device("cpu"))._asdict()
+    answers = session.run(
+        None, {one.name: padded[one.name.removeprefix("hit_")].numpy() for one in session.get_inputs()}
+    )
+    ours = Interactions.restored(Model.load(SHIPPED / f"{name}.safetensors")).answers(events, 0)
+    np.testing.assert_allclose(answers, list(ours.values()), atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["posterior-kapae-F18", "cnn-kapae-F18", "classifier-kapae-F18"])

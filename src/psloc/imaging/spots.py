@@ -21,7 +21,7 @@ LEAST_SIGNIFICANCE = 5.0
 _ALIKE, _BACKGROUND_STEP = ((0, 1, 2, 4), (0, 3)), 0.2
 # What simulated tumours miss by beyond their statistical error, in units of one line's σ across and along z.
 # The second is for a flat start, which has no body map to give it the edges.
-MODEL_ERROR, FLAT_MODEL_ERROR = np.array([[0.035, 0.018], [0.13, 0.09]])
+MODEL_ERROR, FLAT_MODEL_ERROR = np.array([[0.035, 0.028], [0.13, 0.09]])
 # For each step of the fit: into how many subsets the lines may be split, and how often the background is updated first.
 _STEPS = ((8, 4), (8, 4), (4, 2), (2, 0), (1, 0))
 _STEP_LINES, _FISHER_VALUES = 300_000, 2e6

@@ -1,7 +1,7 @@
 """How well positions agree with the truth, on the same held-out events, with errors."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -90,25 +90,30 @@ def at_the_centre(columns: Columns) -> Columns:
     return {"x_mm": zero, "y_mm": zero, "true_x_mm": columns["true_x_mm"], "true_y_mm": columns["true_y_mm"]}
 
 
+def _held_out(data: Dataset) -> dict[str, np.ndarray]:
+    if "true_x_mm" not in data.columns or "true_y_mm" not in data.columns:
+        raise InputError(f"{data.name} has no true positions to compare with")
+    data.require_columns(["x_mm", "y_mm"])
+    parts = []
+    for chunk in data.chunks(_SCORED + _REGIONS):
+        columns = {name: numbers(chunk[name]) for name in chunk.schema.names}
+        keep = np.isfinite(squared_errors(columns)) & ~columns.pop("in_training", np.False_)
+        parts.append({name: values[keep] for name, values in columns.items()})
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+
+
 def held_out_in_common(group: Sequence[Dataset]) -> list[Columns]:
     """Each file's columns for the events that have truth, that all of them place, and that none was trained on."""
-    usable = []
-    for data in group:
-        if "true_x_mm" not in data.columns or "true_y_mm" not in data.columns:
-            raise InputError(f"{data.name} has no true positions to compare with")
-        data.require_columns(["x_mm", "y_mm"])
-        table = data.read(_SCORED + _REGIONS)
-        columns = {name: numbers(table[name]) for name in table.column_names}
-        keep = np.isfinite(squared_errors(columns)) & ~columns.pop("in_training", np.False_)
-        usable.append((columns, keep))
+    chosen = [_held_out(data) for data in group]
     if len(group) > 1:
-        common = reduce(np.intersect1d, (columns["event"][keep] for columns, keep in usable))
-        usable = [(columns, np.intersect1d(columns["event"], common, return_indices=True)[1]) for columns, _ in usable]
-    chosen: list[Columns] = [{name: values[rows] for name, values in columns.items()} for columns, rows in usable]
+        common = reduce(partial(np.intersect1d, assume_unique=True), (columns["event"] for columns in chosen))
+        for columns in chosen:
+            rows = np.intersect1d(columns["event"], common, assume_unique=True, return_indices=True)[1]
+            columns.update({name: values[rows] for name, values in columns.items()})
     if not len(chosen[0]["event"]):
         names = ", ".join(data.name for data in group)
         raise InputError(f"no event in {names} is placed, has a true position and was left out of training")
-    return chosen
+    return list(chosen)
 
 
 def compare(scored: Sequence[Columns], labels: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -46,7 +46,9 @@ class Histograms(NamedTuple):
             energies = (hits.energy_kev, hits.sum(hits.energy_kev), numbers(chunk["trigger_kev"]))
             values = (*energies, np.diff(hits.offsets), hits.crystal, hits.z_mm, *truth[np.isfinite(truth[:, 0])].T)
             for (name, (_, edges)), found in zip(OBSERVABLES.items(), values, strict=True):
-                counts[name] += np.bincount(np.searchsorted(edges, found, "right"), minlength=len(edges) + 1)
+                # The bins are even, so no search is needed.
+                place = (found.astype(float) - edges[0]) / (edges[1] - edges[0]) + 1
+                counts[name] += np.bincount(place.clip(0, len(edges)).astype(np.intp), minlength=len(edges) + 1)
             decays += len(chunk)
         return cls(decays, counts)
 

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from psloc.localisation.locate import Maps, maps
 from psloc.report.detector import detector_figure
 from psloc.report.paper import map_figure
 from psloc.report.style import Figure, rendered
-from psloc.sources.load import is_phantom_file, load_phantom
+from psloc.sources.load import SourceLike, is_phantom_file, load_phantom
 from psloc.sources.phantom import Phantom
 from psloc.version import __version__
 
@@ -113,7 +114,9 @@ def show(
     if is_phantom or named in PRESETS or named.endswith(".toml") or hasattr(subject, "crystals"):
         if event is not None or method is not None:
             raise InputError("an event or a method needs a table of events, not a detector or a phantom")
-        figure = _phantom(load_phantom(subject)) if is_phantom else detector_figure(load_detector(subject))
+        figure = (
+            _phantom(load_phantom(cast(SourceLike, subject))) if is_phantom else detector_figure(load_detector(subject))
+        )
     elif (data := Dataset(subject, "deposits", "events", "positions")).provenance.level == "positions":
         if event is not None or method is not None:
             raise InputError("an event or a method needs a table of events, not of positions")
