@@ -55,6 +55,6 @@ def onnx_bytes(network: Network) -> bytes:
     for node in model.graph.node:
         del node.metadata_props[:]
     model.metadata_props.add(key="psloc", value=network.card.model_dump_json(exclude={"training"}))
-    if "probability" in outputs:
+    if network.card.kind == "posterior":
         model.metadata_props.add(key="cell_corners_mm", value=json.dumps(network.get_buffer("corners").tolist()))
     return model.SerializeToString()
