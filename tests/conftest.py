@@ -2,9 +2,9 @@ import os
 import sys
 import tempfile
 
-# Before Numba loads: every run compiles afresh, and every test's subprocess shares the result.
+# Before Numba loads: unless a cache is named, a run compiles afresh. Every test's subprocess shares the result.
 _CACHE = tempfile.TemporaryDirectory(prefix="psloc-kernels-")
-os.environ["NUMBA_CACHE_DIR"] = _CACHE.name
+os.environ.setdefault("NUMBA_CACHE_DIR", _CACHE.name)
 
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402

@@ -7,6 +7,7 @@ it is first used.
 from importlib import import_module
 from typing import Any
 
+from psloc.errors import FitError as FitError
 from psloc.errors import InputError as InputError
 from psloc.errors import OutputError as OutputError
 from psloc.errors import PslocError as PslocError
@@ -40,7 +41,7 @@ _HOMES = {
     "train": "studies.train",
     "validate": "studies.validate",
 }
-__all__ = ["InputError", "OutputError", "PslocError", "SetupError", *_HOMES]
+__all__ = ["FitError", "InputError", "OutputError", "PslocError", "SetupError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,8 @@
 """The errors that users see. Each message says what was wrong and what to do."""
 
 import importlib.util
+from collections.abc import Mapping
+from typing import Any
 
 
 class PslocError(Exception):
@@ -17,6 +19,14 @@ class OutputError(PslocError):
 
 class SetupError(PslocError):
     """An optional part that is missing or has failed."""
+
+
+class FitError(PslocError):
+    """A fit that does not describe the data. `results` has what it came to, to look at and not to quote."""
+
+    def __init__(self, message: str, results: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.results = results
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -65,7 +65,8 @@ def import_(
     columns: Annotated[
         list[str] | None, Option("--column", metavar="ROLE=NAME:UNIT", help="As in energy=Edep:MeV.")
     ] = None,
-    tables: Annotated[list[str] | None, Option("--table", metavar="NAME", help="The trees to read.")] = None,
+    tables: o.Tables = None,
+    layout: o.Layout = None,
     truth: Annotated[list[Path] | None, Option(help="A table of true annihilation points.")] = None,
     window_ns: o.WindowNs = None,
     delayed: Annotated[
@@ -91,11 +92,14 @@ def calibrate(
     detector: o.Detector = "kapae",
     position: o.Position = None,
     channel_map: Annotated[Path | None, Option(help="Your cabling. By default, what channel-map writes.")] = None,
+    tables: o.Tables = None,
+    layout: o.Layout = None,
     window_ns: o.WindowNs = None,
     threads: o.Threads = None,
     force: o.Force = False,
 ) -> None:
     """Fit each channel's gain, the resolution and the z scales."""
+    tables = tables or []
     calibration = psloc.calibrate(**locals())
     states = [channel.status for channel in calibration.channels]
     print(", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states)), "channels")
@@ -127,9 +131,11 @@ def export(
 
 
 @commands.command()
-def info(file: Annotated[str, Argument(help="Any file that psloc reads.")], json: o.Json = False) -> None:
+def info(
+    file: Annotated[str, Argument(help="Any file that psloc reads.")], layout: o.Layout = None, json: o.Json = False
+) -> None:
     """Describe a file."""
-    (print_json if json else print_info)(psloc.info(file))
+    (print_json if json else print_info)(psloc.info(file, layout=layout))
 
 
 @commands.command()

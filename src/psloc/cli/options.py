@@ -19,6 +19,12 @@ Check = Annotated[bool, Option(help="Refuse events that differ harmfully from th
 Timing = Annotated[bool | None, Option("--timing/--no-timing", help="By default, times are used if the file has them.")]
 Classifier = Annotated[Path | None, Option(help="A classifier. By default, the shipped one that fits.")]
 WindowNs = Annotated[float | None, Option(help="The coincidence window: by default 1000 with a film, and 50 without.")]
+Tables = Annotated[
+    list[str] | None, Option("--table", metavar="NAME", help="The trees to read, or the step of a scan.")
+]
+Layout = Annotated[
+    str | None, Option(metavar="NAME", help="For a file that can be read in two ways. The error lists the names.")
+]
 Position = Annotated[tuple[float, float, float] | None, Option(metavar="X Y Z", help="The source's place in mm.")]
 
 _DETECTOR = "A preset (kapae, kapae-aerogel, kapae-cpt, kapae-pet) or a TOML file."

@@ -14,9 +14,11 @@ import pyarrow as pa
 from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
-from psloc.intake import streams
 from psloc.intake.images import image_events
-from psloc.intake.routes import Job, Route, from_hits, from_run, with_truth
+from psloc.intake.joining import event_tables
+from psloc.intake.raw_runs import as_records, from_run
+from psloc.intake.routes import Job, Route
+from psloc.intake.simulations import from_hits, with_truth
 from psloc.io.dataset import Data, Parts
 from psloc.io.formats.base import Opened
 from psloc.io.formats.detect import open_files
@@ -69,6 +71,7 @@ def read(
     calibration: PathLike | Calibration | None = None,
     columns: Mapping[str, str] | Sequence[str] = (),
     tables: str | Sequence[str] = (),
+    layout: str | None = None,
     truth: Data | Sequence[Data] | None = None,
     window_ns: float | None = None,
     delayed: bool = False,
@@ -88,7 +91,7 @@ def read(
     if scheduler is not None:
         return _on_a_worker(**locals())
     target = Target(output, None, None, parts, force)
-    opened = open_files(as_list(files))
+    opened = open_files(as_list(files), layout)
     kinds = {file.kind for file in opened}
     if len(kinds) != 1:
         raise InputError(
@@ -109,22 +112,33 @@ def read(
 
     with ExitStack() as stack:
         scratch = None if output is None else Path(output).parent
-        job = Job(opened, described, chosen, parse_specs(columns), window_ns, delayed, scratch, tally, stack)
+        job = Job(
+            opened,
+            described,
+            point,
+            chosen,
+            parse_specs(columns),
+            as_list(tables),
+            window_ns,
+            delayed,
+            scratch,
+            tally,
+            stack,
+        )
         if calibrated:
             route = from_run(job, calibrated)
         elif kind == "singles":
             if chosen or truth is not None or delayed:
                 raise InputError("a digitiser's amplitudes have no unit: run psloc calibrate, and give --calibration")
-            tally.note("These are the records as they are. For events, run psloc calibrate and give --calibration.")
-            route = Route("singles", streams.singles_as_they_are(opened, tally), None)
+            route = as_records(job)
         elif kind == "hits":
-            route = from_hits(job, as_list(tables), same_run)
+            route = from_hits(job, same_run)
         elif kind == "images":
             route = Route(
                 chosen or "events", image_events(opened, job.specs, described, tally), [0], ("z_mm", "trigger_kev")
             )
         else:
-            shifts, chunks = streams.event_tables([file.parts for file in opened if file.parts], described, tally)
+            shifts, chunks = event_tables([file.parts for file in opened if file.parts], described, tally)
             route = Route(
                 chosen or (stored.level if stored else "deposits"), chunks, shifts, stored.unmeasured if stored else ()
             )

@@ -30,6 +30,8 @@ def calibrate(
     detector: DetectorLike = "kapae",
     position: Sequence[float] | None = None,
     channel_map: PathLike | None = None,
+    tables: str | Sequence[str] = (),
+    layout: str | None = None,
     window_ns: float | None = None,
     threads: int | None = None,
     force: bool = False,
@@ -49,7 +51,7 @@ def calibrate(
     if output is not None and Path(output).is_dir():
         for name in ("calibration.json", "detector.toml"):
             check_output(Path(output) / name, force)
-    channels, opened, tally = read_map(channel_map, experiment.detector), open_files(as_list(files)), Tally()
+    channels, opened, tally = read_map(channel_map, experiment.detector), open_files(as_list(files), layout), Tally()
     if strangers := [file for file in opened if file.kind != "singles"]:
         raise InputError(f"{strangers[0].path} has {strangers[0].kind}, and calibrate needs a digitiser's run")
     window = Window.of(experiment.detector, window_ns, bool(experiment.detector.film_half_mm))

@@ -46,7 +46,7 @@ def _volume(path: Path) -> dict[str, Any]:
     }
 
 
-def info(subject: Data | Model) -> dict[str, Any]:
+def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
     """Describe any file that psloc reads: a table, another program's file, a model, a detector, a phantom or a volume.
 
     `tables` maps each table's name to its number of rows.
@@ -65,7 +65,7 @@ def info(subject: Data | Model) -> dict[str, Any]:
         sizes = {"crystals": int(detector.layout.exists.sum()), "energy_fwhm": detector.energy_fwhm}
         return {"format": "psloc detector", "tables": {}, **sizes, "detector": detector.model_dump(mode="json")}
 
-    (file,) = open_files([subject])
+    (file,) = open_files([subject], layout)
     provenance = file.parts and file.parts.stored_provenance()
     sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
     found: dict[str, Any] = {

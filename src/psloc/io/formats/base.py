@@ -39,7 +39,7 @@ class Opened:
 
     path: Path
     format: str
-    kind: Literal["singles", "hits", "events", "images"]
+    kind: Literal["singles", "hits", "events", "images", "spectra", "amplitudes"]
     sheets: dict[str, Sheet]
     # For Parquet and for a table in memory.
     parts: Parts | None = None

@@ -39,7 +39,7 @@ def _text(path: Path) -> Opened:
     return Opened(path, "text table", "hits", {"hits": text.Delimited.find(path).sheet()})
 
 
-def open_files(given: Sequence[Data]) -> list[Opened]:
+def open_files(given: Sequence[Data], stated: str | None = None) -> list[Opened]:
     """In order, since a file of a split CoMPASS run may need the layout of the one before it."""
     opened, layout, header = [], None, None
     for data in given:

@@ -43,7 +43,8 @@ def main() -> None:
     # Both must come after Initialize, which resets the cut to 1 mm. Without the second, Na22 never decays.
     commands = g4.G4UImanager.GetUIpointer()
     commands.ApplyCommand(f"/run/setCut {0.7 if baseline else 0.1} mm")
-    commands.ApplyCommand("/process/had/rdm/thresholdForVeryLongDecayTime 1e60 year")
+    # Past 2e19 years, a Bi209 nucleus that pair production sets free would decay too, and add an α of 3.1 MeV.
+    commands.ApplyCommand("/process/had/rdm/thresholdForVeryLongDecayTime 1e12 year")
 
     def run(events: range) -> float:
         tally.begin(events)
