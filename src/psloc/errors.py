@@ -21,7 +21,7 @@ class SetupError(PslocError):
     """An optional part that is missing or has failed."""
 
 
-class FitError(PslocError):
+class FitError(InputError):
     """A fit that does not describe the data. `results` has what it came to, to look at and not to quote."""
 
     def __init__(self, message: str, results: Mapping[str, Any] | None = None) -> None:
