@@ -14,6 +14,18 @@ PER_HIT, EMBEDDING = 32, 16
 _ENERGY = 6
 
 
+def _sum_in_order(values: Tensor) -> Tensor:
+    """Along the last axis. `sum` would group the terms, and so round them, by how many zeros pad them."""
+    return nn.functional.pad(values, (1, 0)).cumsum(-1)[..., -1]
+
+
+def _ranked(energy: Tensor) -> tuple[Tensor, Tensor]:
+    """Largest first. Equal energies keep their order, whatever the padding, as they always do in ONNX."""
+    if torch.compiler.is_exporting():
+        return energy.sort(descending=True)
+    return energy.sort(descending=True, stable=True)
+
+
 class HitFeatures(nn.Module):
     """Ranks the hits by energy, turns the event into a standard frame, and describes it by numbers of order one.
 
@@ -53,8 +65,7 @@ class HitFeatures(nn.Module):
 
     def forward(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
         """Numbers for each ranked hit, numbers for the event, and the index of its frame."""
-        spare = (0, self.slots)
-        energy, order = nn.functional.pad(self._visible_energy(events) / ELECTRON_KEV, spare).sort(descending=True)
+        energy, order = _ranked(nn.functional.pad(self._visible_energy(events) / ELECTRON_KEV, (0, self.slots)))
         energy, order = energy[:, :-1], order[:, :-1].clamp(max=events.crystal.shape[1] - 1)
         lit = (energy > 0).float()
         x, y, z, is_cap = nn.functional.embedding(events.crystal.gather(1, order), self.centre).unbind(2)
@@ -69,10 +80,10 @@ class HitFeatures(nn.Module):
 
         # Hits beyond the last slot count through their summed energy and its moment.
         faint = energy[:, self.slots :]
-        rest = (point[:, :, self.slots :] * faint[:, None]).sum(2)
+        rest = _sum_in_order(point[:, :, self.slots :] * faint[:, None])
         film = events.trigger_kev * float(self.has_film)
-        whole = [energy.sum(1) / 2, faint.sum(1), *rest.unbind(1), (film / 50).sqrt(), torch.log(0.1 + film / 30)]
-        whole += [events.threshold_kev / 30, lit.sum(1) / 4]
+        whole = [_sum_in_order(energy) / 2, _sum_in_order(faint), *rest.unbind(1)]
+        whole += [(film / 50).sqrt(), torch.log(0.1 + film / 30), events.threshold_kev / 30, lit.sum(1) / 4]
 
         first = slice(self.slots)
         point, energy, lit = point[:, :, first], energy[:, first], lit[:, first]

@@ -51,7 +51,7 @@ class Padded(NamedTuple):
 class Network(nn.Module):
     """A subclass is built from a card and, for training, a sample of true annihilation points or the stored arrays."""
 
-    # Events that one pass takes: few enough to stay in the processor's cache.
+    # Events that one pass takes: few enough to stay in the processor's cache, and a multiple of any vector's length.
     block = 2048
     # The fields of `Padded` that an exported graph takes.
     onnx_inputs: tuple[str, ...]
@@ -106,11 +106,20 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def answers(self, events: pa.RecordBatch, threshold_kev: float, **options: bool) -> dict[str, np.ndarray]:
-        """`predict`, block by block."""
+        """`predict`, in blocks of one size, so that an event's answer does not depend on the events around it.
+
+        The libraries round differently for other shapes of matrix, and in the elements left over by vector loops.
+        """
         with torch.inference_mode():
-            starts = range(0, max(len(events), 1), self.block)
-            blocks = [self.predict(events.slice(start, self.block), threshold_kev, **options) for start in starts]
-        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+            blocks = [self.predict(block, threshold_kev, **options) for block in _full_blocks(events, self.block)]
+        return {name: np.concatenate([block[name] for block in blocks])[: len(events)] for name in blocks[0]}
+
+
+def _full_blocks(events: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    """At least one block. Copies of the last event fill the last one."""
+    for start in range(0, max(len(events), 1), size):
+        block = events.slice(start, size)
+        yield block.take(np.arange(size).clip(max=len(block) - 1)) if 0 < len(block) < size else block
 
 
 def best_device() -> torch.device:
@@ -121,7 +130,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    # The processor may have instructions that ATEN_CPU_CAPABILITY or ONEDNN_MAX_CPU_ISA forbids.
+    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return bool(allowed and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")))
 
 
 def reduced_precision(device: torch.device, wanted: bool = True) -> torch.autocast:

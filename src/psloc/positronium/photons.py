@@ -116,7 +116,8 @@ def three_photons(events: pa.RecordBatch, detector: Detector, source: PointSourc
     # Positrons stop mostly in the near half of the aerogel.
     origin = np.add(source.position_mm, (0, 0, sum(detector.stack_z_mm) / 4))
     points = np.column_stack([detector.layout.centre_mm[hits.crystal, :2], hits.z_mm]) - origin
-    order = np.argsort(hits.row + 1 / (2 + hits.energy_kev.astype(float)), kind="stable")
+    # By event and then by falling energy. Positive floats rank as their bits do, so the key is exact in any row.
+    order = np.argsort((hits.row.astype(np.int64) << 32) - hits.energy_kev.view(np.int32), kind="stable")
     table = np.column_stack([hits.energy_kev, points]).astype(np.float32)[order]
     out = ThreePhotons(
         np.zeros(hits.rows, np.float32), np.zeros((3, hits.rows), np.float32), np.zeros(hits.rows, np.float32)
