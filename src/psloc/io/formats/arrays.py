@@ -10,13 +10,15 @@ from tokenize import TokenError
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 
 from psloc.errors import InputError, PslocError
-from psloc.io.formats.base import Block, Opened, Sheet
+from psloc.io.formats.base import Block, Opened, Sheet, as_blocks
 from psloc.io.tally import Tally
 
 MAX_FORTRAN_BYTES = 1 << 30
 BLOCK_ROWS = 1 << 12
+RECORD_BLOCK_BYTES = 1 << 24
 # zipfile gives a RuntimeError for a password, and for a method or version that it does not know.
 _DAMAGE = (ValueError, OSError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
@@ -40,9 +42,34 @@ def _member(path: Path, name: str | None) -> Iterator[tuple[IO[bytes], tuple[int
         raise InputError(f"{path} is a truncated or damaged NumPy file ({str(error)[:150]})") from None
 
 
+def _records(path: Path, name: str | None, kind: np.dtype, rows: int) -> Sheet:
+    """An array with named fields, as GATE 9 writes."""
+
+    def column(values: np.ndarray) -> pa.Array:
+        if values.dtype.kind not in "iufb":
+            return pa.array(values.astype(str).tolist(), pa.string())
+        flat = pa.array(values.astype(values.dtype.newbyteorder("=")).ravel())
+        return pa.FixedSizeListArray.from_arrays(flat, math.prod(values.shape[1:])) if values.ndim > 1 else flat
+
+    def batches(columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        step = max(RECORD_BLOCK_BYTES // kind.itemsize, 1)
+        with _member(path, name) as (file, *_):
+            for start in range(0, rows, step):
+                count = min(step, rows - start)
+                values = np.frombuffer(file.read(count * kind.itemsize), kind, count)
+                yield pa.record_batch({field: column(values[field]) for field in columns if field in fields})
+
+    fields = list(kind.names or ())
+    if kind.hasobject or not kind.itemsize:
+        raise InputError(f"{path} holds {kind}, not numbers")
+    return Sheet(fields, lambda columns, _: as_blocks(batches(columns), columns, str(path)), lambda: rows)
+
+
 def _array(path: Path, name: str | None) -> Sheet:
     with _member(path, name) as (_, shape, is_fortran, kind):
         rows, inner = (*shape, 1)[0], shape[1:]
+    if kind.names:
+        return _records(path, name, kind, math.prod(shape))
 
     def blocks(_: Sequence[str], __: Tally) -> Iterator[Block]:
         size = kind.itemsize * math.prod(inner)
@@ -62,9 +89,15 @@ def _array(path: Path, name: str | None) -> Sheet:
     return Sheet(["values"], blocks, lambda: rows, shape=inner)
 
 
+def _opened(path: Path, label: str, sheets: dict[str, Sheet]) -> Opened:
+    has_records = any(list(sheet.columns) != ["values"] for sheet in sheets.values())
+    is_table = has_records and not any(len(sheet.shape) > 1 for sheet in sheets.values())
+    return Opened(path, label, "hits" if is_table else "images", sheets)
+
+
 def open_arrays(path: Path, is_zip: bool) -> Opened:
     if not is_zip:
-        return Opened(path, "NumPy array", "images", {path.stem: _array(path, None)})
+        return _opened(path, "NumPy array", {path.stem: _array(path, None)})
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if name.endswith(".npy")]
@@ -72,4 +105,4 @@ def open_arrays(path: Path, is_zip: bool) -> Opened:
         raise InputError(f"{path} is a truncated or damaged NumPy archive") from None
     if not names:
         raise InputError(f"{path} is an archive with no NumPy arrays: if it is a spreadsheet, save it as CSV")
-    return Opened(path, "NumPy archive", "images", {name.removesuffix(".npy"): _array(path, name) for name in names})
+    return _opened(path, "NumPy archive", {name.removesuffix(".npy"): _array(path, name) for name in names})
