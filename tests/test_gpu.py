@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same_hits, column, hits_of
+from helpers import DATA, assert_same_hits, column, hits_of
 
 import psloc
 from psloc.simulation.experiment import Experiment
@@ -17,7 +17,7 @@ pytest.importorskip("numba_cuda", reason="the cuda extra is not installed")
 import numba
 from numba import cuda
 
-CASES = [("kapae-aerogel", "Na22"), ("kapae-pet", "mouse")]
+CASES = [("kapae-aerogel", "Na22"), pytest.param("kapae-pet", DATA / "lead_bead.toml", id="phantom")]
 
 
 def assert_like_the_cpu(table, detector, source):
@@ -38,9 +38,10 @@ def assert_like_the_cpu(table, detector, source):
 def test_the_cuda_simulator_gives_the_cpus_events(tmp_path, detector, source):
     # So few slots that the engine has to make more.
     script = "import psloc.simulation.fast.gpu as g, psloc.cli.main as m; g.FIRST_SLOTS = 2; m.main()"
-    command = f"simulate --source {source} --detector {detector} --events 300 --first-event 1000 --seed 5 --device cuda"
+    command = f"simulate --detector {detector} --events 300 --first-event 1000 --seed 5 --device cuda".split()
+    command += ["--source", source, "-o", tmp_path / "d"]
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    subprocess.run([sys.executable, "-c", script, *command.split(), "-o", tmp_path / "d"], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", script, *command], env=environment, check=True)
     assert_like_the_cpu(pq.read_table(tmp_path / "d"), detector, source)
 
 

@@ -90,7 +90,7 @@ def follow_decay(
             if photons.todo[i] & p.SCORE:
                 hits = _score(photons, i, notes, out, row, hits)
             if photons.todo[i] & (p.SPECIAL | p.RARE):
-                steps.after_photon(charged, photons, i)
+                steps.after_photon(world, charged, photons, i)
             photons.count -= photons.kev[i] < 0.0
     out.hits[row] = OVERFLOWED if charged.overflowed | photons.overflowed else hits
     for column in range(_FLOATS):

@@ -31,6 +31,7 @@ _UNIT = np.linspace(0, 1, 33)
 def material_record(material: Material) -> np.ndarray:
     record = np.zeros((), r.MATERIAL)
     _fill_photon_angles(record, material)
+    _fill_k_shells(record, material)
     kev = r.row_energies(r.MEDIUM)
     electron_range = running_integral(1 / charged.collision_stopping(material, kev, False), kev)
     record["knock_on_cut_kev"] = max(np.interp(PRODUCTION_CUT_MM, electron_range, kev), LEAST_KNOCK_ON_KEV)
@@ -55,6 +56,13 @@ def _fill_photon_angles(record: np.ndarray, material: Material) -> None:
     angles[r.COMPTON] = quantiles(cosine, photons.compton_density(material, kev, cosine), r.SLICES)
     cosine = 1 - np.append(0, np.geomspace(1e-7, 2, 200))
     angles[r.RAYLEIGH] = quantiles(cosine, photons.rayleigh_density(material, kev, cosine), r.SLICES)
+
+
+def _fill_k_shells(record: np.ndarray, material: Material) -> None:
+    """A shell that the material lacks stays zero, and is never chosen."""
+    for row, z in zip(record["k_shells"], fluorescent_elements(material), strict=False):
+        running = np.cumsum(element_table("k_line_chance")[z - 1])
+        row[:] = element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
 
 
 @lru_cache(maxsize=16)

@@ -16,12 +16,13 @@ from psloc.physics.constants import ELECTRON_KEV
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.charged import is_trapped
 from psloc.simulation.fast.geometry import UNSCORED, Geometry, chord, clearance, in_array, locate
-from psloc.simulation.fast.particles import ENDED, NOTHING, RARE, SCORE, SPECIAL, Particle
+from psloc.simulation.fast.particles import ENDED, MEDIUM_SHIFT, NOTHING, RARE, SCORE, SPECIAL, Particle
 from psloc.simulation.fast.records import row_of, unpack, unpack_chances
+from psloc.simulation.media import CRYSTAL
 
 
 class KShell(NamedTuple):
-    """An element of the crystal: its edge, its three lines, and their running shares."""
+    """An element of a material: its edge, its three lines, and their running shares."""
 
     edge_kev: float
     alpha1_kev: float
@@ -61,10 +62,23 @@ def _x_ray_kev(shell: KShell, choice: float) -> float:
 
 
 @inline
+def fluoresce(world: Record, medium: int, kev: float, bits: np.uint64) -> tuple[float, float]:
+    """The energies of the X-ray and of the photoelectron, for an absorption in `medium` that gives an X-ray."""
+    first_k, second_k = unpack_chances(world.photon[medium, row_of(kev, r.FINE), r.K_SHELLS])
+    values = world.k_shells[medium, 0 if second_k * bit_fraction(bits, 0, 23) < first_k else 1]
+    shell = KShell(values[0], values[1], values[2], values[3], values[4], values[5])
+    return _x_ray_kev(shell, bit_fraction(bits, 32, 20)), kev - shell.edge_kev
+
+
+@inline
 def step_photon(
     geometry: Geometry, shells: tuple[KShell, KShell], world: Record, photon: Particle
 ) -> tuple[Particle, Transfer, np.uint32]:
-    """An absorbed photon goes on as its X-ray, if there is one. SPECIAL is an electron to follow, and RARE a pair."""
+    """An absorbed photon goes on as its X-ray, if there is one. SPECIAL is an electron to follow, and RARE a pair.
+
+    `shells` are the crystal's. Another medium's lines would cost every step a look-up, so a photon that makes it
+    fluoresce keeps its energy for `fluoresce` to share out. That is marked by both bits, with the medium.
+    """
     kev = photon.kev
     state, flight_bits = draw(photon.state)
     state, angle_bits = draw(state)
@@ -82,6 +96,7 @@ def step_photon(
     absorbed, up_to_compton, up_to_rayleigh = choice < photoelectric, choice < incoherent, choice < coherent
     compton, pair = up_to_compton & (not absorbed), (choice < anything) & (not up_to_rayleigh)
     shell, fluoresces = shells[0] if choice < first_k else shells[1], choice < second_k
+    deferred = fluoresces & (medium != CRYSTAL)
 
     process = r.PHOTOELECTRON if absorbed else r.COMPTON if up_to_compton else r.RAYLEIGH
     edges = world.photon_cosine[medium, process, row_of(kev, r.MEDIUM)]
@@ -90,6 +105,8 @@ def step_photon(
     if absorbed:
         kept = _x_ray_kev(shell, bit_fraction(x_ray_bits, 44, 20)) if fluoresces else 0.0
         electron_kev = kev - (shell.edge_kev if fluoresces else 0.0)
+        if deferred:
+            kept, electron_kev = kev, 0.0
         onward, electron_direction = isotropic(x_ray_bits), scattered
     else:
         kept = kev / (1.0 + kev * (1.0 / single(ELECTRON_KEV)) * (1.0 - cosine)) if compton else kev
@@ -107,6 +124,7 @@ def step_photon(
         | (ENDED if ends else NOTHING)
         | (SPECIAL if followed else NOTHING)
         | (RARE if pair else NOTHING)
+        | (SPECIAL | RARE | medium << MEDIUM_SHIFT if deferred else NOTHING)
     )
     after = Particle(photon.row, state, -1.0 if ends else kept, point, onward)
     return after, Transfer(channel, local_kev, kev if pair else electron_kev, electron_direction, survival), todo

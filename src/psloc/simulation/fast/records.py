@@ -63,7 +63,7 @@ def unpack_chances(word: np.uint32) -> tuple[float, float]:
 CERTAIN = 0xFFFF
 
 # The words of `photon`: running sums of each process's chance where a flight ends. First come the absorptions that give
-# an X-ray of the crystal's first element or of its second, then all absorptions, Compton, Rayleigh and pair production.
+# an X-ray of the medium's first element or of its second, then all absorptions, Compton, Rayleigh and pair production.
 K_SHELLS, PHOTOELECTRIC_AND_COMPTON, RAYLEIGH_AND_PAIR = range(3)
 # The kinds of `photon_cosine`.
 PHOTOELECTRON, COMPTON, RAYLEIGH = map(np.uint32, range(3))
@@ -76,6 +76,8 @@ MATERIAL = np.dtype(
     [
         ("brems_cut_kev", np.float32),
         ("knock_on_cut_kev", np.float32),
+        # The fields of a `KShell`, for each of the two elements whose X-rays are followed.
+        ("k_shells", np.float32, (2, 6)),
         ("photon_cosine", np.float32, (3, _rows(MEDIUM), SLICES + 1)),
         ("charged", np.uint32, (2, _rows(MEDIUM), 5)),
         ("deflection_cosine", np.float32, (2, _rows(COARSE), ANGLES)),

@@ -12,7 +12,7 @@ from psloc.simulation.fast.charged import step_charged
 from psloc.simulation.fast.geometry import Geometry
 from psloc.simulation.fast.nucleus import decay
 from psloc.simulation.fast.particles import Particle, Track, load, load_track, store, store_track
-from psloc.simulation.fast.photons import KShell, step_photon
+from psloc.simulation.fast.photons import KShell, fluoresce, step_photon
 from psloc.simulation.fast.secondaries import emit_photons, hard_event, produce_pair
 from psloc.simulation.positronium import THREE_GAMMA, annihilate, back_to_back
 
@@ -113,16 +113,21 @@ def after_charged(
 
 
 @inline
-def after_photon(charged: Record, photons: Record, i: np.uint64) -> None:
-    """Make the new particles that SPECIAL or RARE asks for."""
-    photon = load(photons, i)
-    if photons.todo[i] & p.RARE:
-        produce_pair(charged, photon, photons.electron_kev[i])
-    else:
-        state, own = draw(photon.state)
-        p.store_state(photons, i, state)
+def after_photon(world: Record, charged: Record, photons: Record, i: np.uint64) -> None:
+    """Make the new particles that SPECIAL, RARE or both ask for."""
+    photon, todo, electron_kev = load(photons, i), photons.todo[i], photons.electron_kev[i]
+    if not todo & p.SPECIAL:
+        produce_pair(charged, photon, electron_kev)
+        return
+    state, own = draw(photon.state)
+    if todo & p.RARE:
+        # The rest of the binding energy stays on the spot. The film has no lines, so it is never scored.
+        state, bits = draw(state)
+        photons.kev[i], electron_kev = fluoresce(world, todo >> p.MEDIUM_SHIFT, photon.kev, bits)
+    p.store_state(photons, i, state)
+    if electron_kev > r.LOWEST_KEV:
         direction = (photons.electron_u[i], photons.electron_v[i], photons.electron_w[i])
-        electron = Particle(np.uint32(photon.row & p.UNNUMBERED), own, photons.electron_kev[i], photon.point, direction)
+        electron = Particle(np.uint32(photon.row & p.UNNUMBERED), own, electron_kev, photon.point, direction)
         p.emit_charged(charged, r.ELECTRON, False, electron, photons.draw[i])
 
 

@@ -111,7 +111,7 @@ def _photon_wave(
         for index in range(photons.count):
             steps.note_first_interaction(photons, np.uint64(index), firsts)
     for index in range(_settle(scores, photons)):
-        steps.after_photon(charged, photons, np.uint64(scores.chosen[1, index]))
+        steps.after_photon(world, charged, photons, np.uint64(scores.chosen[1, index]))
     if _is_sparse(photons):
         kept = np.uint64(0)
         for index in range(photons.count):

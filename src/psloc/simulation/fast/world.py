@@ -13,12 +13,7 @@ from psloc.physics.sampling import quantiles
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.fast import records as r
 from psloc.simulation.fast.geometry import Body, Geometry
-from psloc.simulation.fast.material_tables import (
-    fluorescent_elements,
-    interactions_per_mm,
-    material_record,
-    straggling_table,
-)
+from psloc.simulation.fast.material_tables import interactions_per_mm, material_record, straggling_table
 from psloc.simulation.fast.photons import KShell
 from psloc.simulation.media import AEROGEL, CRYSTAL, FILM, FIRST_BODY, GAS, WRAP
 from psloc.simulation.phantoms.solids import Solids
@@ -61,12 +56,9 @@ def _body(solids: Solids) -> Body:
 
 
 def build_shells(detector: Detector) -> tuple[KShell, KShell]:
-    """The crystal's two fluorescent elements. A shell that it lacks is never chosen."""
-    values = np.zeros((2, len(KShell._fields)), np.float32)
-    for row, z in zip(values, fluorescent_elements(detector.crystals.substance), strict=False):
-        running = np.cumsum(element_table("k_line_chance")[z - 1])
-        row[:] = element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
-    return KShell(*values[0]), KShell(*values[1])
+    """The crystal's two fluorescent elements, as scalars that a photon's step needs no look-up for."""
+    first, second = material_record(detector.crystals.substance)["k_shells"]
+    return KShell(*first), KShell(*second)
 
 
 def build_world(experiment: Experiment) -> np.ndarray:
