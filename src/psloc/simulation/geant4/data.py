@@ -9,9 +9,10 @@ import sys
 import tarfile
 import tempfile
 import urllib.request
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 from psloc.errors import SetupError, require_extra
 
@@ -78,40 +79,64 @@ def setup_geant4(existing: str | PathLike[str] | None = None) -> dict[str, str]:
     require_extra("geant4", "geant4_pybind")
     if existing is not None:
         _link(Path(existing))
-    elif _missing(found := _locate_all()):
+    elif lacking := [wanted for wanted, folder in _locate_all().items() if folder is None]:
+        _require_free(lacking)
         logging.getLogger("psloc").warning("Installing Geant4's data (0.8 GB) in %s", _home())
-        _home().mkdir(parents=True, exist_ok=True)
         if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
-            _install_with(conda)
+            _install_with(conda, lacking)
         else:
-            for wanted in (wanted for wanted, folder in found.items() if folder is None):
+            for wanted in lacking:
                 _download(wanted)
     return worker_environment()
+
+
+def _place(wanted: DataSet) -> Path:
+    return _home() / f"G4{wanted.name}{wanted.version}"
+
+
+def _require_free(data_sets: Iterable[DataSet]) -> None:
+    """A link to an installation may be replaced. A file or a folder never is, since it may be the user's."""
+    for place in map(_place, data_sets):
+        if place.exists() and not place.is_symlink():
+            raise SetupError(f"{place} is in the way of Geant4's data: move it, and run psloc setup-geant4 again")
+    _home().mkdir(parents=True, exist_ok=True)
+
+
+def _cleared(wanted: DataSet) -> Path:
+    """The data set's place, without any link that stood there."""
+    if (place := _place(wanted)).is_symlink():
+        place.unlink()
+    return place
 
 
 def _link(root: Path) -> None:
     found = _locate_all([root])
     if missing := _missing(found):
         raise SetupError(f"{root} lacks these Geant4 data sets: {missing}")
-    _home().mkdir(parents=True, exist_ok=True)
-    for wanted, folder in found.items():
-        link = _home() / f"G4{wanted.name}{wanted.version}"
-        if folder and link.resolve() != folder:
-            link.unlink(missing_ok=True)
-            link.symlink_to(folder)
+    changed = {wanted: folder for wanted, folder in found.items() if folder and _place(wanted).resolve() != folder}
+    _require_free(changed)
+    for wanted, folder in changed.items():
+        _cleared(wanted).symlink_to(folder)
 
 
-def _install_with(conda: str) -> None:
-    packages = [f"geant4-data-{wanted.name.lower()}={wanted.version}" for wanted in DATA_SETS]
-    # Installed aside and then moved, so that half an installation is never found.
+def _move_in(wanted: DataSet, aside: Path, origin: str) -> None:
+    """Data is unpacked aside and then moved, so that half a data set is never found."""
+    folder = _find(wanted, [aside])
+    if folder is None:
+        raise SetupError(f"{origin} gave no {wanted.name} {wanted.version}: name an installation with --from")
+    folder.rename(_cleared(wanted))
+
+
+def _install_with(conda: str, data_sets: list[DataSet]) -> None:
+    packages = [f"geant4-data-{wanted.name.lower()}={wanted.version}" for wanted in data_sets]
     with tempfile.TemporaryDirectory(dir=_home()) as aside:
         prefix = Path(aside) / "conda"
         command = [conda, "create", "-y", "-q", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
         done = subprocess.run(command + packages, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         if done.returncode:
             raise SetupError(f"{Path(conda).name} could not install Geant4's data: {done.stderr.strip()[-600:]}")
-        shutil.rmtree(_home() / "conda", ignore_errors=True)
-        prefix.rename(_home() / "conda")
+        for wanted in data_sets:
+            _move_in(wanted, prefix, Path(conda).name)
 
 
 def _download(wanted: DataSet) -> None:
@@ -126,7 +151,19 @@ def _download(wanted: DataSet) -> None:
         if hashlib.file_digest(archive, "md5").hexdigest() != wanted.md5:
             raise SetupError(f"{url} arrived damaged: run psloc setup-geant4 again")
         archive.seek(0)
-        with tarfile.open(fileobj=archive) as tar:
-            tar.extractall(Path(aside) / "unpacked", filter="data")
-        for folder in (Path(aside) / "unpacked").iterdir():
-            folder.rename(_home() / folder.name)
+        _unpack(archive, Path(aside), url)
+        _move_in(wanted, Path(aside), url)
+
+
+def _unpack(archive: IO[bytes], folder: Path, url: str) -> None:
+    """Plain files only, without their owners and modes. `tarfile` has no filter for that before Python 3.11.4."""
+    with tarfile.open(fileobj=archive) as tar:
+        for member in tar:
+            if member.isdir():
+                continue
+            target = (folder / member.name).resolve()
+            if not (member.isfile() and target.is_relative_to(folder.resolve())):
+                raise SetupError(f"{url} holds {member.name}, which is no plain file within it: use conda or --from")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with cast(IO[bytes], tar.extractfile(member)) as packed, target.open("wb") as file:
+                shutil.copyfileobj(packed, file)

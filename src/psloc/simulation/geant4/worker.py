@@ -12,9 +12,14 @@ import time
 import geant4_pybind as g4
 import pyarrow as pa
 
+from psloc.physics.nuclides import nuclides
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.geant4.actions import Annihilations, Primaries, Scores, Tally
 from psloc.simulation.geant4.construction import Construction
+
+# A nucleus that outlives this many half-lives of the source counts as stable. Pair production sets a nucleus of the
+# material free, and Geant4 would add its decay to the event: Bi209's α in BGO, Lu176's β and γ in LYSO.
+STABLE_HALF_LIVES = 100
 
 
 class Physics(g4.G4VModularPhysicsList):
@@ -43,8 +48,8 @@ def main() -> None:
     # Both must come after Initialize, which resets the cut to 1 mm. Without the second, Na22 never decays.
     commands = g4.G4UImanager.GetUIpointer()
     commands.ApplyCommand(f"/run/setCut {0.7 if baseline else 0.1} mm")
-    # Past 2e19 years, a Bi209 nucleus that pair production sets free would decay too, and add an α of 3.1 MeV.
-    commands.ApplyCommand("/process/had/rdm/thresholdForVeryLongDecayTime 1e12 year")
+    stable_s = STABLE_HALF_LIVES * nuclides()[experiment.source.nuclide].half_life_s
+    commands.ApplyCommand(f"/process/had/rdm/thresholdForVeryLongDecayTime {stable_s} s")
 
     def run(events: range) -> float:
         tally.begin(events)
