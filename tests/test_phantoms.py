@@ -12,6 +12,7 @@ from psloc.events import true_positions
 from psloc.physics.materials import BODY_MATERIALS
 from psloc.physics.photons import attenuation
 from psloc.simulation.experiment import Experiment
+from psloc.simulation.fast.engine import FastEngine
 from psloc.simulation.fast.geometry import locate
 from psloc.simulation.fast.world import build_geometry
 
@@ -118,6 +119,32 @@ def test_positrons_stop_at_their_range_in_water(nuclide, mean_mm):
     table = psloc.simulate({"nuclide": nuclide, "regions": regions}, 2e4, detector="kapae-pet", seed=1)
     assert np.nanmean(np.linalg.norm(true_positions(table), axis=1)) == pytest.approx(mean_mm, rel=0.15)
     assert_mean(column(table, "true_state")[column(table, "true_state") % 4 > 0] == 3, 0.27)
+
+
+def test_f18_has_geant4s_range_in_water():
+    """The mean distance, its median and its 90th percentile, from 30,000 decays in Geant4 11.4, are good to 1%."""
+    regions = [{"shape": "sphere", "diameter_mm": 30}, {"shape": "point", "activity_bq": 1}]
+    mm = np.linalg.norm(true_positions(psloc.simulate({"regions": regions}, 1e5, detector="kapae-pet", seed=1)), axis=1)
+    np.testing.assert_allclose([np.nanmean(mm), *np.nanquantile(mm, [0.5, 0.9])], [0.488, 0.401, 1.042], rtol=0.035)
+
+
+def test_both_projections_of_the_angle_between_photons_from_water_are_gaussian():
+    regions = [{"shape": "sphere", "diameter_mm": 3}, {"shape": "point", "activity_bq": 1}]
+    # Plastic, because Rayleigh scattering in a heavy crystal would turn a photon before its first deposit.
+    crystals = {"material": "plastic", "bore": 4, "cap_length_mm": 0, "wrap_mm": 0}
+    experiment = Experiment.of({"crystals": crystals, "trigger": {"kind": "coincidence"}}, {"regions": regions})
+    chunk = FastEngine(experiment, 1, with_firsts=True)(range(200_000))
+    origin = true_positions(chunk)
+    first, second = (np.column_stack([column(chunk, f"true_first{n}_{x}_mm") for x in "xyz"]) - origin for n in (1, 2))
+    in_water = np.isfinite(first + second).all(axis=1) & (np.linalg.norm(origin, axis=1) < 1.5)
+    in_plane = np.cross(first, [0, 0, 1])
+    for axis in (in_plane, np.cross(first, in_plane)):
+        sine = (second * axis).sum(axis=1) / np.linalg.norm(second, axis=1) / np.linalg.norm(axis, axis=1)
+        pulls = np.degrees(sine[in_water]) / (0.5 / 2.3548)
+        unscattered = pulls[abs(pulls) < 4.5]
+        assert len(unscattered) > 0.9 * len(pulls)
+        assert_mean(unscattered**2, 1)
+        assert_mean(unscattered**4, 3)
 
 
 @pytest.mark.geant4
