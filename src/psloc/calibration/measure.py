@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import chi2, theilslopes
 
-from psloc.calibration.spectra import AMPLITUDE, KEV, WIDTHS, Fit, fit_spectrum, histograms, smeared
+from psloc.calibration.diagnosis import failure, widths
+from psloc.calibration.spectra import AMPLITUDE, KEV, LEAST_COUNTS, WIDTHS, Fit, fit_spectrum, histograms, smeared
 from psloc.calibration.templates import TIMES_NS, Templates, prompt_time, time_spectra, z_sums
 from psloc.detector.description import Detector
 from psloc.errors import InputError
@@ -23,13 +24,16 @@ LOWEST_KEV = 150.0
 SLICES = 16
 # A gain known less well than this is marked as having few counts.
 GOOD_ERROR = 0.05
+# Ends whose ratio has no more variance than this differ only by rounding, and give no z.
+SAME_ENDS = 1e-12
 
 
 class Measured(NamedTuple):
-    """`fits` is by crystal, with the film's under None."""
+    """`fits` is by crystal, with the film's under None. With a `failure`, the calibration is only to look at."""
 
     calibration: Calibration
     fits: dict[int | None, Fit | None]
+    failure: str | None = None
 
 
 class Calibrator:
@@ -142,7 +146,7 @@ class Calibrator:
         if min(sums[0], model[0]) < 8:
             return None
         (mean, variance, _), (true_mean, true_variance, kurtosis) = _shape(sums), _shape(model)
-        if variance <= 0:
+        if variance <= SAME_ENDS:
             return None
         length, scarcity = np.sqrt(true_variance / variance), 1 / sums[0] + 1 / model[0]
         tilt = (mean - true_mean / length) * (1 if one.end == "high" else -1)
@@ -181,25 +185,25 @@ class Calibrator:
             channels.append(
                 CalibratedChannel(**one.model_dump(), status=status, records=self.run.counts[index], **(found or {}))
             )
-        if any(one.end == "trigger" and not one.gain for one in channels):
-            raise InputError(
-                f"the trigger channel's spectrum does not fit that of {self.source}: check the source, the film and "
-                "the map"
-            )
+        calibration = Calibration(
+            detector=self.detector, source=self.source, channels=tuple(channels), run=self.run.identity
+        )
+        if failed := failure(self.run, channels, len(self.crystals), self._width(), str(self.source)):
+            return Measured(calibration, self.fits, failed)
         live = sorted({one.crystal for one in channels if one.gain and one.crystal is not None})
-        if len(live) < len(self.crystals) / 2:
-            raise InputError(
-                f"only {len(live)} of {len(self.crystals)} crystals fit {self.source}: check the source, the "
-                "detector and the map"
-            )
         summed = (
             self.shapes[self.templates.kind[live]] / self.templates.members[self.templates.kind[live]][:, None, None]
         )
         detector = self._as_measured(channels, live, slices.sum(axis=0))
         drift = self._drift(slices, edges, summed.sum(axis=0))
-        return Measured(
-            Calibration(detector=detector, source=self.source, channels=tuple(channels), drift=drift), self.fits
-        )
+        return Measured(calibration.model_copy(update={"detector": detector, "drift": drift}), self.fits)
+
+    def _width(self) -> float:
+        """That of a typical crystal's spectrum, over that of its template."""
+        expected = self.shapes[self.templates.kind[self.crystals], len(WIDTHS) // 2]
+        expected = widths(expected * (self.detector.readout.threshold_kev < KEV))
+        usable = (self.spectra.sum(axis=1) >= LEAST_COUNTS) & (expected > 0)
+        return float(np.median(widths(self.spectra)[usable] / expected[usable])) if usable.any() else 1.0
 
     def _as_measured(self, channels: list[CalibratedChannel], live: list[int], spectrum: np.ndarray) -> Detector:
         fitted = np.array(

@@ -1,52 +1,60 @@
 """The way from a digitiser's run to events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from psloc.intake import streams
+from psloc.intake.records import SATURATED, TYPES, Reader
 from psloc.intake.routes import Job, Route
-from psloc.intake.singles import Run, single_blocks
-from psloc.io.formats.base import Opened
+from psloc.intake.singles import OVER_THRESHOLD, Run
 from psloc.io.tally import Tally
 from psloc.readout.building import Window, by_time
 from psloc.readout.calibration import Calibration, Converter
 
-_SINGLE_TYPES = {
-    "board": np.uint16,
-    "channel": np.int32,
-    "time_ps": np.int64,
-    "amplitude": np.float32,
-    "flags": np.uint32,
-}
+
+@dataclass
+class RunRoute(Route):
+    # Whether these records are the ones that the calibration was made from, and so are of its source.
+    is_calibration_run: bool = False
 
 
-def singles_as_they_are(files: Sequence[Opened], tally: Tally) -> Iterator[pa.RecordBatch]:
-    for _, block in single_blocks(files, tally):
-        yield pa.record_batch({name: block[name].astype(kind) for name, kind in _SINGLE_TYPES.items()})
+def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
+    for _, block in reader:
+        yield pa.record_batch({name: block[name].astype(kind, copy=False) for name, kind in TYPES.items()})
+    if reader.restart:
+        tally.note(f"Beware that {reader.restart}. No events can be built until the rows are split there.")
 
 
 def as_records(job: Job) -> Route:
+    reader = Reader(job.files, job.tables, job.tally)
     job.tally.note("These are the records as they are. For events, run psloc calibrate and give --calibration.")
-    return Route("singles", singles_as_they_are(job.files, job.tally), None)
+    if reader.over_threshold:
+        job.tally.note(f"The amplitudes are in ns, from PETsys's time-over-threshold mode. But {OVER_THRESHOLD}.")
+    return Route("singles", _as_they_are(reader, job.tally), None)
 
 
 def from_run(job: Job, calibration: Calibration) -> Route:
     dead = Converter(calibration, None).dead
-    run = job.stack.enter_context(closing(Run(job.files, calibration.channels, dead, job.tally, job.scratch)))
+    run = job.stack.enter_context(
+        closing(Run(job.files, job.tables, calibration.channels, dead, job.tally, job.scratch))
+    )
+    if job.tally.figures[SATURATED]:
+        job.tally.note("An event with a saturated record has pile_up set, so that the analyses skip it.")
     drift = calibration.drift
-    drifts = drift is not None and drift.significant and drift.run == run.identity
+    drifts = drift is not None and drift.significant and calibration.is_from(run.identity)
     if drifts:
         job.tally.note("The gain's drift over this run was corrected.")
     convert = Converter(calibration, drift if drifts else None)
     window = Window.of(job.detector, job.window_ns, bool(job.detector.film_half_mm))
     built = ((raw, convert(raw), convert(late)) for raw, late in by_time(run.slabs("Building events"), window))
-    return Route(
+    return RunRoute(
         "events",
         streams.timed_events(
             built, run.rows.rows, job.detector, True, True, job.delayed, job.tally, from_digitiser=True
         ),
         None,
+        is_calibration_run=calibration.is_from(run.identity),
     )

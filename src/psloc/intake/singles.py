@@ -6,28 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from psloc.errors import InputError
+from psloc.intake.records import SPLIT, Reader
 from psloc.io.channel_map import Channel
-from psloc.io.formats.base import SINGLES, Block, Opened
-from psloc.io.formats.compass import FAKE_FLAG, PILE_UP_FLAG
+from psloc.io.formats.base import Block, Opened
+from psloc.io.formats.compass import PILE_UP_FLAG, SATURATED_FLAGS
 from psloc.io.sorting import Sorted
 from psloc.io.tally import Tally
 from psloc.readout.building import FILM, ROW
 from psloc.runner.chunks import run
-from psloc.runner.progress import progress
 
-
-def single_blocks(files: Sequence[Opened], tally: Tally) -> Iterator[tuple[Opened, Block]]:
-    with progress(
-        "Reading", sum(max(file.path.stat().st_size, 1) if file.path.is_file() else 1 for file in files)
-    ) as show:
-        done = 0
-        for file in files:
-            for block in next(iter(file.sheets.values())).blocks(SINGLES, tally):
-                tally.read += len(block["channel"])
-                # About 20 bytes a record is near enough for a progress bar.
-                done += 20 * len(block["channel"])
-                show(done)
-                yield file, block
+OVER_THRESHOLD = (
+    "a time over threshold is not proportional to energy, and psloc can't calibrate it: take the run in charge (QDC) "
+    "mode, or convert the amplitudes to a linear scale first"
+)
 
 
 class Run:
@@ -36,12 +27,15 @@ class Run:
     def __init__(
         self,
         files: Sequence[Opened],
+        tables: Sequence[str],
         channels: Sequence[Channel],
         dead: Sequence[int],
         tally: Tally,
         scratch: Path | None,
     ) -> None:
-        self.tally, self.counts = tally, np.zeros(len(channels), int)
+        self.tally, self.counts, self.reader = tally, np.zeros(len(channels), int), Reader(files, tables, tally)
+        if path := self.reader.over_threshold:
+            raise InputError(f"{path} was taken in PETsys's time-over-threshold mode. But {OVER_THRESHOLD}")
         boards, numbers = (np.array([getattr(one, name) for one in channels]) for name in ("board", "channel"))
         # The last row and column stand for everything beyond the map.
         self.index = np.full((boards.max() + 2, numbers.max() + 2), -1, np.int32)
@@ -49,7 +43,10 @@ class Run:
         self.crystal = np.array([FILM if one.crystal is None else one.crystal for one in channels], np.int16)
         self.is_high = np.array([one.end == "high" for one in channels])
         self.is_unused, self.is_dead = np.array([one.end == "unused" for one in channels]), np.isin(self.crystal, dead)
-        self.rows = Sorted((self._mapped(*item) for item in single_blocks(files, tally)), scratch)
+        self.rows = Sorted((self._mapped(*item) for item in self.reader), scratch)
+        if self.reader.restart:
+            self.close()
+            raise InputError(f"{self.reader.restart}, so records of different decays would be merged. {SPLIT}")
 
     def _mapped(self, file: Opened, block: Block) -> np.ndarray:
         boards, width = self.index.shape
@@ -61,18 +58,19 @@ class Run:
                 "channel map lacks: add it, with the end unused if it is not wanted"
             )
         self.counts += np.bincount(channel, minlength=len(self.counts))
-        amplitude, flags, keep = block["amplitude"], np.array(block["flags"]), np.ones(len(channel), bool)
+        amplitude, keep = np.maximum(block["amplitude"], 0), np.ones(len(channel), bool)
+        flagged = block["flags"] & (PILE_UP_FLAG | SATURATED_FLAGS) > 0
         for reason, bad in (
             ("on unused channels", self.is_unused.take(channel)),
             ("in dead crystals", self.is_dead.take(channel)),
-            ("flagged as fake by the digitiser", flags & FAKE_FLAG > 0),
-            ("with no positive energy", ~(amplitude > 0)),
+            # A flagged record spoils its event even if the digitiser gave it no energy.
+            ("with no positive energy", (amplitude == 0) & ~flagged),
         ):
             self.tally.drop(reason, np.count_nonzero(bad & keep))
             keep &= ~bad
         rows, second = np.empty(len(channel), ROW), amplitude * self.is_high.take(channel)
         rows["key"], rows["first"], rows["second"] = block["time_ps"], amplitude - second, second
-        rows["crystal"], rows["flagged"] = self.crystal.take(channel), flags & PILE_UP_FLAG > 0
+        rows["crystal"], rows["flagged"] = self.crystal.take(channel), flagged
         return rows if keep.all() else rows.take(np.flatnonzero(keep))
 
     def slabs(self, label: str) -> Iterator[np.ndarray]:

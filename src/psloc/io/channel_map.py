@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -20,6 +21,8 @@ End = Literal["low", "high", "cap", "trigger", "unused"]
 COLUMNS = ("board", "channel", "crystal", "end")
 CHANNELS_PER_BOARD = 64
 MAX_MAP_BYTES = 10_000_000
+# The highest board's number times the highest channel's, which is the size of the table that looks records up.
+MAX_PLACES = 1 << 25
 _ENDS: dict[str | float, str] = {"-z": "low", "+z": "high", 0: "low", 1: "high", "": "cap"}
 
 
@@ -39,7 +42,7 @@ def template(detector: Detector) -> list[Channel]:
     sensors += [(int(cap), "cap") for cap in np.flatnonzero(layout.is_cap)]
     return [
         Channel.model_validate(dict(zip(COLUMNS, (*divmod(number, CHANNELS_PER_BOARD), *sensor), strict=True)))
-        for number, sensor in enumerate(sensors + [(None, "trigger")] * bool(detector.film_half_mm))
+        for number, sensor in enumerate([*sensors, (None, "trigger")] if detector.film_half_mm else sensors)
     ]
 
 
@@ -98,7 +101,10 @@ def check_map(channels: Sequence[Channel], detector: Detector, name: str) -> Non
                 f"{where} is a second channel for "
                 + ("the trigger" if one.crystal is None else f"crystal {one.crystal}, {one.end}")
             )
-        if one.end not in ("trigger", "unused"):
+        if one.end in ("trigger", "unused"):
+            if one.crystal is not None:
+                raise InputError(f"{where} has the end {one.end}, and so can't have a crystal")
+        else:
             if one.crystal is None or not layout.has(one.crystal):
                 raise InputError(f"{where} names crystal {one.crystal}, which the detector does not have")
             if layout.is_cap[one.crystal] != (one.end == "cap"):
@@ -110,5 +116,9 @@ def check_map(channels: Sequence[Channel], detector: Detector, name: str) -> Non
                 raise InputError(f"{where}: crystal {one.crystal} {right}")
         places.add((one.board, one.channel))
         sensors.add(sensor)
+    if not places:
+        raise InputError(f"{name} has no channels")
+    if math.prod(max(numbers) + 1 for numbers in zip(*places, strict=True)) > MAX_PLACES:
+        raise InputError(f"{name}: the highest board times the highest channel is over {MAX_PLACES:,}")
     if ((None, "trigger") in sensors) != bool(detector.film_half_mm):
         raise InputError(f"{name} must have a row whose end is trigger if, and only if, the detector has a film")

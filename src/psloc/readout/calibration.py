@@ -4,10 +4,10 @@ A deposit E at z gives a bar's ends the amplitudes gain·E·exp(∓z/λ), so the
 """
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from psloc.description import Description
 from psloc.detector.description import Detector
@@ -22,6 +22,8 @@ from psloc.sources.point import PointSource
 
 CALIBRATION_FORMAT_VERSION = 1
 MAX_BYTES = 50_000_000
+# Far beyond what a fit can give, and well within single precision.
+Gain = Annotated[float, Field(gt=1e-9, lt=1e9)]
 
 
 class CalibratedChannel(Channel):
@@ -32,13 +34,21 @@ class CalibratedChannel(Channel):
 
     status: Literal["ok", "hot", "few counts", "failed", "dead", "other end dead", "unused"]
     records: int = 0
-    gain: float | None = Field(None, gt=0)
+    gain: Gain | None = None
     gain_error: float | None = None
     energy_fwhm: float | None = None
     energy_fwhm_error: float | None = None
-    z_length_mm: float | None = None
+    z_length_mm: float | None = Field(None, gt=0, lt=1e9)
     z_length_error_mm: float | None = None
-    delay_ns: float = 0.0
+    delay_ns: float = Field(0.0, ge=-1e6, le=1e6)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.gain and self.end in ("low", "high") and not self.z_length_mm:
+            raise ValueError("a bar's end that has a gain needs z_length_mm")
+        if not self.gain and self.status in ("ok", "hot"):
+            raise ValueError(f"a channel that is {self.status} needs a gain")
+        return self
 
 
 class Drift(Description):
@@ -46,9 +56,15 @@ class Drift(Description):
 
     run: tuple[int, int]
     significant: bool
-    time_ps: tuple[int, ...]
-    gain: tuple[float, ...]
+    time_ps: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...] = Field(min_length=1)
+    gain: tuple[Gain, ...]
     error: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _a_curve(self) -> Self:
+        if not len(self.time_ps) == len(self.gain) == len(self.error) or sorted(self.time_ps) != list(self.time_ps):
+            raise ValueError("time_ps must rise, with a gain and an error for each time")
+        return self
 
 
 class Calibration(Description):
@@ -59,6 +75,11 @@ class Calibration(Description):
     source: PointSource
     channels: tuple[CalibratedChannel, ...]
     drift: Drift | None = None
+    # The identity of the run that it was made from, which a file may have only in `drift`.
+    run: tuple[int, int] | None = None
+
+    def is_from(self, identity: tuple[int, int]) -> bool:
+        return identity == (self.drift.run if self.drift else self.run)
 
     @classmethod
     def load(cls, given: "PathLike | Calibration") -> "Calibration":
@@ -66,20 +87,27 @@ class Calibration(Description):
         if isinstance(given, Calibration):
             return given
         path = Path(given) / "calibration.json" if Path(given).is_dir() else Path(given)
+        if Path(given).is_dir() and not path.exists() and path.with_name("report.html").exists():
+            raise InputError(f"{given} has no calibration.json: if calibrate failed, its report.html says why")
         with reading(path, "calibration"), path.open("rb") as file:
-            calibration = cls.parse(
-                read_versioned(file.read(MAX_BYTES), str(path), CALIBRATION_FORMAT_VERSION), str(path)
-            )
+            text = file.read(MAX_BYTES)
+        try:
+            fields = read_versioned(text, str(path), CALIBRATION_FORMAT_VERSION)
+        except RecursionError:
+            raise InputError(f"{path} is nested too deeply to be a calibration") from None
+        calibration = cls.parse(fields, f"{path} is damaged, or is not a calibration")
         check_map(calibration.channels, calibration.detector, str(path))
         if any(one.end == "trigger" and not one.gain for one in calibration.channels):
             raise InputError(f"{path} has no gain for the trigger")
+        if not any(one.gain and one.crystal is not None for one in calibration.channels):
+            raise InputError(f"{path} has no gain for any crystal")
         return calibration
 
 
 def amplitudes(built: Built, detector: Detector) -> tuple[Built, np.ndarray, np.ndarray]:
     """Without the bars of which only one end fired: the events, each hit's mean amplitude, and ½ ln(high/low)."""
     built = built.where(
-        detector.layout.is_cap[built.hits.crystal] | ((built.hits.energy_kev > 0) & (built.hits.z_mm > 0))
+        (built.hits.energy_kev > 0) & (detector.layout.is_cap[built.hits.crystal] | (built.hits.z_mm > 0))
     )
     low = built.hits.energy_kev
     high = np.where(built.hits.z_mm > 0, built.hits.z_mm, low)

@@ -67,20 +67,25 @@ def _spectra(items: list[tuple[int | None, Fit | None, str]]) -> Figure:
     return figure
 
 
-def calibration_page(measured: Measured) -> Page:
+def _summary(measured: Measured) -> str:
     calibration, readout = measured.calibration, measured.calibration.detector.readout
-    page = Page("Calibration", f"{calibration.source} in {calibration.detector.name}, fitted with simulated spectra.")
     states = Counter(one.status for one in calibration.channels)
+    channels = f"Channels: {', '.join(f'{count} {status}' for status, count in states.most_common())}."
+    if measured.failure:
+        return f"{channels} No calibration was written, and the numbers below are not to be used."
     drift = calibration.drift
-    page.text(
-        f"Channels: {', '.join(f'{count} {status}' for status, count in states.most_common())}. The resolution is "
-        f"{readout.energy_fwhm:.1%} FWHM at 511 keV, and the threshold about {readout.threshold_kev:g} keV. "
+    return (
+        f"{channels} The resolution is {readout.energy_fwhm:.1%} FWHM at 511 keV, and the threshold about "
+        f"{readout.threshold_kev:g} keV. "
         + (
             f"The gain drifts by {np.ptp(drift.gain):.1%}, which import corrects for this run."
             if drift and drift.significant
             else "No drift is seen."
         )
     )
+
+
+def _flawed_channels(page: Page, calibration: Calibration) -> None:
     if flawed := [one for one in calibration.channels if one.status not in ("ok", "unused")]:
         rows = [
             {
@@ -91,12 +96,12 @@ def calibration_page(measured: Measured) -> Page:
             for one in flawed
         ]
         page.table("Channels that need a look.", rows)
-    page.figure(
-        "overview", "Each channel's gain, each crystal's resolution and z scale, and the drift.", _overview(calibration)
-    )
+
+
+def _fits(page: Page, measured: Measured) -> None:
     status = {
         one.crystal: one.status
-        for one in sorted(calibration.channels, key=lambda one: one.status != "ok")
+        for one in sorted(measured.calibration.channels, key=lambda one: one.status != "ok")
         if one.end != "unused"
     }
     items = [(crystal, fit, status.get(crystal, "not in the map")) for crystal, fit in measured.fits.items()]
@@ -106,4 +111,22 @@ def calibration_page(measured: Measured) -> Page:
     for start in range(0, len(items), PER_FIGURE):
         caption = "Counts in bins of 4% (blue) against energy in MeV, with the fit (orange, or red if it failed)."
         page.figure(f"spectra{start // PER_FIGURE + 1}", caption, _spectra(items[start : start + PER_FIGURE]))
+
+
+def calibration_page(measured: Measured) -> Page:
+    """If the calibration has failed, the spectra come first, since they show why."""
+    calibration, failure = measured.calibration, measured.failure
+    if failure:
+        page = Page("Calibration failed", f"{failure[0].upper()}{failure[1:]}.")
+        page.text(_summary(measured))
+        _fits(page, measured)
+        _flawed_channels(page, calibration)
+        return page
+    page = Page("Calibration", f"{calibration.source} in {calibration.detector.name}, fitted with simulated spectra.")
+    page.text(_summary(measured))
+    _flawed_channels(page, calibration)
+    page.figure(
+        "overview", "Each channel's gain, each crystal's resolution and z scale, and the drift.", _overview(calibration)
+    )
+    _fits(page, measured)
     return page

@@ -1,24 +1,31 @@
-"""CAEN CoMPASS list files: CSV, and binary versions 1 and 2."""
+"""CAEN CoMPASS list files: binary versions 1 and 2, and ROOT. `compass_csv` has the text."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from psloc.errors import InputError
-from psloc.io.dataset import reading
-from psloc.io.formats.base import Block, Sheet, singles_sheet
+from psloc.io.formats.base import Block, Opened, Sheet
+from psloc.io.formats.records import MAX_TIME_PS, Records, at_bytes, head_of, records, settled, unpacked
 from psloc.io.tally import Tally
 
 MAGIC = 0xCAE0
-ENERGY, CALIBRATED, SHORT, WAVEFORM = 1, 2, 4, 8
-FAKE_FLAG, PILE_UP_FLAG = 0x8, 0x8000
-READ_BYTES = 1 << 24
 MAX_SAMPLES = 1 << 22
+ENERGY, CALIBRATED, SHORT, WAVEFORM = 1, 2, 4, 8
+_FIELDS = {"energy": ENERGY, "calibrated": CALIBRATED, "short": SHORT, "waveform": WAVEFORM}
+
+# Records that stand for no pulse: a clock's roll-over, a lost PLL lock, overheating and the ADC's shutdown.
+FAKE_FLAGS = 0x8 | 0x80000 | 0x100000 | 0x200000
+# Saturation in the gate, or at the input.
+SATURATED_FLAGS = 0x80 | 0x400
+# Before this record the memory was full, or one trigger or several were lost.
+LOST_FLAGS = 0x10 | 0x20 | 0x40
+RESET_FLAG, PILE_UP_FLAG = 0x4, 0x8000
+
+_BRANCHES = {"board": "Board", "channel": "Channel", "time_ps": "Timestamp", "amplitude": "Energy", "flags": "Flags"}
 
 
 class Layout(NamedTuple):
@@ -28,13 +35,17 @@ class Layout(NamedTuple):
     version: int = 2
 
     @property
+    def name(self) -> str:
+        return f"compass-{self.version}:" + "+".join(name for name, bit in _FIELDS.items() if self.fields & bit)
+
+    @property
     def head(self) -> np.dtype:
         """A record, up to its samples."""
         optional = (("energy", "<u2", ENERGY), ("calibrated", "<f8", CALIBRATED), ("short", "<u2", SHORT))
         names = [("board", "<u2"), ("channel", "<u2"), ("time_ps", "<u8")]
         names += [(name, kind) for name, kind, bit in optional if self.fields & bit] + [("flags", "<u4")]
         if self.fields & WAVEFORM:
-            names += [("code", "u1")] * (self.version == 2) + [("samples", "<u4")]
+            names += [("code", "u1"), ("samples", "<u4")] if self.version == 2 else [("samples", "<u4")]
         return np.dtype(names)
 
     def records(self, data: bytes) -> tuple[np.ndarray, int]:
@@ -54,112 +65,89 @@ class Layout(NamedTuple):
                 break
             starts.append(end)
             end = after
-        return np.ndarray((len(data) - head.itemsize + 1,), head, data, strides=(1,))[starts], end
+        return at_bytes(data, head, starts), end
+
+    def fits(self, data: bytes) -> bool:
+        """Whether the start of a file with no header makes sense, with no more left over than a cut-off record."""
+        found, used = self.records(data)
+        if not len(found) or not _is_plausible(found) or len(data) - used > 2 * used / len(found):
+            return False
+        if not self.fields & CALIBRATED:
+            return True
+        # Other fields' bytes, read as a double, are all but never of an energy's size.
+        size = abs(found["calibrated"])
+        return bool(((size == 0) | ((size > 1e-9) & (size < 1e9))).all())
 
 
-# With no header, the likeliest layouts come first.
-_HEADERLESS = [Layout(fields | WAVEFORM, 1) for fields in (5, 1, 7, 3)] + [
-    Layout(f) for f in (5, 13, 1, 9, 7, 15, 3, 11)
-]
+_WITH_ENERGY = [fields for fields in range(WAVEFORM) if fields & (ENERGY | CALIBRATED)]
+LAYOUTS = {
+    layout.name: layout
+    for fields in _WITH_ENERGY
+    for layout in (Layout(fields | WAVEFORM, 1), Layout(fields), Layout(fields | WAVEFORM))
+}
 
 
-def _is_plausible(records: np.ndarray) -> bool:
-    sane = (records["board"] < 256) & (records["channel"] < 1024) & (records["time_ps"] < 2**62)
-    return bool(sane.all() and (records["flags"] < 1 << 24).all())
+def _is_plausible(found: np.ndarray) -> bool:
+    sane = (found["board"] < 256) & (found["channel"] < 1024) & (found["time_ps"] < MAX_TIME_PS)
+    return bool(sane.all() and (found["flags"] < 1 << 24).all())
 
 
-def find_layout(path: Path, previous: Layout | None) -> tuple[Layout, int]:
-    """The layout and the header's length.
+def has_header(head: bytes) -> bool:
+    return int.from_bytes(head[:2], "little") & 0xFFF0 == MAGIC
 
-    A later file of a split run may lack the header, and has the earlier one's.
-    """
-    with reading(path), path.open("rb") as file:
-        data = file.read(1 << 20)
-    if len(data) >= 2 and (word := int.from_bytes(data[:2], "little")) & 0xFFF0 == MAGIC:
-        if not word & (ENERGY | CALIBRATED):
+
+def _binary(path: Path, layout: Layout, start: int) -> Opened:
+    def blocks(tally: Tally) -> Iterator[Block]:
+        count = 0
+        for found in unpacked(
+            path, [(start, path.stat().st_size)], layout.records, layout.head.itemsize + 2 * MAX_SAMPLES, tally
+        ):
+            if not _is_plausible(found):
+                raise InputError(f"{path} is damaged: the records after number {count:,} make no sense")
+            count += len(found)
+            with np.errstate(over="ignore", invalid="ignore"):
+                amplitude = found["energy" if layout.fields & ENERGY else "calibrated"].astype(np.float32)
+            block = {name: found[name] for name in ("board", "channel", "flags")}
+            yield block | {"time_ps": found["time_ps"].astype(np.int64), "amplitude": amplitude}
+
+    return Opened(path, f"CoMPASS binary {layout.version}", "singles", {"singles": records(blocks)})
+
+
+def open_binary(paths: Sequence[Path], stated: Layout | None) -> list[Opened]:
+    """A file with no header has the `stated` layout, or that of another file's header, or the only one that fits."""
+    headed = {path: Layout(head[0] & 0xF) for path in paths if has_header(head := head_of(path, 2))}
+    for path, layout in headed.items():
+        if not layout.fields & (ENERGY | CALIBRATED):
             raise InputError(f"{path} was saved without energies: have CoMPASS save them")
-        return Layout(word & 0xF), 2
-    for layout in [previous] * bool(previous) + _HEADERLESS:
-        assert layout
-        records, used = layout.records(data)
-        if len(records) and _is_plausible(records) and len(data) - used <= 2 * used / len(records):
-            return layout, 0
-    raise InputError(f"{path} is not a CoMPASS binary file: it has no header, and no known record layout fits it")
+    opened = [_binary(path, layout, 2) for path, layout in headed.items()]
+    known, fitting = set(headed.values()), {}
+    for path in (path for path in paths if path not in headed):
+        data = head_of(path)
+        # A file that was cut off in its first record fits nothing, and is still one of the run.
+        from_others = {layout for layout in known if layout.fits(data) or len(data) < layout.head.itemsize}
+        if stated and not stated.fits(data):
+            raise InputError(f"{path} does not have the layout {stated.name}")
+        fitting[path] = {stated} if stated else from_others or {one for one in LAYOUTS.values() if one.fits(data)}
+        if not fitting[path]:
+            raise InputError(f"{path} is not a CoMPASS binary file: it has no header, and no record layout fits it")
+    return opened + [_binary(path, layout, 0) for path, layout in settled(fitting).items()]
 
 
-def binary_sheet(path: Path, layout: Layout, start: int) -> Sheet:
-    def blocks(tally: Tally) -> Iterator[Block]:
-        rest, count = b"", 0
-        with reading(path), path.open("rb") as file:
-            file.seek(start)
-            while more := file.read(READ_BYTES):
-                data = rest + more
-                records, used = layout.records(data)
-                rest = data[used:]
-                if not _is_plausible(records) or len(rest) > 2 * MAX_SAMPLES + layout.head.itemsize:
-                    raise InputError(f"{path} is damaged: the records after number {count:,} make no sense")
-                count += len(records)
-                amplitude = records["energy" if layout.fields & ENERGY else "calibrated"].astype(np.float32)
-                block = {name: records[name] for name in ("board", "channel", "flags")}
-                yield block | {"time_ps": records["time_ps"].astype(np.int64), "amplitude": amplitude}
-        if rest:
-            tally.skip("cut off in mid-record", 1)
-            tally.note(
-                f"{path.name} is cut off {len(rest)} bytes into a record. Its {count:,} whole records were kept."
-            )
-
-    return singles_sheet(blocks)
-
-
-def is_csv_header(line: str) -> bool:
-    return line.upper().replace(",", ";").startswith("BOARD;CHANNEL;TIMETAG")
-
-
-def _flags(text: pa.Array) -> np.ndarray:
-    encoded = text.dictionary_encode()
-    return np.array([int(value, 16) for value in encoded.dictionary.to_pylist()], np.uint32)[encoded.indices.to_numpy()]
-
-
-def csv_sheet(path: Path, header: str) -> Sheet:
-    """Rows are split by hand, because their samples have no names and differ in number."""
-    delimiter = header[len("BOARD")]
-    names = header.upper().strip().split(delimiter)
-    energy = next((name for name in ("ENERGY", "CALIB_ENERGY") if name in names), None)
-    if energy is None or "FLAGS" not in names:
-        raise InputError(f"{path} lacks the column {'FLAGS' if energy else 'ENERGY'}")
-    last = max(names.index(energy), names.index("FLAGS"))
-
-    def parsed(data: bytes) -> Block:
-        lines = pc.utf8_trim_whitespace(pc.split_pattern(pa.array([data]), "\n").flatten().cast(pa.string()))
-        cells = pc.split_pattern(
-            lines.filter(pc.match_substring_regex(lines, r"^[^;,Bb\x{FEFF}]")), delimiter, max_splits=last + 1
-        )
-        column = {
-            name: pc.list_element(cells, names.index(name)) for name in ("BOARD", "CHANNEL", "TIMETAG", energy, "FLAGS")
-        }
-        whole = [column[name].cast(pa.int64()).to_numpy() for name in ("BOARD", "CHANNEL", "TIMETAG")]
-        amplitude = pc.utf8_rtrim(column[energy], " keVM").cast(pa.float32()).to_numpy()
-        return dict(zip(("board", "channel", "time_ps"), whole, strict=True)) | {
-            "amplitude": amplitude,
-            "flags": _flags(column["FLAGS"]),
-        }
+def _tree(name: str, tree: Sheet) -> Records:
+    present = {role: branch for role, branch in _BRANCHES.items() if branch in tree.columns}
 
     def blocks(tally: Tally) -> Iterator[Block]:
-        with reading(path), path.open("rb") as file:
-            while data := file.read(READ_BYTES) + file.readline():
-                whole, _, rest = data.rpartition(b"\n")
-                if (
-                    rest.strip()
-                    and rest.count(delimiter.encode()) >= last
-                    and len(rest.split(delimiter.encode())[last]) > 2
-                ):
-                    whole, rest = data, b""
-                if rest.strip():
-                    tally.skip("cut off in mid-record", 1)
-                    tally.note(f"{path.name} is cut off in its last line. Its whole lines were kept.")
-                try:
-                    yield parsed(whole)
-                except (pa.ArrowException, ValueError, OverflowError) as error:
-                    raise InputError(f"{path} has a line that is not a CoMPASS record ({str(error)[:200]})") from None
+        for block in tree.blocks(list(present.values()), tally):
+            found = {role: block[branch] for role, branch in present.items()}
+            yield {"board": np.zeros(len(found["channel"]), np.uint16)} | found
 
-    return singles_sheet(blocks)
+    sheet = records(blocks)
+    sheet.rows, sheet.choice = tree.rows, name
+    return sheet
+
+
+def from_trees(path: Path, trees: Mapping[str, Sheet]) -> Opened | None:
+    """The trees are `Data`, `Data_R` of the raw records, and `Data_F` of those that pass the filters."""
+    needed = set(_BRANCHES.values()) - {"Board"}
+    sheets: dict[str, Sheet] = {name: _tree(name, tree) for name, tree in trees.items() if needed <= set(tree.columns)}
+    return Opened(path, "CoMPASS ROOT", "singles", sheets) if sheets else None

@@ -1,40 +1,189 @@
-"""PETsys singles: packed, tab-separated, or in a ROOT tree. They have one board, number 0, and no flags."""
+"""PETsys singles, groups and coincidences as text or in a ROOT tree. `petsys_packed` has the binary files.
 
-from collections.abc import Iterator
+They have one board, number 0, and no flags. A row of groups is a single, after its group's size and its place in it. A
+row of coincidences is two of those. The compact forms give the sizes once, and then plain singles.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from psloc.errors import InputError
-from psloc.io.dataset import reading
-from psloc.io.formats.base import Block, Sheet, singles_sheet
+from psloc.io.formats.base import Block, Opened, Sheet
+from psloc.io.formats.record_lines import Kind, Lines, split_line
+from psloc.io.formats.records import MAX_TIME_PS, Blocks, Records, records
 from psloc.io.tally import Tally
 
 RECORD = np.dtype([("time", "<i8"), ("energy", "<f4"), ("channelID", "<i4")])
 COLUMNS = ("time", "energy", "channelID")
+MAX_CHANNEL = 1 << 24
+MAX_STEPS = 10_000
+# More impossible records than this share mean damage or another layout, and not a stray value.
+_STRAY_SHARE = 1e-3
+# A first column under 1 µs in every line is a histogram's channels or an amplitude, and no clock.
+_LEAST_CLOCK_PS = 10**6
 
 
-def _singles(block: Block | np.ndarray, path: Path) -> Block:
-    time, energy, channel = (block[name] for name in COLUMNS)
-    if not (np.isfinite(energy).all() and ((channel >= 0) & (channel < 1 << 24) & (time >= 0) & (time < 2**62)).all()):
-        raise InputError(f"{path} is damaged, or is not PETsys singles: it has impossible times, energies or channels")
-    none = np.zeros(len(time), np.uint32)
-    values: Block = {"time_ps": time.astype(np.int64), "amplitude": energy.astype(np.float32)}
-    return {"board": none, "channel": channel.astype(np.int32), "flags": none} | values
+class Layout(NamedTuple):
+    table: str
+    compact: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"petsys-compact-{self.table}" if self.compact else f"petsys-{self.table}"
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        """The endings of the columns of a row's singles."""
+        return ("1", "2") if self.table == "coincidences" and not self.compact else ("",)
+
+    def format(self, form: str = "") -> str:
+        remarks = ", ".join(filter(None, ["compact" if self.compact else "", form]))
+        return f"PETsys {self.table} ({remarks})" if remarks else f"PETsys {self.table}"
 
 
-def packed_sheet(path: Path) -> Sheet:
+SINGLES, GROUPS, COINCIDENCES = Layout("singles"), Layout("groups"), Layout("coincidences")
+COMPACT_GROUPS, COMPACT_COINCIDENCES = Layout("groups", True), Layout("coincidences", True)
+LAYOUTS = {one.name: one for one in (SINGLES, GROUPS, COINCIDENCES, COMPACT_GROUPS, COMPACT_COINCIDENCES)}
+
+
+def is_possible(time: np.ndarray, channel: np.ndarray) -> np.ndarray:
+    return (channel >= 0) & (channel < MAX_CHANNEL) & (time >= 0) & (time < MAX_TIME_PS)
+
+
+def sheet_of(path: Path, layout: Layout, rows: Callable[[Tally], Iterator[Block] | Iterator[np.ndarray]]) -> Records:
+    """From `rows` that have `COLUMNS`, with the endings of the layout's sides."""
+
     def blocks(tally: Tally) -> Iterator[Block]:
-        with reading(path), path.open("rb") as file:
-            while data := file.read(RECORD.itemsize << 20):
-                count, rest = divmod(len(data), RECORD.itemsize)
-                if rest:
-                    tally.skip("cut off in mid-record", 1)
-                    tally.note(f"{path.name} is cut off {rest} bytes into a record. Its whole records were kept.")
-                yield _singles(np.frombuffer(data, RECORD, count), path)
+        for block in rows(tally):
+            columns = ([block[name + side] for side in layout.sides] for name in COLUMNS)
+            time, energy, channel = (np.column_stack(sides).ravel() for sides in columns)
+            if np.count_nonzero(~is_possible(time, channel)) > min(1 + _STRAY_SHARE * len(time), len(time) / 2):
+                raise InputError(f"{path} is damaged, or is not {layout.format()}: it has impossible times or channels")
+            none = np.zeros(len(time), np.uint32)
+            yield {"board": none, "channel": channel, "time_ps": time, "amplitude": energy, "flags": none}
 
-    return singles_sheet(blocks)
+    sheet = records(blocks, len(layout.sides))
+    sheet.repeats = layout != SINGLES
+    return sheet
 
 
-def from_table(table: Sheet, path: Path) -> Sheet:
-    return singles_sheet(lambda tally: (_singles(block, path) for block in table.blocks(COLUMNS, tally)))
+def step_name(first: float, second: float) -> str:
+    return f"step1={first:.7g},step2={second:.7g}"
+
+
+def by_step(table: str, steps: Mapping[str, Records]) -> dict[str, Sheet]:
+    """A scan has a table for each step, and any other file its one `table`."""
+    for name, sheet in steps.items():
+        sheet.choice = name
+    return dict(steps) if len(steps) > 1 else dict.fromkeys([table], *steps.values())
+
+
+def check_steps(path: Path, count: int) -> None:
+    if count > MAX_STEPS:
+        raise InputError(f"{path} is a scan of over {MAX_STEPS:,} steps, which is more than psloc reads")
+
+
+_WHOLE, _REAL = r"-?\d+", r"(?:-?[\d.,]+(?:e[+-]?\d+)?|-?nan|-?inf)"
+# Where a spreadsheet has rounded a time, the line is still recognised, so that the error can say so.
+_SINGLE = rf"({_WHOLE}|\d[.,]\d+e\+\d+);({_REAL});\d+"
+_MEMBER = rf"\d{{1,3}};\d{{1,3}};{_SINGLE}"
+_LINES = {SINGLES: _SINGLE, GROUPS: _MEMBER, COINCIDENCES: f"{_MEMBER};{_MEMBER}"}
+_SIZES = {COMPACT_GROUPS: r"\d{1,3}", COMPACT_COINCIDENCES: r"\d{1,3};\d{1,3}"}
+
+
+def _text_layout(rows: Sequence[str]) -> tuple[Layout, list[re.Match[str]]] | None:
+    """From lines with semicolons between their cells. With the layout come the records among them."""
+    for layout, pattern in (_LINES | dict.fromkeys(_SIZES, _SINGLE)).items():
+        if layout.compact and not re.fullmatch(_SIZES[layout], rows[0]):
+            continue
+        if re.fullmatch(pattern, "".join(rows[layout.compact :][:1])):
+            return layout, [found for row in rows if (found := re.fullmatch(pattern, row))]
+    return None
+
+
+def open_text(path: Path, lines: Sequence[str], stated: Layout | None) -> Opened | None:
+    """The file has no header, so it is told by its first lines: a clock, and tabs or PETsys's six decimals."""
+    split = [(number, *split_line(line.lower())) for number, line in enumerate(lines)]
+    filled = [(number, mark, [cell for cell in cells if cell]) for number, mark, cells in split if any(cells)]
+    body = [line for line in filled if re.fullmatch(_REAL, line[2][0])]
+    if not body or not (found := _text_layout([";".join(cells) for *_, cells in body])):
+        return None
+    layout, matches = found
+    start, delimiter, cells = body[0][0], *body[layout.compact][1:]
+    has_header = any(
+        number < start and len(names) >= len(cells) and mark == delimiter for number, mark, names in filled
+    )
+    has_clock = any(float(match[1].replace(",", ".")) >= _LEAST_CLOCK_PS for match in matches)
+    signs = [has_clock, delimiter == "\t", all(re.search(r"[.,]\d{6}$|n", match[2]) for match in matches)]
+    if layout != stated and (stated or has_header or sum(signs) < 2):
+        return None
+    kinds: tuple[Kind, ...] = ("whole", "real", "whole")
+    skipped = 2 if layout in (GROUPS, COINCIDENCES) else 0
+    columns = {
+        name + side: (skipped + 5 * number + place, kinds[place])
+        for number, side in enumerate(layout.sides)
+        for place, name in enumerate(COLUMNS)
+    }
+    text = Lines(path, delimiter, start, columns, r"^\d+([\s;,|]+\d+)?[\s;,|]*$" if layout.compact else None)
+    return Opened(path, layout.format("text"), "singles", {layout.table: sheet_of(path, layout, text.blocks)})
+
+
+def _step_keys(block: Block) -> np.ndarray:
+    """Both steps' values as one number for each row."""
+    return np.nan_to_num(block["step1"]) + 1j * np.nan_to_num(block["step2"])
+
+
+def _rows_by_step(path: Path, tree: Sheet) -> Counter[complex]:
+    counts: Counter[complex] = Counter()
+    for block in tree.blocks(["step1", "step2"], Tally()):
+        keys = _step_keys(block)
+        starts = np.flatnonzero(np.diff(keys, prepend=np.inf))
+        for key, count in zip(keys[starts].tolist(), np.diff(starts, append=len(keys)).tolist(), strict=True):
+            counts[key] += count
+        check_steps(path, len(counts))
+    return counts
+
+
+def _is_over_threshold(tree: Sheet, side: str) -> bool:
+    """In that mode, the energy is the time over threshold in ns, which `tot` has in ps."""
+    if f"tot{side}" not in tree.columns:
+        return False
+    block = next(tree.blocks([f"tot{side}", f"energy{side}"], Tally()), None)
+    if block is None or not (lit := block[f"energy{side}"] > 0).any():
+        return False
+    return bool(np.isclose(block[f"tot{side}"][lit] / 1e3, block[f"energy{side}"][lit], rtol=1e-3).mean() > 0.5)
+
+
+def from_tree(path: Path, tree: Sheet) -> Opened | None:
+    layout = COINCIDENCES if "time2" in tree.columns else GROUPS if "mh_n" in tree.columns else SINGLES
+    columns = [name + side for name in COLUMNS for side in layout.sides]
+    if not set(columns) <= set(tree.columns):
+        return None
+    counts = _rows_by_step(path, tree) if {"step1", "step2"} <= set(tree.columns) else {}
+
+    def of_step(key: complex) -> Blocks:
+        def rows(tally: Tally) -> Iterator[Block]:
+            for block in tree.blocks([*columns, "step1", "step2"], tally):
+                chosen = _step_keys(block) == key
+                yield {name: block[name][chosen] for name in columns}
+
+        return rows
+
+    whole, over_threshold = (lambda tally: tree.blocks(columns, tally)), _is_over_threshold(tree, layout.sides[0])
+
+    def sheet(rows: Blocks, count: int) -> Records:
+        made = sheet_of(path, layout, rows)
+        made.rows, made.over_threshold = lambda: count, over_threshold
+        return made
+
+    steps = {
+        step_name(key.real, key.imag): sheet(of_step(key) if len(counts) > 1 else whole, count)
+        for key, count in counts.items()
+    }
+    sheets: dict[str, Sheet] = by_step("data", steps) if steps else {"data": sheet(whole, tree.rows())}
+    return Opened(path, layout.format("ROOT"), "singles", sheets)
