@@ -189,7 +189,7 @@ def test_ntuples_with_a_list_of_hits_in_each_row(tmp_path, some):
     columns = ["energy=E:keV", "z=z:mm"]
     assert_same_hits(psloc.read(write_root(tmp_path / "nt.root", nt=branches), columns=columns), some)
     head = "#class tools::wcsv::ntuple\n#separator 44\n#vector_separator 59\n#column int evt\n"
-    head += "".join(f"#column std::vector<double> {name}\n" for name in lists)
+    head += "".join(f"#column double[] {name}\n" for name in lists)
     rows = zip(column(some, "event"), *(values.to_pylist() for values in lists.values()), strict=True)
     (tmp_path / "nt.csv").write_text(
         head + "".join(f"{n},{','.join(';'.join(map(str, v)) for v in row)}\n" for n, *row in rows)

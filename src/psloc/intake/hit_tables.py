@@ -1,215 +1,204 @@
 """Tables with a row for each hit or step, from any simulation, to rows for event building."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
-from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.intake.numbering import distinct, offsets
-from psloc.intake.truth import picoseconds
-from psloc.io.formats.base import Block, Opened, Sheet
-from psloc.io.roles import Role, assign
-from psloc.io.tally import Tally
+from psloc.intake import restarts
+from psloc.intake.clocks import Clock
+from psloc.intake.numbering import Numbering, distinct
+from psloc.intake.physical import PILED_UP, longest_delay_ns, released_kev
+from psloc.intake.routes import Job
+from psloc.intake.stages import chosen_tables, require_no_repeats
+from psloc.intake.table import INCOMPLETE, MEASURED, OUTSIDE, PASSIVE, TRUTH, Table
+from psloc.io.formats.base import OPTICAL_PHOTON, Block
 from psloc.readout.building import FILM, NUMBERED_ROW, ROW, Window
 
-PASSIVE, OUTSIDE = -2, -3
-# A step's end lies on a face, give or take the file's rounding.
-TOLERANCE_MM = 2e-3
 # More than these shares cannot be the wrap and the gas: the detector description is wrong.
 MOST_OUTSIDE, MOST_PASSIVE_ENERGY = 0.05, 0.15
-_ROLES = ("event", "run", "thread", "crystal", "energy", "trigger", "time", "x", "y", "z")
+# Blurring takes a small energy at most this far below zero.
+BLURRED_KEV = 50.0
+# Rows with an empty cell, or an energy further below zero, are dropped up to this share. More refuse the table.
+MOST_FAULTY = 0.01
+# Older versions of Geant4 give an optical photon the code 0, which other particles have too. It has a few eV.
+OPTICAL_KEV = 0.1
+# Most times that count from a decay or a trigger are under this. Those on a run's clock are soon above it.
+RELATIVE_NS = 1000.0
+# So many events do not come in the order of their times by chance.
+IN_ORDER_EVENTS = 8
+
+_EMPTY_CELL, _NEGATIVE = "with an empty cell, or one that is not a finite number", "with a negative energy"
 
 
-# A file, and a run and thread in it.
-Group = tuple[int, int]
-
-
-class Table(NamedTuple):
-    file: int
-    name: str
-    sheet: Sheet
-    roles: dict[str, Role]
-
-    def blocks(self, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
-        """By role, in the file's own units."""
-        columns = {role: self.roles[role].column for role in roles if role in self.roles}
-        for block in self.sheet.blocks(list(dict.fromkeys(columns.values())), tally):
-            for role in {"event", "run", "thread", "crystal"} & set(columns):
-                values = block[columns[role]]
-                if values.dtype.kind == "f" and (strays := values[np.isfinite(values) & (values % 1 != 0)]).size:
-                    raise InputError(f"{self.name}: {columns[role]} has {strays[0]}, which is not a whole number")
-            for column in columns.values():
-                if not np.isfinite(block[column]).all():
-                    raise InputError(
-                        f"{self.name}: the column {column} has an empty cell, or one that is not a finite number"
-                    )
-            yield {role: block[column] for role, column in columns.items()}
-
-
-def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """The crystal that each point lies in, or FILM, PASSIVE or OUTSIDE."""
-    crystals, layout = detector.crystals, detector.layout
-    ix, iy = (
-        np.floor(v / crystals.pitch_mm + crystals.count / 2).clip(0, crystals.count - 1).astype(int) for v in (x, y)
-    )
-    number = iy * crystals.count + ix
-    number += (layout.is_cap[number] & (z < 0)) * crystals.count**2
-    dx, dy, dz = abs(np.array([x, y, z]) - layout.centre_mm[number].T) - TOLERANCE_MM
-    inside = (
-        layout.exists[number] & (np.maximum(dx, dy) <= crystals.width_mm / 2) & (dz <= layout.length_mm[number] / 2)
-    )
-    across, along = np.maximum(abs(x), abs(y)) - TOLERANCE_MM, abs(z) - TOLERANCE_MM
-    film = (across <= detector.trigger.side_mm / 2) & (along <= detector.film_half_mm) & bool(detector.film_half_mm)
-    outside = (across > crystals.half_size_mm[0]) | (along > crystals.half_size_mm[2])
-    return np.select([inside, film, outside], [number, FILM, OUTSIDE], PASSIVE)
-
-
-def _chosen_sheets(file: Opened, names: Sequence[str]) -> dict[str, Sheet]:
-    listed = ", ".join(file.sheets)
-    if names:
-        if chosen := {name: sheet for name, sheet in file.sheets.items() if name.lower() in map(str.lower, names)}:
-            return chosen
-        raise InputError(f"{file.path} has no table {' or '.join(names)}: it has {listed}")
-    for level in ("deposits", "events"):
-        # GATE writes a tree of hits for each volume, or of singles for each stage of its digitiser.
-        known = {name: sheet for name, sheet in file.sheets.items() if sheet.known and sheet.level == level}
-        if len(known) == 1 or (known and level == "deposits"):
-            return known
-    if len(file.sheets) > 1:
-        raise InputError(f"{file.path} has several tables ({listed}): choose with --table")
-    return file.sheets
+def _are_relative(table: Table, block: Block) -> bool:
+    """Whether a table's times count from each event's own start, and not from the run's."""
+    if "event_time" in block or table.sheet.on_clock:
+        return "event_time" in block
+    time = table.scaled(block, "time")
+    first = time[np.unique(block["key"], return_index=True)[1]]
+    advance = len(first) >= IN_ORDER_EVENTS and bool((np.diff(first) > 0).all())
+    return bool(np.median(abs(first)) < RELATIVE_NS) and not advance
 
 
 class HitTables:
-    """The chosen tables of the files. With `same_run`, equal event numbers in different files are one event."""
+    """The chosen tables of a job's files."""
 
-    def __init__(
-        self,
-        files: Sequence[Opened],
-        names: Sequence[str],
-        specs: Mapping[str, str],
-        detector: Detector,
-        same_run: bool,
-        tally: Tally,
-    ) -> None:
-        self.detector, self.tally, self.tables = detector, tally, []
-        for index, file in enumerate(files):
-            for name, sheet in _chosen_sheets(file, names).items():
-                label = f"{file.path} ({name})" if file.path.suffix == ".root" else str(file.path)
-                table = Table(0 if same_run else index, label, sheet, assign(sheet, specs, _ROLES, label))
-                for needs, what in (
-                    ({"energy"}, "energy"),
-                    ({"event", "time"}, "event"),
-                    ({"crystal", "x"}, "crystal"),
-                ):
-                    if not needs & set(table.roles):
-                        raise InputError(
-                            f"{label} has no column for the {' or the '.join(sorted(needs))}: name it with "
-                            f"--column {what}=NAME. It has {', '.join(sheet.columns)}"
-                        )
-                if "crystal" not in table.roles and not {"y", "z"} <= set(table.roles):
-                    raise InputError(f"{label} gives x, and needs y and z too: name them with --column y=NAME:UNIT")
-                self.tables.append(table)
-        self.has = {role: all(role in table.roles for table in self.tables) for role in _ROLES}
+    def __init__(self, job: Job, same_run: bool) -> None:
+        self.detector, self.source, self.tally = job.detector, job.source, job.tally
+        self.window = Window.of(job.detector, job.window_ns, triggered=False)
+        self.tables: list[Table] = []
+        for index, file in enumerate(job.files):
+            self.tables += chosen_tables(file, index, job.tables, job.specs, job.detector, job.tally)
+            for note in file.notes:
+                job.tally.note(note)
+        for _, summed in groupby(self.tables, lambda table: same_run or table.index):
+            require_no_repeats(list(summed), job.detector)
+        self._require_one_kind(job.level is not None)
+        self.has = {role: all(role in table.roles for table in self.tables) for role in (*MEASURED, *TRUTH)}
         if not (self.has["event"] or self.has["time"]):
             raise InputError("some tables have event numbers and others only times: import them apart")
-        self.shifts = self._shifts() if self.has["event"] else {}
-        self.origin: float | None = None
-        self.coarsest_ns = 0.0
+        self.numbering = Numbering(self.tables, job.detector, same_run, job.tally) if self.has["event"] else None
+        self.clock = None
+        role = "event_time" if self.has["event_time"] and self.has["event"] else "time"
+        if self.has[role] and (role == "event_time" or self.tables[0].is_paired or not self.has["event"]):
+            self.clock = Clock(self.tables, role, self.window, same_run, not self.has["event"], job.tally)
+        # What `rows` finds out.
+        self.coarsest_ns, self.film_rows, self.all_relative = 0.0, 0, True
+        self.kev = self.passive_kev = self.reach_mm = 0.0
+        self.first_ns, self.last_ns = math.inf, -math.inf
+        self.faulty: dict[str, tuple[int, str]] = {}
 
-    def _groups(self, table: Table, block: Block) -> Iterator[tuple[Group, np.ndarray]]:
-        """Each run and thread in the block, with its rows."""
-        zero = np.zeros(len(block["event"]), int)
-        code = block.get("run", zero).astype(int) << 20 ^ block.get("thread", zero).astype(int)
-        return (((table.file, int(one)), code == one) for one in np.unique(code))
+    def _require_one_kind(self, level_is_stated: bool) -> None:
+        def kind(table: Table) -> str:
+            if table.is_paired:
+                return "coincidences"
+            return "hits" if level_is_stated or table.sheet.level == "deposits" else "singles"
 
-    def _shifts(self) -> dict[Group, int]:
-        seen: dict[Group, list[np.ndarray]] = defaultdict(list)
-        for table in self.tables:
-            for block in table.blocks(("event", "run", "thread"), Tally()):
-                for group, rows in self._groups(table, block):
-                    seen[group].append(distinct(block["event"][rows]).astype(np.int64))
-        return offsets({group: distinct(np.concatenate(parts)) for group, parts in seen.items()}, self.tally)
-
-    def _timed(self, table: Table, time: np.ndarray, rows: np.ndarray, window: Window) -> None:
-        """Fill in the times, unless the file's floats have lost them."""
-        to_ns = table.roles["time"].factor
-        step_ns = float(np.spacing(abs(time).max(initial=0))) * to_ns if time.dtype.kind == "f" else 0.0
-        if self.has["event"]:
-            rows["time_ns"] = time * to_ns
-            self.coarsest_ns = max(self.coarsest_ns, step_ns, float(np.spacing(abs(rows["time_ns"]).max(initial=0))))
-            return
-        if step_ns > 1e-3 * window.after / 1e3:
+        first = self.tables[0]
+        if other := next((table for table in self.tables if kind(table) != kind(first)), None):
             raise InputError(
-                f"{table.name}: times up to {abs(time).max() * to_ns / 1e9:.3g} s are stored in steps of "
-                f"{step_ns:.3g} ns, which cannot resolve a window of {window.after / 1e3:g} ns. Save event numbers, "
-                "or count time from the run's start"
+                f"{first.name} has {kind(first)} and {other.name} has {kind(other)}, which are stages of one "
+                "digitiser: import only one"
             )
-        if self.origin is None:
-            # 2⁶³ ps are only 106 days.
-            self.origin = float(np.floor(time.min() * to_ns / 1e15) * 1e15)
-            if self.origin:
-                self.tally.note(f"Times are counted from {self.origin / 1e9:.0f} s.")
-        if abs(time * to_ns - self.origin).max() > 4e15:
-            raise InputError(f"{table.name}: its times span more than 46 days")
-        rows["key"] = picoseconds(time, to_ns, self.origin / to_ns)
 
-    def rows(self, window: Window) -> Iterator[np.ndarray]:
-        """The rows in crystals and in the film.
+    def _kept(self, table: Table, block: Block, energy: np.ndarray, crystal: np.ndarray) -> np.ndarray:
+        """The rows with energy in a crystal or the film. The others are counted, each under its first reason."""
+        none = np.zeros(len(energy), bool)
+        particle = block.get("particle")
+        optical = none if particle is None else (particle == OPTICAL_PHOTON) | (particle == 0) & (energy < OPTICAL_KEV)
+        # An event that has nothing but its film's energy has a row with no energy.
+        has_trigger = block["trigger"] > 0 if "trigger" in block and self.numbering else none
+        reasons = {
+            _EMPTY_CELL: block[INCOMPLETE],
+            "of noise, with the event number −1 or −2": ~restarts.has_event(block) if self.numbering else none,
+            "with no energy": (energy == 0) & ~has_trigger,
+            "of optical photons": optical & (energy > 0),
+            _NEGATIVE: energy < 0,
+        }
+        keep = ~none
+        for reason, rows in reasons.items():
+            self.tally.drop(reason, np.count_nonzero(keep & rows))
+            keep &= ~rows
+        for reason, column, rows in (
+            (_EMPTY_CELL, table.incomplete, block[INCOMPLETE]),
+            (_NEGATIVE, table.roles["energy"].column, energy < -BLURRED_KEV),
+        ):
+            if count := int(np.count_nonzero(rows)):
+                self.faulty[reason] = self.faulty.get(reason, (0, ""))[0] + count, f"{table.name}: the column {column}"
+        if "crystal" in block:
+            for number in distinct(crystal[keep]):
+                if number != FILM and not self.detector.layout.has(number):
+                    raise InputError(
+                        f"{table.name}: crystal {number} does not exist in the detector {self.detector.name!r}"
+                    )
+        else:
+            self.reach_mm = max(self.reach_mm, *(abs(block[a]).max() * table.roles[a].factor for a in "xy"))
+        self.kev += energy.sum(where=keep)
+        self.passive_kev += energy.sum(where=keep & (crystal < FILM))
+        self.tally.drop("outside the array", np.count_nonzero(keep & (crystal == OUTSIDE)))
+        self.tally.drop("in no crystal (wrap, aerogel or gas)", np.count_nonzero(keep & (crystal == PASSIVE)))
+        keep &= crystal >= FILM
+        if table.is_paired:
+            whole = np.repeat(keep.reshape(-1, 2).all(axis=1), 2)
+            self.tally.drop("whose partner in a coincidence was dropped", np.count_nonzero(keep & ~whole))
+            return whole
+        return keep
 
-        A table's `trigger` column, the same in each row of an event, goes along.
-        """
-        energies, outside = np.zeros(2), 0
-        for table in self.tables:
-            for block in table.blocks(_ROLES, self.tally):
-                self.tally.read += len(block["energy"])
-                if not len(block["energy"]):
-                    continue
-                value = {
-                    role: block[role] * table.roles[role].factor
-                    for role in ("energy", "trigger", *"xyz")
-                    if role in block
-                }
-                crystal = self._crystals(table, block, value)
-                if (value["energy"] < 0).any():
-                    raise InputError(f"{table.name}: {table.roles['energy'].column} has a negative energy")
-                rows = np.zeros(len(crystal), NUMBERED_ROW if self.has["event"] else ROW)
-                rows["crystal"], rows["first"] = crystal, value["energy"]
-                rows["second"] = value["energy"] * value.get("z", self.detector.layout.centre_mm[crystal.clip(0), 2])
-                if self.has["event"]:
-                    rows["key"], rows["film"] = block["event"], value.get("trigger", 0)
-                    for group, chosen in self._groups(table, block):
-                        rows["key"][chosen] += self.shifts[group]
+    def _step_ns(self, table: Table, time: np.ndarray) -> float:
+        """How finely the file's floats, and ours, hold the times."""
+        largest, to_ns = abs(time).max(), table.roles["time"].factor
+        stored = float(np.spacing(largest)) * to_ns if time.dtype.kind == "f" else 0.0
+        if self.numbering:
+            return max(stored, float(np.spacing(float(largest) * to_ns)))
+        if stored > 1e-3 * self.window.after / 1e3:
+            raise InputError(
+                f"{table.name}: times up to {largest * to_ns / 1e9:.3g} s are stored in steps of {stored:.3g} ns, "
+                f"which cannot resolve a window of {self.window.after / 1e3:g} ns. Save event numbers, or count time "
+                "from the run's start"
+            )
+        return stored
+
+    def _rows_of(self, table: Table) -> Iterator[np.ndarray]:
+        relative = None
+        for whole in (self.numbering.blocks if self.numbering else Table.blocks)(table, MEASURED, self.tally):
+            energy, crystal = table.scaled(whole, "energy"), table.crystals(whole, self.detector)
+            self.tally.read += len(energy)
+            keep = self._kept(table, whole, energy, crystal)
+            if not self.numbering:
+                time = table.scaled(whole, "time")
+                self.first_ns, self.last_ns = min(self.first_ns, time.min()), max(self.last_ns, time.max())
+            if not keep.any():
+                continue
+            block = whole if keep.all() else {role: values[keep] for role, values in whole.items()}
+            energy, crystal = energy[keep], crystal[keep]
+            self.film_rows += int(np.count_nonzero((crystal == FILM) & (energy > 0)))
+            rows = np.zeros(len(crystal), NUMBERED_ROW if self.numbering else ROW)
+            z = table.scaled(block, "z") if "z" in block else self.detector.layout.centre_mm[crystal.clip(0), 2]
+            rows["crystal"], rows["first"], rows["second"] = crystal, energy, energy * z
+            rows["flagged"] = block.get("pile_up", False)
+            if self.has["time"]:
+                self.coarsest_ns = max(self.coarsest_ns, self._step_ns(table, block["time"]))
+            if self.clock:
+                rows["clock_ps" if self.numbering else "key"] = self.clock(table, block)
+            if self.numbering:
+                rows["key"], rows["film"] = block["key"], table.scaled(block, "trigger") if "trigger" in block else 0
                 if self.has["time"]:
-                    self._timed(table, block["time"], rows, window)
+                    relative = _are_relative(table, block) if relative is None else relative
+                    rows["time_ns"], rows["relative"] = table.scaled(block, "time"), relative
+                    self.all_relative &= relative
+            yield rows
 
-                lit = value["energy"] > 0
-                energies += value["energy"].sum(), value["energy"][crystal < FILM].sum()
-                outside += int(np.count_nonzero(lit & (crystal == OUTSIDE)))
-                keep = lit | (value.get("trigger", 0) > 0)
-                self.tally.drop("with no energy", np.count_nonzero(~keep))
-                self.tally.drop("outside the array", np.count_nonzero(keep & (crystal == OUTSIDE)))
-                self.tally.drop("in no crystal (wrap, aerogel or gas)", np.count_nonzero(keep & (crystal == PASSIVE)))
-                yield rows[keep & (crystal >= FILM)]
+    def _require_separable(self) -> None:
+        """Without event numbers, the times must be on a clock. Otherwise all the decays fall together."""
+        span_ns = self.last_ns - self.first_ns
+        windows = span_ns / (self.window.after / 1e3) + 1
+        if span_ns < longest_delay_ns(self.detector) and self.kev / windows > PILED_UP * released_kev(self.source):
+            raise InputError(
+                f"{self.tables[0].name}: nothing separates the events. It has no event numbers, and its "
+                f"{self.tally.read:,} hits all lie within {span_ns:.3g} ns. Save the event number (EventID "
+                "in GATE 10), or name its column with --column event=NAME"
+            )
+
+    def rows(self) -> Iterator[np.ndarray]:
+        """The rows in crystals and in the film. After the last, it is an error if too many were neither."""
+        for table in self.tables:
+            yield from self._rows_of(table)
         if not self.tally.read:
             raise InputError(f"{', '.join(table.name for table in self.tables)} has no rows")
-        if outside > MOST_OUTSIDE * self.tally.read or energies[1] > MOST_PASSIVE_ENERGY * energies[0]:
+        for reason, (count, where) in self.faulty.items():
+            if count > MOST_FAULTY * self.tally.read:
+                raise InputError(f"{where} has {count:,} of {self.tally.read:,} rows {reason}")
+        if not self.numbering and self.kev:
+            self._require_separable()
+        outside = self.tally.dropped["outside the array"]
+        if outside > MOST_OUTSIDE * self.tally.read or self.passive_kev > MOST_PASSIVE_ENERGY * self.kev:
             raise InputError(
-                f"{energies[1] / energies[0]:.0%} of the energy falls in no crystal of the detector "
-                f"{self.detector.name!r}, and {outside:,} of {self.tally.read:,} hits lie outside it: check "
-                "--detector, the units and the origin"
+                f"the detector {self.detector.name!r} does not fit {self.tables[0].name}: "
+                f"{self.passive_kev / max(self.kev, 1e-9):.0%} of the energy falls in no crystal, and {outside:,} of "
+                f"{self.tally.read:,} hits lie outside it. They reach {self.reach_mm:.4g} mm in x or y, and the "
+                f"detector {self.detector.crystals.half_size_mm[0]:.4g} mm. Check --detector, the units and the "
+                "origin. A detector is a square array of bars, and can't describe a ring"
             )
-
-    def _crystals(self, table: Table, block: Block, value: Block) -> np.ndarray:
-        if "crystal" not in block:
-            return crystal_at(self.detector, value["x"], value["y"], value["z"])
-        crystal = block["crystal"].astype(int)
-        for number in np.unique(crystal):
-            if number != FILM and not self.detector.layout.has(number):
-                raise InputError(
-                    f"{table.name}: crystal {number} does not exist in the detector {self.detector.name!r}"
-                )
-        return crystal

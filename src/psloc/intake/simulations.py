@@ -2,62 +2,109 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from psloc.errors import InputError
-from psloc.intake import streams
+from psloc.intake import restarts, streams
 from psloc.intake.hit_tables import HitTables
+from psloc.intake.numbering import Numbering
+from psloc.intake.physical import checked
 from psloc.intake.routes import Job, Route
-from psloc.intake.truth import Truth
+from psloc.intake.table import TRUTH
+from psloc.intake.truth import FILES_COLLIDE, Truth, in_mm, renumbered, truth_blocks
 from psloc.io.dataset import Data
-from psloc.io.roles import assign
+from psloc.io.formats.base import Block
+from psloc.io.formats.detect import open_files
 from psloc.io.sorting import Sorted
-from psloc.readout.building import FILM, Built, Window, by_number, by_time
+from psloc.io.tally import Tally
+from psloc.readout.building import by_number, by_time
 
 COARSEST_TIME_NS = 0.1
 
 
+@dataclass(kw_only=True)
+class HitRoute(Route):
+    """A truth table needs to know what became of the hits' numbers and clocks."""
+
+    tables: HitTables
+
+
+def _optional_columns(tables: HitTables) -> set[str]:
+    """Those of time_ns, time_ps and pile_up that numbered events get."""
+    found = {"pile_up"} if tables.has["pile_up"] else set()
+    if tables.has["event_time"]:
+        found.add("time_ps")
+    if not tables.has["time"]:
+        return found
+    has_no_zero = tables.detector.film_half_mm and not (tables.film_rows or tables.all_relative)
+    if tables.coarsest_ns > COARSEST_TIME_NS:
+        tables.tally.note(
+            f"The times were left out: they are so large that they come in steps of {tables.coarsest_ns:.2g} ns."
+        )
+    elif has_no_zero and tables.has["trigger"]:
+        tables.tally.note(
+            "The times were left out: they are on the run's clock, and nothing gives the film's time to count them "
+            "from. Give the film a row in each event, as crystal −1."
+        )
+    else:
+        found |= {"time_ns", "time_ps"} if tables.clock else {"time_ns"}
+        if has_no_zero:
+            tables.tally.note("With no rows from the film, times count from each event's first hit.")
+    return found
+
+
+def _own_truth(tables: HitTables, numbering: Numbering) -> Iterator[Block]:
+    for table in tables.tables:
+        for block in numbering.blocks(table, ("energy", *TRUTH) if table.row_is_event else TRUTH, Tally()):
+            numbered = restarts.has_event(block)
+            yield in_mm({role: values[numbered] for role, values in block.items()}, table.roles)
+
+
 def from_hits(job: Job, same_run: bool) -> Route:
-    tables = HitTables(job.files, job.tables, job.specs, job.detector, same_run, job.tally)
+    tables = HitTables(job, same_run)
     level = job.level or tables.tables[0].sheet.level
-    window = Window.of(job.detector, job.window_ns, triggered=False)
-    film_rows = 0
-
-    def rows() -> Iterator[np.ndarray]:
-        nonlocal film_rows
-        for block in tables.rows(window):
-            film_rows += int(np.count_nonzero(block["crystal"] == FILM))
-            yield block
-
-    ordered = job.stack.enter_context(closing(Sorted(rows(), job.scratch)))
-    has_film = bool(film_rows) or (tables.has["trigger"] and tables.has["event"])
-    unmeasured = ("z_mm",) * (not tables.has["z"]) + ("trigger_kev",) * bool(job.detector.film_half_mm and not has_film)
+    ordered = job.stack.enter_context(closing(Sorted(tables.rows(), job.scratch)))
+    has_film = bool(tables.film_rows) or (tables.has["trigger"] and tables.has["event"])
+    lacking = {"z_mm": not tables.has["z"], "trigger_kev": job.detector.film_half_mm and not has_film}
     options = (job.detector, level == "events", has_film)
-    if not tables.has["event"]:
-        pairs = ((raw.with_z(), late.with_z()) for raw, late in by_time(ordered, window))
+    shifts = None
+    if numbering := tables.numbering:
+        shifts = [0] * len(job.files)
+        for group, shift in numbering.shifts.items():
+            file = min(group.file, len(shifts) - 1)
+            shifts[file] = max(shifts[file], shift)
+        chunks = streams.numbered_events(by_number(ordered), *options, _optional_columns(tables), job.tally)
+        if all(tables.has[axis] for axis in TRUTH[:3]):
+            chunks = map(Truth(_own_truth(tables, numbering), False, job.tally).added_to, chunks)
+    else:
+        pairs = ((raw.with_z(), late.with_z()) for raw, late in by_time(ordered, tables.window, from_film=True))
         chunks = streams.timed_events(
             ((one, one, late) for one, late in pairs), ordered.rows, *options, job.delayed, job.tally
         )
-        return Route(level, chunks, None, unmeasured)
-    timed = tables.has["time"] and tables.coarsest_ns <= COARSEST_TIME_NS
-    if tables.has["time"] and not timed:
-        job.tally.note(
-            f"The times were left out: they are so large that they come in steps of {tables.coarsest_ns:.2g} ns."
-        )
-    shifts = [max((s for (file, _), s in tables.shifts.items() if file == i), default=0) for i in range(len(job.files))]
-    chunks = streams.numbered_events(map(Built.with_z, by_number(ordered)), *options, timed, job.tally)
-    has_truth = all(assign(table.sheet, job.specs, ["true_x"], table.name) for table in tables.tables)
-    return Route(level, chunks, shifts, unmeasured, has_truth)
+    chunks = checked(chunks, level, job.detector, job.source, job.tally)
+    return HitRoute(level, chunks, shifts, tuple(name for name, lacks in lacking.items() if lacks), tables=tables)
 
 
 def with_truth(route: Route, truth: list[Data], job: Job) -> Iterator[pa.RecordBatch]:
-    shifts = route.shifts or [0]
-    if len(truth) != len(shifts):
-        if any(shifts):
-            raise InputError("the files' event numbers collide, so give one --truth for each file, in the same order")
-        shifts = [0] * len(truth)
-    return map(
-        Truth(truth, job.specs, "time" if route.shifts is None else "event", shifts, job.tally).added_to, route.chunks
-    )
+    hits = route.tables if isinstance(route, HitRoute) else None
+    by_time, clock = route.shifts is None, hits.clock if hits else None
+    if hits and hits.tables[0].is_paired:
+        raise InputError("a coincidence may be of two decays, so --truth can't be joined to it: import the singles")
+    if by_time and clock and clock.shifts_ps:
+        raise InputError("the truth is joined by time, and these runs' clocks overlap: import them one at a time")
+    origin_ns = (clock and clock.origin_ns) or 0
+    tables = [truth_blocks(file, job.specs, "time" if by_time else "event", origin_ns) for file in open_files(truth)]
+    if hits and hits.numbering:
+        known = [role for role in ("run", "thread") if hits.has[role] and not hits.tables[0].row_is_event]
+        blocks = renumbered(tables, hits.numbering, len(job.files), known)
+    else:
+        shifts = route.shifts or [0]
+        if len(tables) != len(shifts):
+            if any(shifts):
+                raise InputError(FILES_COLLIDE)
+            shifts = [0] * len(tables)
+        moved = zip(tables, shifts, strict=True)
+        blocks = (block | {"key": block["key"] + shift} for table, shift in moved for block in table)
+    return map(Truth(blocks, by_time, job.tally).added_to, route.chunks)

@@ -1,6 +1,6 @@
 """For each kind of file, its rows as a stream of our chunks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +20,21 @@ def as_chunk(built: Built, event: np.ndarray, timed: bool, **extra: np.ndarray) 
 
 
 def numbered_events(
-    events: Iterable[Built], detector: Detector, apply_trigger: bool, has_film: bool, timed: bool, tally: Tally
+    events: Iterable[tuple[Built, np.ndarray]],
+    detector: Detector,
+    apply_trigger: bool,
+    has_film: bool,
+    optional: Collection[str],
+    tally: Tally,
 ) -> Iterator[pa.RecordBatch]:
-    for built in events:
-        chunk = as_chunk(built, built.key, timed)
+    """From the events as built, and their times. `optional` has those known of time_ns, time_ps and pile_up."""
+    for raw, clock_ps in events:
+        built = raw.with_z()
+        extra = {name: values for name, values in (("time_ps", clock_ps), ("pile_up", raw.flagged)) if name in optional}
+        chunk = as_chunk(built, built.key, "time_ns" in optional, **extra)
         if apply_trigger:
             keep = triggers(built, detector, has_film)
-            tally.drop("in events that do not trigger", _rows_of(built)[~keep].sum())
+            tally.drop("in events that do not trigger", _rows_of(raw)[~keep].sum())
             chunk = chunk.filter(keep)
         yield chunk
 

@@ -1,69 +1,145 @@
-"""A separate table of true annihilation points, joined by event number or by time."""
+"""True annihilation points, joined to the events by number or by time."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.errors import InputError
 from psloc.events import TRUE_POSITION, numbers, with_columns
-from psloc.io.dataset import Data
-from psloc.io.formats.detect import open_files
-from psloc.io.roles import assign
+from psloc.intake.clocks import picoseconds
+from psloc.intake.numbering import Group, Numbering, grouped
+from psloc.intake.table import TRUTH
+from psloc.io.formats.base import Block, Opened
+from psloc.io.roles import Role, assign, named_like, split_spec
 from psloc.io.tally import Tally
 
 MAX_ROWS = 50_000_000
 NEAR_PS = 50_000
-_AXES = ("true_x", "true_y", "true_z")
+FILES_COLLIDE = "the files' event numbers collide, so give one --truth for each file, in the same order"
+_AXES = TRUTH[:3]
+
+
+def in_mm(block: Block, roles: Mapping[str, Role]) -> Block:
+    return block | {axis: block[axis] * roles[axis].factor for axis in _AXES}
+
+
+def truth_blocks(file: Opened, specs: Mapping[str, str], key: str, origin_ns: float = 0) -> Iterator[Block]:
+    """A table's true points in mm. `key` is event or time, and the blocks have that, or the time in ps, as `key`."""
+    name, keys = str(file.path), ("event", "run", "thread") if key == "event" else ("time",)
+    # Of several tables, it is the one with the true x.
+    column = split_spec("true_x", specs.get("true_x", ""))[0].lower()
+    having = (
+        sheet
+        for sheet in file.sheets.values()
+        if column in map(str.lower, sheet.columns) or named_like("true_x", sheet.columns)
+    )
+    sheet = next(having, next(iter(file.sheets.values())))
+    # The options name the columns of the hits too, which a truth table may call otherwise or lack.
+    has = {other.lower() for other in sheet.columns}
+    own = {role: spec for role, spec in specs.items() if role in TRUTH or split_spec(role, spec)[0].lower() in has}
+    roles = assign(sheet, own, (*keys, *TRUTH), name)
+    if missing := [role for role in (key, *_AXES) if role not in roles]:
+        raise InputError(f"{name} has no column for {missing[0]}: name it with --column {missing[0]}=NAME")
+    for stored in sheet.blocks(list(dict.fromkeys(role.column for role in roles.values())), Tally()):
+        block = {role: stored[column] for role, (column, _) in roles.items()}
+        for role in set(keys) & set(block):
+            if not np.isfinite(block[role]).all():
+                raise InputError(f"{name}: the column {roles[role].column} has an empty cell")
+        if len(values := block[key]):
+            found = values.astype(np.int64) if key == "event" else picoseconds(values, roles[key].factor, origin_ns)
+            yield in_mm(block, roles) | {"key": found}
+
+
+class _Index:
+    """The new numbers of the events of some groups, by the run and thread, as far as a truth table states those."""
+
+    def __init__(self, numbering: Numbering, groups: Sequence[Group], stated: Sequence[str]) -> None:
+        alike = defaultdict(list)
+        for group in groups:
+            alike[tuple(getattr(group, role) for role in stated)].append(group)
+        self.keys = {}
+        for name, members in alike.items():
+            old = np.concatenate([numbering.numbers[group] for group in members])
+            new = np.concatenate([numbering.numbers[group] + numbering.shifts[group] for group in members])
+            order = np.argsort(old, kind="stable")
+            if (np.diff(old[order]) == 0).any():
+                if len({group.file for group in members}) > 1:
+                    raise InputError(FILES_COLLIDE)
+                raise InputError(
+                    "several runs or threads have the same event numbers, and the truth does not say which it is for: "
+                    "give it their run or thread column, or give one --truth for each run, in the same order"
+                )
+            if len(old):
+                self.keys[name] = old[order], new[order]
+        self.stated = stated
+
+    def renumbered(self, block: Block) -> Block:
+        """The rows of the events that have hits."""
+        names, which = grouped(block, self.stated)
+        order = np.argsort(which, kind="stable")
+        key, found = block["key"].copy(), np.zeros(len(which), bool)
+        pieces = np.split(order, np.searchsorted(which[order], range(1, len(names))))
+        for name, rows in zip(names or [()], pieces, strict=True):
+            if name in self.keys:
+                old, new = self.keys[name]
+                place = np.searchsorted(old, key[rows]).clip(max=len(old) - 1)
+                found[rows], key[rows] = old[place] == key[rows], new[place]
+        return {role: values[found] for role, values in (block | {"key": key}).items()}
+
+
+def renumbered(
+    tables: Sequence[Iterable[Block]], numbering: Numbering, files: int, known: Sequence[str]
+) -> Iterator[Block]:
+    """Truth tables for each file, for each run, or for all. `known` has those of run and thread that the hits have."""
+    of_file, of_run = defaultdict(list), defaultdict(list)
+    for group in numbering.numbers:
+        of_file[group.file].append(group)
+        of_run[group.file, group.run, group.part].append(group)
+    runs, everything = [of_run[run] for run in sorted(of_run)], list(numbering.numbers)
+    shared: dict[tuple[str, ...], _Index] = {}
+    for place, blocks in enumerate(tables):
+        index = None
+        for block in blocks:
+            if index is None:
+                stated = tuple(role for role in known if role in block)
+                if len(tables) == files and len(of_file) > 1 and any(numbering.shifts.values()):
+                    index = _Index(numbering, of_file[place], stated)
+                elif len(tables) == len(runs) > 1 and "run" not in stated and any(numbering.shifts.values()):
+                    index = _Index(numbering, runs[place], stated)
+                else:
+                    index = shared[stated] = shared.get(stated) or _Index(numbering, everything, stated)
+            yield index.renumbered(block)
 
 
 class Truth:
-    """`key` is event or time. `shifts` are what each table's event numbers were moved by."""
+    """From blocks of true points with a `key`, which is an event number or, with `by_time`, a time in ps."""
 
-    def __init__(
-        self, given: Sequence[Data], specs: Mapping[str, str], key: str, shifts: Sequence[int], tally: Tally
-    ) -> None:
-        self.key, self.tally = key, tally
-        blocks, count = [], 0
-        for file, shift in zip(open_files(given), shifts, strict=True):
-            wanted, name = (key, *_AXES, "true_photons"), str(file.path)
-            own = {role: spec for role, spec in specs.items() if role.startswith("true_") or role == key}
-            sheet = next(iter(file.sheets.values()))
-            # Of several tables, it is the one with the true x.
-            column = own.get("true_x", "true_x").split(":")[0].lower()
-            sheet = next(
-                (s for s in file.sheets.values() if any(c.lower().startswith(column) for c in s.columns)), sheet
-            )
-            roles = assign(sheet, own, wanted, name)
-            if missing := [role for role in wanted[:-1] if role not in roles]:
-                raise InputError(f"{name} has no column for {missing[0]}: name it with --column {missing[0]}=NAME")
-            for block in sheet.blocks([role.column for role in roles.values()], Tally()):
-                values = {role: block[column] for role, (column, _) in roles.items()}
-                if not np.isfinite(values[key]).all():
-                    raise InputError(f"{name}: the column {roles[key].column} has an empty cell")
-                keys = values[key] + shift if key == "event" else picoseconds(values[key], roles[key].factor)
-                point = np.array([values[axis] * roles[axis].factor for axis in _AXES], np.float32)
-                photons = values.get("true_photons", np.full(len(keys), np.nan))
-                # A table of hits repeats each event's truth in all its rows.
-                new = np.ones(len(keys), bool)
-                new[1:] = (np.diff(keys) != 0) | np.diff(point.view(np.int32)).any(axis=0)
-                blocks.append(
-                    (keys[new].astype(np.int64), point[:, new], np.nan_to_num(photons[new], nan=-1).astype(np.int8))
-                )
-                if (count := count + int(new.sum())) > MAX_ROWS:
-                    raise InputError(f"{name} has over {MAX_ROWS:,} events, which is the limit for a truth table")
+    def __init__(self, blocks: Iterable[Block], by_time: bool, tally: Tally) -> None:
+        self.by_time, self.tally = by_time, tally
+        parts, count = [], 0
+        for block in blocks:
+            keys, point = block["key"], np.array([block[axis] for axis in _AXES], np.float32)
+            photons = block.get("true_photons", np.full(len(keys), np.nan))
+            # A table of hits repeats each event's truth in all its rows.
+            new = np.ones(len(keys), bool)
+            new[1:] = (np.diff(keys) != 0) | np.diff(point.view(np.int32)).any(axis=0)
+            parts.append((keys[new], point[:, new], np.nan_to_num(photons[new], nan=-1).astype(np.int8)))
+            if (count := count + int(new.sum())) > MAX_ROWS:
+                raise InputError(f"the truth has over {MAX_ROWS:,} events, which is the limit for a truth table")
         if not count:
-            raise InputError("the truth table has no rows with true_x, true_y and true_z")
-        self.keys, self.points, self.photons = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
+            raise InputError("the truth table has no rows with true_x, true_y and true_z for these events")
+        self.keys, self.points, self.photons = (np.concatenate(some, axis=-1) for some in zip(*parts, strict=True))
         self.order = np.argsort(self.keys, kind="stable")
         self.keys = self.keys[self.order]
         again = np.flatnonzero(np.diff(self.keys) == 0)
         first, second = (np.nan_to_num(self.points[:, self.order[again + step]]) for step in (0, 1))
-        if key == "event" and (twice := again[(first != second).any(axis=0)]).size:
+        if not by_time and (twice := again[(first != second).any(axis=0)]).size:
             raise InputError(f"the truth has two positions for event {self.keys[twice[0]]}")
 
     def added_to(self, events: pa.RecordBatch) -> pa.RecordBatch:
-        wanted, near = (numbers(events["event"]), 0) if self.key == "event" else (numbers(events["time_ps"]), NEAR_PS)
+        wanted, near = (numbers(events["time_ps"]), NEAR_PS) if self.by_time else (numbers(events["event"]), 0)
         after = np.searchsorted(self.keys, wanted).clip(max=len(self.keys) - 1)
         place = after - (abs(self.keys[after - 1] - wanted) < abs(self.keys[after] - wanted))
         unknown, row = abs(self.keys[place] - wanted) > near, self.order[place]
@@ -72,10 +148,3 @@ class Truth:
         columns = {name: pa.array(values, mask=unknown | np.isnan(values)) for name, values in points}
         columns["true_photons"] = pa.array(self.photons[row], mask=unknown | (self.photons[row] < 0))
         return with_columns(events, columns)
-
-
-def picoseconds(time: np.ndarray, to_ns: float, origin: float = 0) -> np.ndarray:
-    """Whole numbers stay exact. `origin` is taken off first, in the times' own unit."""
-    if time.dtype.kind in "iu":
-        return (time.astype(np.int64) - int(origin)) * round(1e3 * to_ns)
-    return np.rint((time.astype(float) - origin) * (1e3 * to_ns)).astype(np.int64)

@@ -1,7 +1,9 @@
 """Which column of a table plays which role, and in what unit. A unit comes from the format, the name or the user."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from psloc.errors import InputError
@@ -20,6 +22,9 @@ ROLES: dict[str, tuple[dict[str, float], tuple[str, ...]]] = {
     "energy": (_ENERGY, ("energy", "edep", "e")),
     "trigger": (_ENERGY, ("trigger", "triggerenergy", "film", "filmenergy")),
     "time": (_TIME, ("time", "t", "globaltime")),
+    "event_time": (_TIME, ()),
+    "pile_up": ({}, ("pileup",)),
+    "particle": ({}, ("pdg", "pdgcode", "pdgencoding", "pdgid", "particle", "particlename")),
     **{axis: (_LENGTH, (axis, f"pos{axis}", f"{axis}pos")) for axis in "xyz"},
     **{f"true_{axis}": (_LENGTH, (f"true{axis}",)) for axis in "xyz"},
     "true_photons": ({}, ("truephotons",)),
@@ -46,22 +51,48 @@ def parse_specs(specs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
     return parsed
 
 
+def split_spec(role: str, spec: str) -> tuple[str, str]:
+    """The column and the unit, which may be empty."""
+    column, _, unit = spec.rpartition(":") if ROLES[role][0] and ":" in spec else (spec, "", "")
+    return column, unit
+
+
+def named_like(role: str, columns: Sequence[str]) -> list[str]:
+    """The columns whose names say that they have this role."""
+    units, aliases = ROLES[role]
+    return [column for column in columns if _stem(column, tuple(units)) in aliases]
+
+
+def _implied(sheet: Sheet) -> Mapping[str, str]:
+    """The format's own roles, or those that psloc's columns have in a table with a row for each hit."""
+    names = {column.lower() for column in sheet.columns}
+    if {"event", "time_ps"} <= names and names & {"time_ns", "pile_up", "true_overlap"}:
+        return {"event_time": "time_ps", **({"time": "time_ns"} if "time_ns" in names else {})}
+    return sheet.known
+
+
 def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: str) -> dict[str, Role]:
     """Those of the `wanted` roles that the table has. The user's `specs` come first."""
+    stated = {role: spec for role, spec in _implied(sheet).items() if role not in specs}
+    if "time" in specs:
+        stated.pop("event_time", None)
+    stated |= specs
+    taken = {split_spec(role, spec)[0].lower() for role, spec in stated.items() if role in ("event_time", "time")}
+    free = [column for column in sheet.columns if column.lower() not in taken]
     found = {}
     for role in wanted:
-        units, aliases = ROLES[role]
-        if spec := specs.get(role) or sheet.known.get(role):
-            column, unit = spec.rsplit(":", 1) if units and ":" in spec else (spec, "")
-            matches = [other for other in sheet.columns if other.lower() == column.lower()]
+        units, unit = ROLES[role][0], ""
+        if role in stated:
+            column, unit = split_spec(role, stated[role])
+            matches = [other for other in sheet.columns if other == column] or [
+                other for other in sheet.columns if other.lower() == column.lower()
+            ]
             if not matches:
                 raise InputError(f"{name} lacks the column {column}: it has {', '.join(sheet.columns)}")
         else:
-            unit, matches = (
-                "",
-                [] if sheet.known else [other for other in sheet.columns if _stem(other, units) in aliases],
-            )
-            if len(matches) > 1:
+            # GATE's crystalID counts within a module, and is not the detector's number.
+            matches = [] if sheet.known and role == "crystal" else named_like(role, free)
+            if len(matches) > 1 and role != "particle":
                 raise InputError(
                     f"{name}: both {' and '.join(matches)} could be the {role}: choose with --column {role}=NAME"
                 )
@@ -70,14 +101,13 @@ def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: 
         parts = words(unit) or words(matches[0])[1:]
         if units and not (parts and parts[-1] in units):
             problem = f"{unit!r} is not a unit of" if unit else "nothing says the unit of"
-            raise InputError(
-                f"{name}: {problem} {matches[0]}. Give --column {role}={matches[0]}:UNIT, with one of "
-                f"{', '.join(units)}"
-            )
+            option = shlex.quote(f"{role}={matches[0]}:UNIT")
+            raise InputError(f"{name}: {problem} {matches[0]}. Give --column {option}, with one of {', '.join(units)}")
         found[role] = Role(matches[0], units[parts[-1]] if units else 1.0)
     return found
 
 
-def _stem(column: str, units: Mapping[str, float]) -> str:
+@lru_cache(maxsize=4096)
+def _stem(column: str, units: tuple[str, ...]) -> str:
     parts = words(column)
     return "".join(parts[:-1] if len(parts) > 1 and parts[-1] in units else parts)

@@ -28,13 +28,14 @@ class Sorted:
         self.runs: list[tuple[int, int, np.ndarray]] = []
         self.rows, self.first_key, self.last_key = 0, 2**63, -(2**63)
         waiting: list[np.ndarray] = []
+        count = 0
         try:
             for block in blocks:
                 waiting.append(block)
-                if sum(map(len, waiting)) >= RUN_ROWS:
+                if (count := count + len(block)) >= RUN_ROWS:
                     self._spill(_sorted(waiting))
-                    waiting = []
-            if sum(map(len, waiting)):
+                    waiting, count = [], 0
+            if count:
                 self._spill(_sorted(waiting))
         except BaseException:
             self.close()

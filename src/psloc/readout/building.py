@@ -17,14 +17,23 @@ ROW = np.dtype(
     [("key", np.int64), ("first", np.float32), ("second", np.float32), ("crystal", np.int16), ("flagged", bool)],
     align=True,
 )
-# `film` is for a table that repeats the event's film energy in each row.
+# `film` is for a table that repeats the event's film energy in each row, and `clock_ps` for one that has its time.
+# `relative` says that `time_ns` already counts from the event's start.
 NUMBERED_ROW = np.dtype(
-    [*((name, ROW[name]) for name in ROW.names or ()), ("film", np.float32), ("time_ns", np.float64)], align=True
+    [
+        *((name, ROW[name]) for name in ROW.names or ()),
+        ("relative", bool),
+        ("film", np.float32),
+        ("time_ns", np.float64),
+        ("clock_ps", np.int64),
+    ],
+    align=True,
 )
 FILM = -1
 
 EARLY_NS = 50.0
 DELAY_NS = 10_000.0
+LONGEST_WINDOW_NS = 1e6
 
 
 class Window(NamedTuple):
@@ -39,8 +48,8 @@ class Window(NamedTuple):
     def of(cls, detector: Detector, window_ns: float | None, triggered: bool) -> "Window":
         """By default it is long enough for ortho-positronium with a film, and short without one."""
         after = (1000.0 if detector.film_half_mm else 50.0) if window_ns is None else window_ns
-        if not 0 < after <= 1e6:
-            raise InputError(f"the window must be above 0 and at most 1,000,000 ns, not {after}")
+        if not 0 < after <= LONGEST_WINDOW_NS:
+            raise InputError(f"the window must be above 0 and at most {LONGEST_WINDOW_NS:,.0f} ns, not {after}")
         return cls(
             round(1e3 * EARLY_NS * triggered), round(1e3 * after), round(1e3 * max(DELAY_NS, 10 * after)), triggered
         )
@@ -138,14 +147,28 @@ def triggers(built: Built, detector: Detector, has_film: bool) -> np.ndarray:
     return built.film > detector.trigger.threshold_kev if has_film else np.ones(len(built.key), bool)
 
 
-def by_number(slabs: Iterable[np.ndarray]) -> Iterator[Built]:
-    """Rows of one number are one event, whose time is that of its earliest row."""
+def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[Built, np.ndarray]]:
+    """Rows of one number are one event. Gives the events, and their `clock_ps`.
+
+    Times count from the film's first deposit. Without one they stay as they are if `relative`, and otherwise count
+    from the earliest row.
+    """
     for rows in slabs:
         starts = np.flatnonzero(np.diff(rows["key"], prepend=rows["key"][0] - 1))
-        stops = np.append(starts[1:], len(rows))
-        time = rows["time_ns"] - np.repeat(np.minimum.reduceat(rows["time_ns"], starts), stops - starts)
+        stops, time = np.append(starts[1:], len(rows)), np.ascontiguousarray(rows["time_ns"])
+        in_film = np.minimum.reduceat(np.where((rows["crystal"] == FILM) & (rows["first"] > 0), time, np.inf), starts)
+        otherwise = np.where(rows["relative"][starts], 0, np.minimum.reduceat(time, starts))
+        time = time - np.repeat(np.where(np.isfinite(in_film), in_film, otherwise), stops - starts)
         built = _summed(rows, rows["key"][starts], np.array([starts, stops]), time.astype(np.float32))
-        yield built._replace(film=np.maximum(built.film, np.maximum.reduceat(rows["film"], starts)))
+        film = np.maximum(built.film, np.maximum.reduceat(rows["film"], starts))
+        yield built._replace(film=film), np.minimum.reduceat(rows["clock_ps"], starts)
+
+
+def _film_or_first(rows: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Each span's first row in the film, or its first row if it has none there."""
+    films = np.append(np.flatnonzero(rows["crystal"] == FILM), len(rows))
+    following = films[np.searchsorted(films, spans[0])]
+    return np.where(following < spans[1], following, spans[0])
 
 
 def _windows(rows: np.ndarray, window: Window, horizon: int = 2**63 - 1) -> tuple[np.ndarray, np.ndarray]:
@@ -160,8 +183,11 @@ def in_windows(rows: np.ndarray, window: Window) -> tuple[Built, np.ndarray]:
     return _summed(rows, rows["key"][opener], spans), opener
 
 
-def by_time(slabs: Iterable[np.ndarray], window: Window) -> Iterator[tuple[Built, Built]]:
-    """The events, and for each what its delayed window holds, which can only be a random coincidence."""
+def by_time(slabs: Iterable[np.ndarray], window: Window, from_film: bool = False) -> Iterator[tuple[Built, Built]]:
+    """The events, and for each what its delayed window holds, which can only be a random coincidence.
+
+    With `from_film`, times count from the film's first row even where another row opened the window.
+    """
     rest = np.empty(0, ROW)
     for slab in itertools.chain(slabs, [None]):
         rows = (
@@ -173,5 +199,6 @@ def by_time(slabs: Iterable[np.ndarray], window: Window) -> Iterator[tuple[Built
         opener, spans = _windows(rows, window, horizon)
         opened, later = times[opener], times[opener] + window.delay
         delayed = [np.searchsorted(times, later - window.before), np.searchsorted(times, later + window.after, "right")]
-        yield _summed(rows, opened, spans), _summed(rows, later, np.array(delayed))
+        zero = times[_film_or_first(rows, spans)] if from_film else opened
+        yield _summed(rows, zero, spans), _summed(rows, zero + window.delay, np.array(delayed))
         rest = rows[max(spans[1].max(initial=0), np.searchsorted(times, horizon - window.before)) :]

@@ -17,7 +17,7 @@ def twins(columns: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Each two columns that differ by a 1 and a 2, under their name without the digit."""
     names = set(columns)
     found = [match for column in columns if (match := _FIRST.fullmatch(column)) and match.expand(r"\g<1>2\2") in names]
-    return {match[1] + match[2]: (match[0], match.expand(r"\g<1>2\2")) for match in found}
+    return {(match[1] + match[2]).strip(): (match[0], match.expand(r"\g<1>2\2")) for match in found}
 
 
 def as_hits(sheet: Sheet) -> Sheet:
