@@ -1,16 +1,15 @@
 """Folders of parts, resuming, and a real Dask scheduler with two workers on loopback."""
 
 import contextlib
-import json
 import resource
 import subprocess
 import sys
-import time
 import tracemalloc
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from dask_processes import Cluster, parts_in, wait_for
 from helpers import column
 
 import psloc
@@ -19,17 +18,6 @@ from psloc.io.folder import Folder
 
 PSLOC = [sys.executable, "-m", "psloc"]
 SIMULATE = "simulate --source F18 --events 4e5 --parts -o out"
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def parts_in(folder):
-    return {path.name: path.stat().st_mtime_ns for path in folder.glob("part-*")}
 
 
 @pytest.fixture
@@ -123,36 +111,13 @@ def test_no_scheduler_is_an_error(cli, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-class Cluster:
-    def __init__(self, folder, stack):
-        self.folder, self.stack, self.workers = folder, stack, []
-        self._start("scheduler", "--port", "0", "--scheduler-file", "address")
-        wait_for(lambda: (folder / "address").exists() and (folder / "address").read_text().endswith("}"))
-        self.address = json.loads((folder / "address").read_text())["address"]
-        self.client = stack.enter_context(pytest.importorskip("distributed").Client(self.address, set_as_default=False))
-        self.fill()
-
-    def _start(self, *words):
-        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        process = subprocess.Popen(
-            [sys.executable, "-m", "dask", *words, *loopback], cwd=self.folder, stderr=subprocess.DEVNULL
-        )
-        self.stack.callback(process.wait)
-        self.stack.callback(process.kill)
-        return process
-
-    def fill(self):
-        self.workers = [worker for worker in self.workers if worker.poll() is None]
-        while len(self.workers) < 2:
-            self.workers.append(self._start("worker", self.address, "--nthreads", "1", "--no-nanny"))
-        wait_for(lambda: len(self.client.nthreads()) == 2)
-
-
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, events):
     pytest.importorskip("distributed")
     with contextlib.ExitStack() as stack:
-        yield Cluster(tmp_path_factory.mktemp("cluster"), stack)
+        started = Cluster(tmp_path_factory.mktemp("cluster"), stack)
+        started.fill()
+        yield started
 
 
 def test_every_stage_gives_the_local_events(cli, tmp_path, cluster):

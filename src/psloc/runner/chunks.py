@@ -3,14 +3,23 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
 
 from psloc.options import MAX_THREADS, whole_number
 from psloc.runner.progress import progress
 
 Chunk = TypeVar("Chunk", bound=Sized)
 Result = TypeVar("Result")
+Awaited = TypeVar("Awaited", covariant=True)
+
+
+class Pending(Protocol[Awaited]):
+    """A future, of a thread or of a cluster."""
+
+    def result(self) -> Awaited: ...
+
+    def cancel(self) -> object: ...
 
 
 def thread_count(threads: int | None) -> int:
@@ -46,9 +55,9 @@ def _on_threads(function: Callable[[Chunk], Result], chunks: Iterable[Chunk], th
         yield from in_order(lambda chunk: pool.submit(function, chunk), chunks, threads + 1)
 
 
-def in_order(submit: Callable[[Any], Future[Result]], items: Iterable[Any], ahead: int) -> Iterator[Result]:
+def in_order(submit: Callable[[Any], Pending[Result]], items: Iterable[Any], ahead: int) -> Iterator[Result]:
     """The results of the items, with only `ahead` more of them submitted. Those are cancelled if the reader stops."""
-    waiting: deque[Future[Result]] = deque()
+    waiting: deque[Pending[Result]] = deque()
     try:
         for item in items:
             waiting.append(submit(item))
