@@ -128,8 +128,9 @@ def test_rows_that_are_no_deposits_are_counted(tmp_path, table, changes, reason)
     assert [(reason in text, rows) for text, rows in dropped(found).items()] == [(True, 6)]
 
 
-def test_a_file_that_was_not_closed(tmp_path):
-    path = saved(tmp_path / "killed.root", gate9())
+@pytest.mark.parametrize("ending", [".root", ".npy"])
+def test_a_file_that_was_not_closed(tmp_path, ending):
+    path = saved(tmp_path / f"killed{ending}", gate9())
     assert "not closed" not in str(psloc.info(psloc.read(path))["import"])
     path.write_bytes(path.read_bytes() + bytes(range(200)))
     assert "not closed" in str(psloc.info(psloc.read(path))["import"]["notes"])

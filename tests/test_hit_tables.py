@@ -83,6 +83,10 @@ def test_a_row_of_lists_is_an_event(tmp_path):
     assert found.select(["event", "crystal"]).to_pydict() == {"event": [0, 2], "crystal": [[20, 21], [90]]}
     assert sums(found) == [511, 511]
     assert found["time_ns"][1].as_py() == [77]
+    with pytest.raises(psloc.InputError, match="only one total_kev for each row"):
+        read(
+            pa.table({"event": [0], "bar": [[20, 21]], "total_kev": [511]}), columns=["energy=total_kev", "crystal=bar"]
+        )
 
 
 @pytest.mark.parametrize("events", [2, 300])

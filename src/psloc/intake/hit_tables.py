@@ -187,7 +187,8 @@ class HitTables:
         for table in self.tables:
             yield from self._rows_of(table)
         if not self.tally.read:
-            raise InputError(f"{', '.join(table.name for table in self.tables)} has no rows")
+            names = ", ".join(table.name for table in self.tables)
+            raise InputError(". ".join([f"{names} has no rows", *self.tables[0].file.notes]))
         for reason, (count, where) in self.faulty.items():
             if count > MOST_FAULTY * self.tally.read:
                 raise InputError(f"{where} has {count:,} of {self.tally.read:,} rows {reason}")

@@ -151,5 +151,5 @@ class Numbering:
         """The table's blocks, with each row's new number as `key`."""
         for block in self._blocks(table, (*NUMBERING, *roles), tally):
             names, which = grouped({"event": block["event"]} if table.row_is_event else block, _WITHIN_A_FILE)
-            shifts = np.array([self.shifts[Group(self.owner[table], *name)] for name in names])
+            shifts = np.array([self.shifts.get(Group(self.owner[table], *name), 0) for name in names])
             yield block | {"key": block["event"].astype(np.int64) + shifts[which]}

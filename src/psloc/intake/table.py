@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -60,6 +61,11 @@ class Table:
     # A column that had an empty cell, for the message.
     incomplete: str = ""
 
+    @cached_property
+    def has_lists(self) -> bool:
+        """Whether each row has a list of energies."""
+        return FILLER in next(self.sheet.blocks([self.roles["energy"].column, ENTRY], Tally()), {})
+
     @property
     def row_is_event(self) -> bool:
         return "event" in self.roles and self.roles["event"].column == ENTRY
@@ -69,6 +75,9 @@ class Table:
         columns = {role: self.roles[role].column for role in roles if role in self.roles}
         wanted = [*columns.values(), ENTRY]
         for stored in self.sheet.blocks(list(dict.fromkeys(wanted)), tally):
+            if FILLER in stored and not self.has_lists:
+                energy = self.roles["energy"].column
+                raise InputError(f"{self.name} has lists of hits in its rows, but only one {energy} for each row")
             block = {role: stored[column] for role, column in columns.items()}
             if rows := len(stored[wanted[0]]):
                 yield self._cleaned(block, stored.get(FILLER, np.zeros(rows, bool)))
@@ -91,7 +100,7 @@ class Table:
                 block["event"] = np.where(mask, NO_EVENT[1], block["event"])
             # A step with no energy needs no place, and GATE gives it none.
             harmless = no_hits | (block["energy"] == 0 if role in PLACE and "energy" in block else False)
-            if role != "particle" and (mask & ~harmless).any():
+            if role not in ("particle", "pile_up") and (mask & ~harmless).any():
                 block[INCOMPLETE] |= mask & ~harmless
                 self.incomplete = self.roles[role].column
         return block
@@ -150,12 +159,8 @@ def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) ->
     if paired is not None:
         sheet = replace(pairs.as_hits(sheet), known={r: spec for r, spec in sheet.known.items() if r != "event"})
     roles = assign(sheet, specs if paired is None else paired, (*MEASURED, *TRUTH), label)
-    if paired is not None:
-        roles["event"] = Role(ENTRY, 1.0)
-    elif "event" not in roles and "energy" in roles:
-        first = next(sheet.blocks([roles["energy"].column, ENTRY], Tally()), {})
-        if FILLER in first:
-            roles["event"] = Role(ENTRY, 1.0)
     table = Table(file, index, label, sheet, roles, paired is not None)
+    if table.is_paired or ("event" not in roles and "energy" in roles and table.has_lists):
+        roles["event"] = Role(ENTRY, 1.0)
     _require_roles(table)
     return table

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from psloc.errors import InputError
-from psloc.io.formats.base import Sheet
+from psloc.io.formats.base import Sheet, names_particles
 
 _ENERGY = {"ev": 1e-3, "kev": 1.0, "mev": 1e3}
 _LENGTH = {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3}
@@ -92,7 +92,10 @@ def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: 
         else:
             # GATE's crystalID counts within a module, and is not the detector's number.
             matches = [] if sheet.known and role == "crystal" else named_like(role, free)
-            if len(matches) > 1 and role != "particle":
+            if role == "particle":
+                # Codes are read much faster than names.
+                matches = sorted(matches, key=names_particles)[:1]
+            if len(matches) > 1:
                 raise InputError(
                     f"{name}: both {' and '.join(matches)} could be the {role}: choose with --column {role}=NAME"
                 )

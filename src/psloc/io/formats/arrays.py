@@ -97,7 +97,12 @@ def _opened(path: Path, label: str, sheets: dict[str, Sheet]) -> Opened:
 
 def open_arrays(path: Path, is_zip: bool) -> Opened:
     if not is_zip:
-        return _opened(path, "NumPy array", {path.stem: _array(path, None)})
+        with _member(path, None) as (file, shape, _, kind):
+            extra = 0 if kind.hasobject else path.stat().st_size - file.tell() - math.prod(shape) * kind.itemsize
+        opened = _opened(path, "NumPy array", {path.stem: _array(path, None)})
+        if extra > 0:
+            opened.notes = [f"{path} was not closed, or was added to: {extra:,} bytes beyond its array are not read."]
+        return opened
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if name.endswith(".npy")]

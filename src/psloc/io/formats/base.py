@@ -70,12 +70,13 @@ def names_particles(column: str) -> bool:
 
 
 def _numbers(values: pa.Array | pa.ChunkedArray, column: str, name: str) -> np.ndarray:
-    array = values.to_numpy(zero_copy_only=False)
-    if array.dtype.kind in "iufb":
-        return array
     if names_particles(column):
-        return np.where(np.isin(array, ["opticalphoton", str(OPTICAL_PHOTON)]), OPTICAL_PHOTON, 1)
-    raise InputError(f"{name}: the column {column} holds {values.type}, not numbers")
+        is_optical = pc.is_in(values.cast(pa.string()), pa.array(["opticalphoton", str(OPTICAL_PHOTON)]))
+        return np.where(is_optical.to_numpy(zero_copy_only=False), OPTICAL_PHOTON, 1)
+    array = values.to_numpy(zero_copy_only=False)
+    if array.dtype.kind not in "iufb":
+        raise InputError(f"{name}: the column {column} holds {values.type}, not numbers")
+    return array
 
 
 def as_block(batch: pa.RecordBatch | pa.Table, name: str, first_entry: int | None = None) -> Block:
