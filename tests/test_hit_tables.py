@@ -228,14 +228,14 @@ def test_many_impossible_events_refuse_the_import(changes, cause):
 
 def test_a_rare_impossible_event_is_dropped_and_counted():
     energy, time = np.full(200, 511.0), np.zeros(200)
-    energy[10], time[21] = 40_000, 3e9
+    energy[4], energy[10], time[21] = 1e300, 40_000, 3e9
     found = read(pairs(range(100), energy_kev=energy, time_ns=time))
-    assert sorted(set(range(100)) - set(column(found, "event"))) == [5, 10]
-    assert list(dropped(found).values()) == [1, 1]
+    assert sorted(set(range(100)) - set(column(found, "event"))) == [2, 5, 10]
+    assert list(dropped(found).values()) == [2, 1]
 
 
 def test_real_events_and_their_pile_up_pass(deposits, events, aerogel_events):
-    busy = psloc.digitize(deposits, activity_bq=1e6, seed=3)
+    busy = psloc.digitize(deposits, activity_bq=1e7, seed=3)
     for table, level in ((deposits, "deposits"), (events, "events"), (busy, "events"), (aerogel_events, "events")):
         source = PointSource(nuclide="Na22") if table is aerogel_events else F18
         assert sum(map(len, checked(table.to_batches(), level, KAPAE, source, Tally()))) == len(table)

@@ -10,7 +10,7 @@ from psloc.errors import InputError
 from psloc.intake import restarts
 from psloc.intake.clocks import Clock
 from psloc.intake.numbering import Numbering, distinct
-from psloc.intake.physical import PILED_UP, longest_delay_ns, released_kev
+from psloc.intake.physical import ABSURD, PILED_UP, longest_delay_ns, released_kev
 from psloc.intake.routes import Job
 from psloc.intake.stages import chosen_tables, require_no_repeats
 from psloc.intake.table import INCOMPLETE, MEASURED, OUTSIDE, PASSIVE, TRUTH, Table
@@ -153,11 +153,11 @@ class HitTables:
             if not keep.any():
                 continue
             block = whole if keep.all() else {role: values[keep] for role, values in whole.items()}
-            energy, crystal = energy[keep], crystal[keep]
+            energy, crystal = energy[keep].clip(max=ABSURD), crystal[keep]
             self.film_rows += int(np.count_nonzero((crystal == FILM) & (energy > 0)))
             rows = np.zeros(len(crystal), NUMBERED_ROW if self.numbering else ROW)
             z = table.scaled(block, "z") if "z" in block else self.detector.layout.centre_mm[crystal.clip(0), 2]
-            rows["crystal"], rows["first"], rows["second"] = crystal, energy, energy * z
+            rows["crystal"], rows["first"], rows["second"] = crystal, energy, energy * z.clip(-ABSURD, ABSURD)
             rows["flagged"] = block.get("pile_up", False)
             if self.has["time"]:
                 self.coarsest_ns = max(self.coarsest_ns, self._step_ns(table, block["time"]))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from math import sqrt
 
 import numpy as np
@@ -22,8 +23,11 @@ from psloc.sources.load import Source
 SIGMAS = {"deposits": 3.0, "events": 5.0}
 # How far a measured event's gains may be off.
 GAIN_ERROR = 0.05
-# So many decays can pile up in an event that was built from time stamps, without a second trigger to show it.
-PILED_UP = 3
+# So many decays can pile up in an event that was built from time stamps, without a second trigger to show it. At high
+# rates, it is as many again for each event that comes within a gate or window, which are about this long.
+PILED_UP, GATE_PS = 3, 1e6
+# The shortest default window. It limits the rate that is believed.
+SHORTEST_GAP_PS = 5e4
 # One positron in 10¹³ outlives 30 lifetimes. The floor leaves room for a delayed window.
 LIFETIMES, LEAST_DELAY_NS = 30, 10_000.0
 # A decay's energy in MeV, read as keV, is less than this.
@@ -32,6 +36,8 @@ FAINT_KEV = 5.0
 RARE = 0.05
 # So many events show whether they are rare, without reading on.
 ENOUGH_EVENTS = 100_000
+# A damaged value is cut off here, so that it overflows no float32 and swamps no running sum.
+ABSURD = 1e12
 
 _ENERGY, _TIME = "events with more energy than decays release", "events whose hits are too far apart in time"
 _MERGED = "different decays were merged, because event numbers repeat or nothing separates the events"
@@ -53,7 +59,7 @@ def longest_delay_ns(detector: Detector) -> float:
     return max(LEAST_DELAY_NS, *(LIFETIMES * max(one.direct_lifetime_ns, one.ortho_lifetime_ns) for one in media))
 
 
-def _most_kev(level: Level, detector: Detector, source: Source | None, decays: int) -> float:
+def _most_kev(level: Level, detector: Detector, source: Source | None, decays: float) -> float:
     kev = decays * released_kev(source)
     gain = 1 + GAIN_ERROR + detector.readout.gain_spread if level == "events" else 1
     return gain * kev + SIGMAS[level] * detector.peak_sigma_kev * sqrt(kev / ELECTRON_KEV)
@@ -62,13 +68,23 @@ def _most_kev(level: Level, detector: Detector, source: Source | None, decays: i
 def _sums(lists: pa.ListArray, values: np.ndarray) -> np.ndarray:
     """Each event's sum of one value for each hit."""
     offsets = lists.offsets.to_numpy()
-    return np.diff(np.cumulative_sum(values, dtype=float, include_initial=True)[offsets - offsets[0]])
+    return np.diff(
+        np.cumulative_sum(np.minimum(values, ABSURD), dtype=float, include_initial=True)[offsets - offsets[0]]
+    )
+
+
+def _most_decays(chunk: pa.RecordBatch) -> float:
+    """How many may be in one event."""
+    if "time_ps" not in chunk.schema.names:
+        return 1
+    gaps = abs(np.diff(numbers(chunk["time_ps"][:1000].drop_null())))
+    return PILED_UP * (1 + GATE_PS / max(float(np.median(gaps)), SHORTEST_GAP_PS)) if len(gaps) else PILED_UP
 
 
 class _Check:
     def __init__(self, level: Level, detector: Detector, source: Source | None) -> None:
         self.source, self.delay_ns = source, longest_delay_ns(detector)
-        self.most_kev = [_most_kev(level, detector, source, decays) for decays in (1, PILED_UP)]
+        self.most_kev = partial(_most_kev, level, detector, source)
         self.impossible: Counter[str] = Counter()
         self.examples: dict[str, float] = {}
         self.events = self.lit = self.faint = 0
@@ -76,17 +92,16 @@ class _Check:
     def faults(self, chunk: pa.RecordBatch) -> dict[str, np.ndarray]:
         """The events that are impossible for each reason. One that is flagged as pile-up may have any energy."""
         names, energy = chunk.schema.names, chunk["energy_kev"]
-        is_stamped = "time_ps" in names
         in_crystals = _sums(energy, numbers(energy.flatten()))
         total = in_crystals + numbers(chunk["trigger_kev"])
-        found = {_ENERGY: total > self.most_kev[is_stamped]}
+        found = {_ENERGY: total > self.most_kev(_most_decays(chunk))}
         if "pile_up" in names:
             found[_ENERGY] &= ~numbers(chunk["pile_up"].fill_null(False))
         if found[_ENERGY].any():
             self.examples[_ENERGY] = float(np.median(total[found[_ENERGY]]))
         if "time_ns" in names:
             time = abs(numbers(chunk["time_ns"].flatten()))
-            late = time > self.delay_ns + (LONGEST_WINDOW_NS if is_stamped else 0)
+            late = time > self.delay_ns + (LONGEST_WINDOW_NS if "time_ps" in names else 0)
             if late.any():
                 found[_TIME], self.examples[_TIME] = _sums(energy, late) > 0, float(np.median(time[late]))
                 found[_ENERGY] &= ~found[_TIME]

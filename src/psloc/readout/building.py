@@ -159,7 +159,8 @@ def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[Built, np.ndarray]]
         in_film = np.minimum.reduceat(np.where((rows["crystal"] == FILM) & (rows["first"] > 0), time, np.inf), starts)
         otherwise = np.where(rows["relative"][starts], 0, np.minimum.reduceat(time, starts))
         time = time - np.repeat(np.where(np.isfinite(in_film), in_film, otherwise), stops - starts)
-        built = _summed(rows, rows["key"][starts], np.array([starts, stops]), time.astype(np.float32))
+        time = time.clip(np.finfo(np.float32).min, np.finfo(np.float32).max).astype(np.float32)
+        built = _summed(rows, rows["key"][starts], np.array([starts, stops]), time)
         film = np.maximum(built.film, np.maximum.reduceat(rows["film"], starts))
         yield built._replace(film=film), np.minimum.reduceat(rows["clock_ps"], starts)
 

@@ -20,7 +20,7 @@ MAX_FORTRAN_BYTES = 1 << 30
 BLOCK_ROWS = 1 << 12
 RECORD_BLOCK_BYTES = 1 << 24
 # zipfile gives a RuntimeError for a password, and for a method or version that it does not know.
-_DAMAGE = (ValueError, OSError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (ValueError, OSError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
