@@ -82,8 +82,9 @@ def test_compass_csv_that_has_two_readings_is_refused(tmp_path, text, cause):
         psloc.read(saved(tmp_path / "run.csv", text))
 
 
-def test_a_row_with_an_empty_cell_is_counted(tmp_path):
-    found = counts_of(saved(tmp_path / "run.csv", CSV.replace("\n1;", "\n;")))
+@pytest.mark.parametrize("cell", ["", "NaN", "#N/A"])
+def test_a_row_with_an_empty_cell_is_counted(tmp_path, cell):
+    found = counts_of(saved(tmp_path / "run.csv", CSV.replace("\n1;", f"\n{cell};")))
     assert (found["read"], found["used"], found["dropped"]) == (3, 2, {"with an empty cell": 1})
 
 
@@ -226,6 +227,21 @@ def test_petsys_gives_each_single_once(tmp_path, monkeypatch, layout, form, most
     assert layout.split("-")[-1] in found["format"]
     assert list(found["tables"].values()) == [sum(len(row) > 2 for row in rows)]
     assert sorted(rows_of(path)) == sorted((0, c, t, e, 0) for group in groups for t, e, c in group)
+
+
+def test_petsys_text_is_told_from_other_tables(tmp_path):
+    rows = "".join(f"{10**12 + index}\t{index + 1:f}\t7\n" for index in range(5))
+    for text in (rows.replace("\t", ","), "My run\n\n" + rows.replace("\t", ";").replace(".", ",")):
+        assert rows_of(saved(tmp_path / "run.txt", text)) == [(0, 7, 10**12 + n, n + 1, 0) for n in range(5)]
+    for text in ("event\tenergy_kev\tcrystal\n" + rows, "349\t637\t0\n309\t801\t4565\n"):
+        assert "PETsys" not in psloc.info(saved(tmp_path / "other.txt", text))["format"]
+
+
+def test_groups_that_were_written_in_part_are_noted(tmp_path):
+    rows = petsys_rows(photons(30, 6), "groups")
+    for limit, noted in ((6, False), (2, True)):
+        path = petsys_file(tmp_path, [row for row in rows if row[1] < limit], "packed")
+        assert ("at most 2 hits of each group" in " ".join(counts_of(path)["notes"])) == noted
 
 
 def test_petsys_that_may_be_groups_or_coincidences_asks(tmp_path):

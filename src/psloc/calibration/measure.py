@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import chi2, theilslopes
 
-from psloc.calibration.diagnosis import failure, widths
+from psloc.calibration.diagnosis import caution, failure, widths
 from psloc.calibration.spectra import AMPLITUDE, KEV, LEAST_COUNTS, WIDTHS, Fit, fit_spectrum, histograms, smeared
 from psloc.calibration.templates import TIMES_NS, Templates, prompt_time, time_spectra, z_sums
 from psloc.detector.description import Detector
@@ -34,6 +34,7 @@ class Measured(NamedTuple):
     calibration: Calibration
     fits: dict[int | None, Fit | None]
     failure: str | None = None
+    caution: str | None = None
 
 
 class Calibrator:
@@ -196,7 +197,8 @@ class Calibrator:
         )
         detector = self._as_measured(channels, live, slices.sum(axis=0))
         drift = self._drift(slices, edges, summed.sum(axis=0))
-        return Measured(calibration.model_copy(update={"detector": detector, "drift": drift}), self.fits)
+        calibration = calibration.model_copy(update={"detector": detector, "drift": drift})
+        return Measured(calibration, self.fits, caution=caution(self.run))
 
     def _width(self) -> float:
         """That of a typical crystal's spectrum, over that of its template."""

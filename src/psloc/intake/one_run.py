@@ -17,11 +17,11 @@ from psloc.io.formats.base import Block, Opened
 from psloc.io.formats.compass import RESET_FLAG
 from psloc.io.formats.records import head_of
 
-SAMPLE_RECORDS = 1 << 17
+SAMPLE_RECORDS = 1 << 16
 # A slice is 2²⁴ ps, or 17 µs, which holds whole decays.
 SLICE_BITS = 24
 # 2⁶⁴ over the golden ratio, which spreads successive slices evenly.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+SPREAD = np.uint64(0x9E3779B97F4A7C15)
 # Records this close are taken to be of one decay.
 COINCIDENT_PS = 50_000
 # Fewer repeated records than this are a stray line, and no second copy.
@@ -32,9 +32,9 @@ SIGNIFICANCE = 4
 LEAST_EXPECTED, CHANCE_SHARE = 32, 0.25
 # Where nothing coincides at all, two stretches must take turns on a channel this often.
 LEAST_TURNS = 20
-# Files that take turns in long stretches of time do so for under this share of their records.
-INTERLEAVED_SHARE = 0.1
-
+# From one decay to the next, two runs take turns about as often as the smaller has decays. Files that share a run in
+# long stretches of time do so for under this share of them.
+INTERLEAVED_SHARE = 0.25
 # The pairs of files that are looked at, those that take turns most often first.
 MOST_PAIRS = 32
 
@@ -61,7 +61,7 @@ def check_copies(files: Sequence[Opened]) -> None:
 def _chosen(time: np.ndarray, halvings: int) -> np.ndarray:
     if not halvings:
         return np.arange(len(time))
-    return np.flatnonzero((time >> SLICE_BITS).view(np.uint64) * _SPREAD < np.uint64(1 << 64 - halvings))
+    return np.flatnonzero((time >> SLICE_BITS).view(np.uint64) * SPREAD < np.uint64(2 ** (64 - halvings)))
 
 
 def _pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -80,9 +80,16 @@ def _excess(times: np.ndarray, others: np.ndarray) -> np.ndarray:
     """
     prompt, delayed = (
         np.searchsorted(others, centre + COINCIDENT_PS) - np.searchsorted(others, centre - COINCIDENT_PS)
-        for centre in (times, times ^ 1 << SLICE_BITS - 1)
+        for centre in (times, times ^ 2 ** (SLICE_BITS - 1))
     )
     return (prompt > (1 if others is times else 0)).astype(int) - (delayed > 0)
+
+
+def _interleaved(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two sorted lists of times take turns decay by decay, while both last."""
+    start, stop = max(one[0], other[0]), min(one[-1], other[-1])
+    decays = min((np.diff(side[(side >= start) & (side <= stop)]) > COINCIDENT_PS).sum() for side in (one, other))
+    return bool(2 * np.count_nonzero(np.diff(np.searchsorted(one, other))) >= INTERLEAVED_SHARE * decays)
 
 
 class Sample:
@@ -94,23 +101,25 @@ class Sample:
 
     def add(self, file: int, block: Block) -> None:
         time = block["time_ps"]
+        if not self.seen:
+            self.halvings = (len(time) // SAMPLE_RECORDS).bit_length()
         chosen = _chosen(time, self.halvings)
+        while self.kept + len(chosen) > SAMPLE_RECORDS and self.halvings < 63:
+            self.halvings += 1
+            chosen = chosen[_chosen(time[chosen], self.halvings)]
+            self.parts = [part[_chosen(part["time"], self.halvings)] for part in self.parts]
+            self.kept = sum(map(len, self.parts))
         # A digitiser's fake record may be all that tells of a reset.
         if len(resets := np.flatnonzero(block["flags"] & RESET_FLAG)):
             chosen = np.union1d(chosen, resets)
+        # There are too many still if they all lie in one slice.
+        chosen = chosen[: 2 * SAMPLE_RECORDS - self.kept]
         part = np.empty(len(chosen), _SAMPLED)
         part["time"], part["place"], part["file"] = time[chosen], self.seen + chosen, file
         part["sensor"] = block["board"][chosen].astype(np.int64) << 32 | block["channel"][chosen]
         part["amplitude"], part["reset"] = block["amplitude"][chosen], block["flags"][chosen] & RESET_FLAG > 0
         self.parts.append(part)
         self.seen, self.kept = self.seen + len(time), self.kept + len(part)
-        if self.kept > SAMPLE_RECORDS:
-            rows = np.concatenate(self.parts)
-            while len(rows) > SAMPLE_RECORDS // 2 and self.halvings < 63:
-                self.halvings += 1
-                rows = rows[_chosen(rows["time"], self.halvings)]
-            self.parts = [rows[: SAMPLE_RECORDS // 2]]
-            self.kept = len(self.parts[0])
 
     def check(self) -> str | None:
         """Refuses files that are not of one run. If the clock starts again within a file, it says where."""
@@ -183,7 +192,10 @@ class _Orders:
         return int(self.as_read[at_flags].min())
 
     def apart(self, label: np.ndarray, need_coincidences: bool = True) -> tuple[int, int] | None:
-        """The first rows of two labels that take turns on the same channels, and do not coincide."""
+        """The first rows of two labels that take turns on the same channels, and do not coincide.
+
+        With `need_coincidences`, the rows that take turns must coincide with something.
+        """
         rows, first, second = self.rows, self.by_sensor[:-1], self.by_sensor[1:]
         turns = np.flatnonzero((rows["sensor"][first] == rows["sensor"][second]) & (label[first] != label[second]))
         keys = _pair_keys(label[first[turns]], label[second[turns]])
@@ -200,12 +212,9 @@ class _Orders:
         for index in suspects[np.argsort(-counts[suspects])][:MOST_PAIRS]:
             members = [self.by_time[labels == side] for side in divmod(pairs[index], 1 << 32)]
             one, other = (rows["time"][side] for side in members)
-            start, stop = max(one[0], other[0]), min(one[-1], other[-1])
-            if counts[index] < INTERLEAVED_SHARE * min(
-                ((side >= start) & (side <= stop)).sum() for side in (one, other)
-            ):
+            if not _interleaved(one, other):
                 continue
             found = _excess(one, other).sum() + _excess(other, one).sum()
-            if not need_coincidences or found < CHANCE_SHARE * expected[index]:
+            if found < CHANCE_SHARE * (expected if need_coincidences else counts)[index]:
                 return int(members[0].min()), int(members[1].min())
         return None

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from psloc.errors import InputError
-from psloc.intake.one_run import Sample, check_copies
+from psloc.intake.one_run import SPREAD, Sample, check_copies
 from psloc.io.formats.base import SINGLES, Block, Opened, Sheet
 from psloc.io.formats.compass import FAKE_FLAGS, LOST_FLAGS, PILE_UP_FLAG, RESET_FLAG, SATURATED_FLAGS
 from psloc.io.formats.records import MAX_TIME_PS, Records
@@ -119,7 +119,7 @@ class Reader:
 
     def _repeated(self, block: Block) -> np.ndarray:
         """A channel has one single at one time. Multiplying by a large odd number keeps the channels' keys apart."""
-        own = block["time_ps"].view(np.uint64) + block["channel"].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        own = block["time_ps"].view(np.uint64) + block["channel"].astype(np.uint64) * SPREAD
         keys = np.concatenate([self.recent, own])
         repeated = np.ones(len(keys), bool)
         repeated[np.unique(keys, return_index=True)[1]] = False

@@ -38,7 +38,7 @@ class Run:
             raise InputError(f"{path} was taken in PETsys's time-over-threshold mode. But {OVER_THRESHOLD}")
         boards, numbers = (np.array([getattr(one, name) for one in channels]) for name in ("board", "channel"))
         # The last row and column stand for everything beyond the map.
-        self.index = np.full((boards.max() + 2, numbers.max() + 2), -1, np.int32)
+        self.index = np.full((boards.max() + 2, numbers.max() + 2), -1, np.intp)
         self.index[boards, numbers] = np.arange(len(channels))
         self.crystal = np.array([FILM if one.crystal is None else one.crystal for one in channels], np.int16)
         self.is_high = np.array([one.end == "high" for one in channels])
@@ -50,8 +50,8 @@ class Run:
 
     def _mapped(self, file: Opened, block: Block) -> np.ndarray:
         boards, width = self.index.shape
-        board, number = block["board"].astype(np.intp), block["channel"].astype(np.intp)
-        channel = self.index.ravel().take(board.clip(-1, boards - 1) * width + number.clip(-1, width - 1), mode="wrap")
+        board, number = block["board"].astype(np.int32), block["channel"]
+        channel = self.index.ravel().take(np.minimum(board, boards - 1) * width + np.minimum(number, width - 1))
         if channel.min(initial=0) < 0:
             raise InputError(
                 f"{file.path} has board {board[channel.argmin()]}, channel {number[channel.argmin()]}, which the "

@@ -22,7 +22,7 @@ COLUMNS = ("board", "channel", "crystal", "end")
 CHANNELS_PER_BOARD = 64
 MAX_MAP_BYTES = 10_000_000
 # The highest board's number times the highest channel's, which is the size of the table that looks records up.
-MAX_PLACES = 1 << 25
+MAX_PLACES = 1 << 24
 _ENDS: dict[str | float, str] = {"-z": "low", "+z": "high", 0: "low", 1: "high", "": "cap"}
 
 

@@ -124,6 +124,8 @@ def calibration_page(measured: Measured) -> Page:
         return page
     page = Page("Calibration", f"{calibration.source} in {calibration.detector.name}, fitted with simulated spectra.")
     page.text(_summary(measured))
+    if measured.caution:
+        page.text(measured.caution)
     _flawed_channels(page, calibration)
     page.figure(
         "overview", "Each channel's gain, each crystal's resolution and z scale, and the drift.", _overview(calibration)

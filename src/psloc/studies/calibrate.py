@@ -1,6 +1,7 @@
 """`calibrate`: a source run to a calibration file, a detector file and a page of fits."""
 
 import itertools
+import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -94,4 +95,6 @@ def calibrate(
     if measured.failure:
         where = "" if output is None else f". The spectra and their fits are in {Path(output) / 'report.html'}"
         raise FitError(measured.failure + where, results)
+    for note in filter(None, [*tally.notes, measured.caution]):
+        logging.getLogger("psloc").warning("%s", note)
     return calibration

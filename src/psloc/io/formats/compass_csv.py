@@ -31,7 +31,7 @@ def find_header(lines: list[str]) -> Header | None:
     for number, line in enumerate(lines, 1):
         delimiter, cells = split_line(line.upper())
         if "TIMETAG" in cells and ("FLAGS" in cells or {"BOARD", "CHANNEL"} <= set(cells)):
-            return Header(tuple(cells), delimiter, number)
+            return Header(tuple(cell.replace(" ", "_") for cell in cells), delimiter, number)
     return None
 
 

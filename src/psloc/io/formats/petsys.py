@@ -41,6 +41,17 @@ class Layout(NamedTuple):
         """The endings of the columns of a row's singles."""
         return ("1", "2") if self.table == "coincidences" and not self.compact else ("",)
 
+    @property
+    def in_groups(self) -> bool:
+        """Whether each single comes after its group's size and its place in it."""
+        return self.table != "singles" and not self.compact
+
+    @property
+    def columns(self) -> list[str]:
+        """In the order of a row."""
+        names = ("mh_n", "mh_j", *COLUMNS) if self.in_groups else COLUMNS
+        return [name + side for side in self.sides for name in names]
+
     def format(self, form: str = "") -> str:
         remarks = ", ".join(filter(None, ["compact" if self.compact else "", form]))
         return f"PETsys {self.table} ({remarks})" if remarks else f"PETsys {self.table}"
@@ -56,16 +67,27 @@ def is_possible(time: np.ndarray, channel: np.ndarray) -> np.ndarray:
 
 
 def sheet_of(path: Path, layout: Layout, rows: Callable[[Tally], Iterator[Block] | Iterator[np.ndarray]]) -> Records:
-    """From `rows` that have `COLUMNS`, with the endings of the layout's sides."""
+    """From `rows` that have the layout's columns."""
 
     def blocks(tally: Tally) -> Iterator[Block]:
+        largest = written = 0
         for block in rows(tally):
+            for side in layout.sides if layout.in_groups else ():
+                largest = max(largest, int(block[f"mh_n{side}"].max(initial=0)))
+                written = max(written, int(block[f"mh_j{side}"].max(initial=0)) + 1)
             columns = ([block[name + side] for side in layout.sides] for name in COLUMNS)
-            time, energy, channel = (np.column_stack(sides).ravel() for sides in columns)
+            time, energy, channel = (
+                np.column_stack(sides).ravel() if sides[1:] else np.array(sides[0]) for sides in columns
+            )
             if np.count_nonzero(~is_possible(time, channel)) > min(1 + _STRAY_SHARE * len(time), len(time) / 2):
                 raise InputError(f"{path} is damaged, or is not {layout.format()}: it has impossible times or channels")
             none = np.zeros(len(time), np.uint32)
             yield {"board": none, "channel": channel, "time_ps": time, "amplitude": energy, "flags": none}
+        if largest > written:
+            tally.note(
+                f"{path.name} has at most {written} hits of each group, and its groups had up to {largest}. Its events "
+                "lack the others: convert the raw data again with a higher --writeMultipleHits."
+            )
 
     sheet = records(blocks, len(layout.sides))
     sheet.repeats = layout != SINGLES
@@ -88,21 +110,21 @@ def check_steps(path: Path, count: int) -> None:
         raise InputError(f"{path} is a scan of over {MAX_STEPS:,} steps, which is more than psloc reads")
 
 
-_WHOLE, _REAL = r"-?\d+", r"(?:-?[\d.,]+(?:e[+-]?\d+)?|-?nan|-?inf)"
+_WHOLE, _REAL = r"-?\d+(?:[.,]0)?", r"(?:-?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?|-?nan|-?inf)"
 # Where a spreadsheet has rounded a time, the line is still recognised, so that the error can say so.
-_SINGLE = rf"({_WHOLE}|\d[.,]\d+e\+\d+);({_REAL});\d+"
-_MEMBER = rf"\d{{1,3}};\d{{1,3}};{_SINGLE}"
+_SINGLE = rf"({_WHOLE}|\d[.,]\d+e\+\d+);({_REAL});{_WHOLE}"
+_MEMBER = rf"{_WHOLE};{_WHOLE};{_SINGLE}"
 _LINES = {SINGLES: _SINGLE, GROUPS: _MEMBER, COINCIDENCES: f"{_MEMBER};{_MEMBER}"}
 _SIZES = {COMPACT_GROUPS: r"\d{1,3}", COMPACT_COINCIDENCES: r"\d{1,3};\d{1,3}"}
 
 
 def _text_layout(rows: Sequence[str]) -> tuple[Layout, list[re.Match[str]]] | None:
-    """From lines with semicolons between their cells. With the layout come the records among them."""
-    for layout, pattern in (_LINES | dict.fromkeys(_SIZES, _SINGLE)).items():
-        if layout.compact and not re.fullmatch(_SIZES[layout], rows[0]):
-            continue
-        if re.fullmatch(pattern, "".join(rows[layout.compact :][:1])):
-            return layout, [found for row in rows if (found := re.fullmatch(pattern, row))]
+    """The layout, and the lines that are its records, which most must be. Semicolons part their cells."""
+    compact = {layout: _SINGLE for layout, sizes in _SIZES.items() if re.fullmatch(sizes, rows[0])}
+    for layout, pattern in (compact | _LINES).items():
+        matches = [found for row in rows if (found := re.fullmatch(pattern, row))]
+        if matches and 2 * len(matches) >= len(rows) - 1:
+            return layout, matches
     return None
 
 
@@ -110,24 +132,20 @@ def open_text(path: Path, lines: Sequence[str], stated: Layout | None) -> Opened
     """The file has no header, so it is told by its first lines: a clock, and tabs or PETsys's six decimals."""
     split = [(number, *split_line(line.lower())) for number, line in enumerate(lines)]
     filled = [(number, mark, [cell for cell in cells if cell]) for number, mark, cells in split if any(cells)]
-    body = [line for line in filled if re.fullmatch(_REAL, line[2][0])]
+    body = [line for line in filled if 2 * sum(bool(re.fullmatch(_REAL, cell)) for cell in line[2]) > len(line[2])]
     if not body or not (found := _text_layout([";".join(cells) for *_, cells in body])):
         return None
     layout, matches = found
-    start, delimiter, cells = body[0][0], *body[layout.compact][1:]
+    start, delimiter = body[0][0], body[1 if layout.compact else 0][1]
     has_header = any(
-        number < start and len(names) >= len(cells) and mark == delimiter for number, mark, names in filled
+        number < start and len(names) >= len(layout.columns) and mark == delimiter for number, mark, names in filled
     )
     has_clock = any(float(match[1].replace(",", ".")) >= _LEAST_CLOCK_PS for match in matches)
     signs = [has_clock, delimiter == "\t", all(re.search(r"[.,]\d{6}$|n", match[2]) for match in matches)]
     if layout != stated and (stated or has_header or sum(signs) < 2):
         return None
-    kinds: tuple[Kind, ...] = ("whole", "real", "whole")
-    skipped = 2 if layout in (GROUPS, COINCIDENCES) else 0
-    columns = {
-        name + side: (skipped + 5 * number + place, kinds[place])
-        for number, side in enumerate(layout.sides)
-        for place, name in enumerate(COLUMNS)
+    columns: dict[str, tuple[int, Kind]] = {
+        name: (place, "real" if name.startswith("energy") else "whole") for place, name in enumerate(layout.columns)
     }
     text = Lines(path, delimiter, start, columns, r"^\d+([\s;,|]+\d+)?[\s;,|]*$" if layout.compact else None)
     return Opened(path, layout.format("text"), "singles", {layout.table: sheet_of(path, layout, text.blocks)})
@@ -160,10 +178,10 @@ def _is_over_threshold(tree: Sheet, side: str) -> bool:
 
 
 def from_tree(path: Path, tree: Sheet) -> Opened | None:
-    layout = COINCIDENCES if "time2" in tree.columns else GROUPS if "mh_n" in tree.columns else SINGLES
-    columns = [name + side for name in COLUMNS for side in layout.sides]
-    if not set(columns) <= set(tree.columns):
+    layout = next((one for one in (COINCIDENCES, GROUPS, SINGLES) if set(one.columns) <= set(tree.columns)), None)
+    if layout is None:
         return None
+    columns = layout.columns
     counts = _rows_by_step(path, tree) if {"step1", "step2"} <= set(tree.columns) else {}
 
     def of_step(key: complex) -> Blocks:

@@ -12,7 +12,7 @@ from psloc.io.formats.base import Opened, Sheet
 from psloc.io.formats.petsys import COINCIDENCES, GROUPS, LAYOUTS, RECORD, SINGLES, Layout
 from psloc.io.formats.records import Records, at_bytes, head_of, settled, unpacked
 
-_MEMBER = np.dtype([("size", "u1"), ("place", "u1"), *RECORD.descr])
+_MEMBER = np.dtype([("mh_n", "u1"), ("mh_j", "u1"), *RECORD.descr])
 _PAIR = np.dtype([(name + side, _MEMBER[name]) for side in "12" for name in _MEMBER.names or ()])
 _ROWS = {SINGLES: RECORD, GROUPS: _MEMBER, COINCIDENCES: _PAIR}
 _SIZE_BYTES = {petsys.COMPACT_GROUPS: 1, petsys.COMPACT_COINCIDENCES: 2}
@@ -58,19 +58,19 @@ def _makes_sense(layout: Layout, data: bytes) -> bool:
         # Other fields' bytes, read as a float, are seldom of an energy's size.
         sane = ~np.isfinite(size) | (size == 0) | ((size > 1e-9) & (size < 1e9))
     sane &= petsys.is_possible(rows["time"], rows["channelID"])
-    if layout in (GROUPS, COINCIDENCES):
-        sane &= rows["place"] < rows["size"]
+    if layout.in_groups:
+        sane &= rows["mh_j"] < rows["mh_n"]
     return bool(sane.mean() >= _SANE_SHARE)
 
 
 def _groups_or_coincidences(data: bytes) -> set[Layout]:
     """A group's hits count up from 0. A coincidence pairs each hit of one group with the first of the other."""
     members, pairs = _unpack(GROUPS, data)[0], _unpack(COINCIDENCES, data)[0]
-    size, place = members["size"], members["place"]
+    size, place = members["mh_n"], members["mh_j"]
     counts_up = ((place[1:] == 0) | ((place[1:] == place[:-1] + 1) & (size[1:] == size[:-1]))).mean() > 0.99
     together = (abs(pairs["time1"] - pairs["time2"]) < _WINDOW_PS).mean() >= _SANE_SHARE
     if not counts_up:
-        with_a_first = ((pairs["place1"] == 0) | (pairs["place2"] == 0)).all()
+        with_a_first = ((pairs["mh_j1"] == 0) | (pairs["mh_j2"] == 0)).all()
         return {COINCIDENCES if together or with_a_first else GROUPS}
     # By default, PETsys writes only each group's first hit. Then only the times tell.
     if place.any() or not together:

@@ -30,7 +30,8 @@ HEAD_LINES = 50
 _GROUPED = r"^-?[1-9]\d{0,2}([.,'’ \x{a0}\x{202f}]\d{3})+$"
 _WHOLE = r"^-?\d{1,19}([.,]00?)?$"
 _REAL = r"(?i)^[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)$"
-_UNIT = r"(?i)\s*(kev|mev|ev|ch)$"
+_EMPTY = r"(?i)^(na|n/a|nan|null|none|#.*)?$"
+_UNIT = r"(?i)[\s\x{a0}]*(kev|mev|ev|ch)$"
 # Stands for a comma between quotes, while the line is split at the others.
 _QUOTED_COMMA = "\x1f"
 
@@ -148,7 +149,7 @@ class Lines:
             text = re.sub(r'"[-\d.]+,[^"]*"', lambda cell: cell[0].replace(",", _QUOTED_COMMA), text)
         lines = pc.split_pattern(pa.array([text.replace('"', "")]), "\n").flatten()
         lines = pc.utf8_trim(lines, " \r\x1a")
-        ignored = r"^[\s;,|]*$|^#" + (f"|{self.between}" if self.between else "")
+        ignored = r"^[\s;,|]*$|^#(\s|$)" + (f"|{self.between}" if self.between else "")
         numbers = np.flatnonzero(pc.invert(pc.match_substring_regex(lines, ignored)))
         if self.delimiter == " ":
             return pc.utf8_split_whitespace(lines.take(numbers), max_splits=self.width), numbers
@@ -164,7 +165,7 @@ class Lines:
             name: pc.replace_substring(pc.utf8_trim_whitespace(pc.list_element(cells, place)), _QUOTED_COMMA, ",")
             for name, (place, _) in self.columns.items()
         }
-        filled = np.all([pc.binary_length(column).to_numpy() > 0 for column in columns.values()], axis=0)
+        filled = np.all([pc.invert(pc.match_substring_regex(cell, _EMPTY)) for cell in columns.values()], axis=0)
         tally.skip("with an empty cell", np.count_nonzero(~filled))
         block = {}
         for name, (_, kind) in self.columns.items():
