@@ -1,11 +1,13 @@
 """A source from a nuclide's name, a phantom's name or file, or a mapping."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence, Set
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from psloc.description import read_toml
@@ -18,6 +20,8 @@ Source = Annotated[PointSource | Phantom, Field(discriminator="kind")]
 SourceLike = PointSource | Phantom | Mapping[str, Any] | str | PathLike[str]
 
 PHANTOMS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
+# Analyze, DICOM, MetaImage, NRRD, MINC and FreeSurfer.
+_OTHER_VOLUMES = (".hdr", ".img", ".img.gz", ".dcm", ".mha", ".mhd", ".nrrd", ".mnc", ".mgz", ".mgh")
 
 
 def is_nifti(name: object) -> bool:
@@ -50,6 +54,8 @@ def load_phantom(phantom: SourceLike) -> Phantom:
         path = PHANTOMS.get(str(phantom).lower(), Path(phantom))
         if not path.is_file():
             raise InputError(f"the phantom {str(phantom)!r} is neither a file nor a preset ({', '.join(PHANTOMS)})")
+        if str(path).lower().endswith(_OTHER_VOLUMES):
+            raise InputError(f"{path} is not a single NIfTI file: convert it to .nii or .nii.gz, with its affine")
         voxels = {"name": path.name, "regions": [{"shape": "voxels", "file": path.name}]}
         fields, where, folder = voxels if is_nifti(path) else read_toml(path, "phantom"), str(path), path.parent
     parsed = Phantom.parse(fields, where)
@@ -71,8 +77,16 @@ def is_phantom(source: SourceLike) -> bool:
     )
 
 
+def _three(position: Any) -> tuple[Any, ...]:
+    if isinstance(position, str | bytes | Mapping | Set) or not np.iterable(position) or len(tuple(position)) != 3:
+        raise InputError(f"a position is three numbers, x, y and z in mm, and not {reprlib.repr(position)}")
+    return tuple(position)
+
+
 def load_source(source: SourceLike, position: Sequence[float] | None, half_size_mm: Sequence[float]) -> Source:
     """A phantom, or the point source that a nuclide's name and a position describe, within the array's outline."""
+    if not isinstance(source, PointSource | Phantom | Mapping | str | PathLike):
+        raise InputError(f"a source is a nuclide's name, such as F18, or a phantom, and not {reprlib.repr(source)}")
     if is_phantom(source):
         if position is not None:
             raise InputError("a position is for a point source: move a phantom's regions with their centre_mm")
@@ -81,7 +95,7 @@ def load_source(source: SourceLike, position: Sequence[float] | None, half_size_
         fields = {"nuclide": nuclide_name(source)} if isinstance(source, str) else dict(source)  # type: ignore[arg-type]
     except InputError as error:
         raise InputError(f"{error}, or give a phantom ({', '.join(PHANTOMS)} or a TOML file)") from None
-    point = PointSource.parse(fields | ({} if position is None else {"position_mm": tuple(position)}), "the source")
+    point = PointSource.parse(fields | ({} if position is None else {"position_mm": _three(position)}), "the source")
     if any(abs(place) >= half for place, half in zip(point.position_mm, half_size_mm, strict=True)):
         limits = ", ".join(f"±{half:g}" for half in half_size_mm)
         raise InputError(f"the source {point} is outside the detector, which spans ({limits}) mm")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from psloc.description import Description
+from psloc.description import Description, Number
 from psloc.physics.nuclides import nuclide_name
 
 NuclideName = Annotated[str, AfterValidator(nuclide_name)]
@@ -15,7 +15,7 @@ class PointSource(Description):
 
     kind: Literal["point"] = "point"
     nuclide: NuclideName
-    position_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    position_mm: tuple[Number, Number, Number] = (0.0, 0.0, 0.0)
 
     def __str__(self) -> str:
         if not any(self.position_mm):
