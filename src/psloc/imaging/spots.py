@@ -24,6 +24,8 @@ _ALIKE, _BACKGROUND_STEP = ((0, 1, 2, 4), (0, 3)), 0.2
 MODEL_ERROR, FLAT_MODEL_ERROR = np.array([[0.035, 0.028], [0.13, 0.09]])
 # For each step of the fit: into how many subsets the lines may be split, and how often the background is updated first.
 _STEPS = ((8, 4), (8, 4), (4, 2), (2, 0), (1, 0))
+# The last step is repeated, at most this often, while a spot's centre or decays still move as far as one step may.
+_MOST_REPEATS = 4
 _STEP_LINES, _FISHER_VALUES = 300_000, 2e6
 
 
@@ -90,8 +92,11 @@ class Fit:
         correlation = (scores @ scores.T).astype(float) + 1e-4 * np.eye(len(size))
         return correlation * np.outer(size, size) * (count_of(self.lines) / count_of(sample))
 
-    def _step(self, spots: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The change along each direction, cut to where the likelihood is near to a parabola, and the spots' errors."""
+    def _step(self, spots: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The change along each direction, cut to where the likelihood is near to a parabola, and the spots' errors.
+
+        Last is whether each spot has converged: the highest point for its decays and centre lies within the cut.
+        """
         own, size = slice(spots.size), np.sqrt(np.diag(information))
         lowest: np.ndarray = np.full(spots.shape, -np.inf)
         lowest[:, VARIANCES] = self.least_variances - spots[:, VARIANCES]
@@ -102,8 +107,9 @@ class Fit:
         # The parabola's highest point within those bounds, as a least-squares problem.
         root = np.linalg.cholesky(information / np.outer(size, size))
         bounds = (np.maximum(-reach, lowest) * size, reach * size)
-        change = lsq_linear(root.T, np.linalg.solve(root, gradient / size), bounds, "bvls").x / size
-        return change, (np.linalg.norm(np.linalg.inv(root), axis=0) / size)[own].reshape(spots.shape)
+        best = lsq_linear(root.T, np.linalg.solve(root, gradient / size), bounds, "bvls")
+        errors = (np.linalg.norm(np.linalg.inv(root), axis=0) / size)[own].reshape(spots.shape)
+        return best.x / size, errors, ~best.active_mask[own].reshape(spots.shape)[:, : CENTRE.stop].any(axis=1)
 
     def _model_error(
         self, spots: np.ndarray, model: np.ndarray, directions: np.ndarray, information: np.ndarray
@@ -136,8 +142,8 @@ class Fit:
 
     def __call__(
         self, spots: np.ndarray, image: np.ndarray, without: np.ndarray, start: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The parameters of the candidates that hold up, and their statistical errors. The rest are images."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The parameters of the candidates that hold up, their statistical errors, and whether each has converged."""
         sigma_mm, floor, turns = self.system.resolution.typical_mm, 1e-6 * image.mean(), itertools.count()
         near = [self._shape(spot, np.square(0.7 * sigma_mm))[0] for spot in spots]
         clear = np.all([shape < 0.03 * shape.max() for shape in near], axis=0) + np.float32(1e-4)
@@ -152,26 +158,26 @@ class Fit:
             model = background + self._image_of(spots) + floor
             return model, self.system.ratio(model, self.lines, next(turns) % subsets, subsets)
 
-        for step, (subsets, background_updates) in enumerate(_STEPS, 1):
+        for step, (subsets, background_updates) in enumerate(_STEPS + _STEPS[-1:] * _MOST_REPEATS, 1):
             for _ in range(background_updates):
                 got, due = background * model_and_ratio(2 * subsets)[1], background * self.sensitivity
                 background = background * self.smooth.factor(got, due, rounds=1, kinds=2)
             (model, ratio), directions = model_and_ratio(subsets), self._directions(spots, background)
             gradient = np.tensordot(directions, ratio - self.sensitivity, 3).astype(float)
-            information = self._information(directions, model, is_last := step == len(_STEPS))
+            information = self._information(directions, model, is_last := step >= len(_STEPS))
             if is_last:
                 gradient -= self._model_error(spots, model, directions, information)
             self._add_priors(spots, is_round, information, gradient)
-            change, errors = self._step(spots, information, gradient)
+            change, errors, converged = self._step(spots, information, gradient)
             moved = np.tensordot(change[spots.size :], directions[spots.size :], 1)
             background = background + moved.clip(-0.5 * background, background)
             spots = spots + change[: spots.size].reshape(spots.shape)
             errors *= self.noise
             holds = self._stands_out(spots, errors, background) if is_last else spots[:, DECAYS] > errors[:, DECAYS]
-            spots, errors, is_round = spots[holds], errors[holds], is_round[holds]
-            if not holds.any():
+            spots, errors, is_round, converged = spots[holds], errors[holds], is_round[holds], converged[holds]
+            if not holds.any() or (is_last and converged.all()):
                 break
-        return spots, errors
+        return spots, errors, converged
 
 
 def hot_spots(
@@ -181,7 +187,7 @@ def hot_spots(
     guesses, without = candidates(fit.system, image, half_bore_mm)
     model_error = MODEL_ERROR if np.ptp(start) else FLAT_MODEL_ERROR
     model_mm, found = (model_error * fit.system.resolution.typical_mm)[[0, 0, 1]], []
-    for spot, error in zip(*fit(guesses, image, without, start) if len(guesses) else ((), ()), strict=True):
+    for spot, error, converged in zip(*fit(guesses, image, without, start) if len(guesses) else (), strict=True):
         row = {"excess": spot[DECAYS] * scale, "significance": spot[DECAYS] / error[DECAYS]}
         for axis, mm, statistical, systematic in zip("xyz", spot[CENTRE], error[CENTRE], model_mm, strict=True):
             errors = {
@@ -190,5 +196,16 @@ def hot_spots(
             }
             row |= {f"{axis}_mm": mm} | errors
         row["fwhm_across_mm"] = FWHM_PER_SIGMA * np.sqrt(spot[VARIANCES][0])
-        found.append({name: float(value) for name, value in row.items()})
+        found.append({name: float(value) for name, value in row.items()} | {"converged": bool(converged)})
     return sorted(found, key=lambda row: -row["excess"])
+
+
+def failure_of(spots: list[dict[str, Any]]) -> str | None:
+    """Why some of these hot spots can't be quoted, if any can't."""
+    places = ["({x_mm:.0f}, {y_mm:.0f}, {z_mm:.0f})".format(**spot) for spot in spots if not spot["converged"]]
+    if not places:
+        return None
+    return (
+        f"the fit of the hot spot near {' and '.join(places)} mm did not converge, so its place and excess are not "
+        "measured. The image itself does not depend on that fit. Check the body map, or try more --updates"
+    )

@@ -15,19 +15,21 @@ import pyarrow as pa
 
 from psloc.detector.description import Detector
 from psloc.detector.symmetry import has_net_spin, symmetries
-from psloc.errors import InputError
+from psloc.errors import FitError, InputError
 from psloc.events import Hits, keep_hits, numbers, with_columns
 from psloc.positronium.baselines import box_cell, box_sums
 from psloc.positronium.photons import three_photons
 from psloc.positronium.selection import Selection
 from psloc.runner.cluster import Scheduler
-from psloc.simulation.experiment import Experiment
+from psloc.simulation.experiment import MAX_CPT, Experiment
 
 # Events below this probability are not selected, and those below the second make the two-photon null sample.
 SELECTED, NULL = 0.2, 0.02
 TARGET_ERROR = 1e-3
 # The faults whose false asymmetry is measured, each with the source moved.
 SHIFT_MM, GAIN_ERROR, DEAD_CRYSTALS, FAULT_DRAWS = 1.0, 0.03, 5, 4
+# A response must differ from zero, and a C from the physical range, by this many standard errors to count as different.
+SIGNIFICANT = 4
 NORMAL_EDGES = np.linspace(-1, 1, 21)
 
 
@@ -87,6 +89,19 @@ def mean_and_error(sums: np.ndarray) -> tuple[float, float]:
 def coefficient(sums: np.ndarray, response: float) -> tuple[float, float]:
     mean, error = mean_and_error(sums)
     return mean / response, error / abs(response)
+
+
+def failure_of(value: float, error: float, scale_error: float) -> str | None:
+    """Why a measured C can't be quoted, if it can't. `scale_error` is relative. It does not give a blinded C away."""
+    if not (np.isfinite(value) and 0 < error < np.inf):
+        return "the measurement of C failed, as the selected events give it no value and error"
+    if abs(value) <= MAX_CPT + SIGNIFICANT * np.hypot(error, MAX_CPT * scale_error):
+        return None
+    return (
+        f"the measurement of C failed: it lies more than {SIGNIFICANT} standard errors outside ±{MAX_CPT}, beyond "
+        "which a decay rate would be negative. The simulated response does not hold for these events: undo any "
+        "selection, and check the detector's description and its channel map"
+    )
 
 
 def _sums(values: np.ndarray) -> np.ndarray:
@@ -160,8 +175,8 @@ class Analysis:
         *found, (purity, _) = map(
             mean_and_error, np.sum(self._simulated(sums, 1, activity_bq=activity_bq, scheduler=scheduler), axis=0)
         )
-        if abs(found[0][0]) <= 4 * found[0][1]:
-            raise InputError(
+        if not abs(found[0][0]) > SIGNIFICANT * found[0][1]:
+            raise FitError(
                 f"{self.decays:,} simulated decays show no net spin in the selected events: simulate more, or use a "
                 "layout with more aerogel on one side, like kapae-cpt"
             )
