@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -6,11 +8,14 @@ from helpers import column, one_chunk
 
 import psloc
 from psloc.imaging.interactions import Interactions
+from psloc.io.channel_map import template
 from psloc.learn import fit
 from psloc.learn.card import Model
 from psloc.learn.guard import SHIPPED
 from psloc.learn.network import Padded
 from psloc.learn.split import part_of
+from psloc.readout.calibration import CalibratedChannel, Calibration
+from psloc.simulation.experiment import detector_in
 from psloc.studies.train import NETWORKS
 
 
@@ -66,7 +71,7 @@ def test_training_from_the_engine_resumes_to_the_same_model(tmp_path, monkeypatc
 
 
 def test_a_time_budget_ends_training():
-    training = psloc.train(source="F18", model="classifier", minutes=0.01, try_faults=False).card.training
+    training = psloc.train(source="F18", model="classifier", minutes=0.01, try_faults=False, check=True).card.training
     assert training["seconds"] >= 0.6
     assert training["curve"]
 
@@ -130,3 +135,54 @@ def test_onnx_runtime_gives_the_same_answers(tmp_path, events, name, monkeypatch
                 )
             else:
                 np.testing.assert_allclose(values, column(ours, output.name), atol=2e-3)
+
+
+def advised(message):
+    return shlex.split(message.split("Train one with: psloc ")[1])
+
+
+def test_the_advised_command_trains_a_model_that_fits(cli, monkeypatch):
+    """The detector has a preset's name, and is described nowhere but in the events."""
+    # The trials of faults would only take time.
+    monkeypatch.setattr("psloc.learn.faults.FAULTS", ())
+    detector = {"name": "kapae", "readout": {"threshold_kev": 60}}
+    psloc.digitize(psloc.simulate("F18", 3000, detector=detector, position=(-1, 0, 0), seed=1), "my events", seed=1)
+    command = advised(cli(["locate", "my events", "-o", "out"], status=1))
+    cli([*command, "--decays", "1", "--seed", "1", "--threads", "1"])
+    cli(["locate", "my events", "--method", command[-1], "-o", "out"])
+
+
+def test_the_advice_describes_a_detector_that_is_in_no_file():
+    detector = psloc.load_detector({"name": "it's mine", "positronium": {"film": {"ortho_fraction": 0.2}}})
+    detector = detector.with_readout(threshold_kev=60.0, dead_crystals=(3,))
+    with pytest.raises(psloc.InputError) as refusal:
+        psloc.classify(psloc.stream("F18", 100, detector=detector))
+    command = advised(str(refusal.value))
+    assert detector_in(command[command.index("--detector") + 1]) == detector
+
+
+def test_a_calibration_or_a_folder_gives_its_detector(tmp_path):
+    detector = psloc.load_detector().with_readout(threshold_kev=60.0)
+    assert detector_in(psloc.simulate("F18", 9, tmp_path / "parts", detector=detector, parts=True)) == detector
+    channels = [CalibratedChannel(**one.model_dump(), status="ok", gain=1) for one in template(detector)]
+    calibration = Calibration(detector=detector, source={"nuclide": "Na22"}, channels=channels)
+    (tmp_path / "calibration.json").write_text(calibration.model_dump_json())
+    assert detector_in(tmp_path) == detector_in(tmp_path / "calibration.json") == detector
+
+
+@pytest.mark.parametrize("model", ["cnn", "posterior"])
+def test_a_model_that_learnt_nothing_is_not_written(cli, tmp_path, events, model):
+    """The truth belongs to other events."""
+    some, others = events.slice(0, 4000), events.slice(4000, 4000)
+    for name in ("true_x_mm", "true_y_mm"):
+        some = some.set_column(some.column_names.index(name), name, others[name])
+    pq.write_table(some, tmp_path / "events")
+    assert "always answering the centre" in cli(f"train events --model {model} --seed 1 --threads 1 -o model", status=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["events"]
+
+
+def test_a_training_that_diverges_is_an_error(tmp_path, events, monkeypatch):
+    monkeypatch.setattr("psloc.studies.train._plan", lambda *_: fit.Plan("nadam", 1e12, 64, rounds=3))
+    with pytest.raises(psloc.FitError, match="diverged"):
+        psloc.train(events.slice(0, 1000), tmp_path / "model", model="cnn", seed=1, threads=1)
+    assert not list(tmp_path.iterdir())

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,24 +21,27 @@ class Grid(NamedTuple):
     voxel_mm: tuple[float, ...]
 
     @classmethod
-    def of(cls, detector: Detector, voxel_mm: Sequence[float] | None = None) -> "Grid":
+    def of(cls, detector: Detector, voxel_mm: float | Sequence[float] | None = None) -> "Grid":
         """The whole cavity, and its walls, on which the positrons that leave a body annihilate.
 
         By default a voxel is about a seventh of a bar across, and a fifth of the z resolution along the axis.
+        One number makes it a cube.
         """
         half = detector.crystals.cavity_half_size_mm
         across = max(detector.crystals.pitch_mm / 7.5, half[0] / 48)
         if voxel_mm is None:
             along = max(across, detector.readout.z_sigma_mm / 5, half[2] / 96)
             voxel_mm = [max(round(4 * mm) / 4, 0.25) for mm in (across, across, along)]
-        if len(voxel_mm) != 3 or voxel_mm[0] != voxel_mm[1] or not all(0.01 <= mm <= half[0] / 2 for mm in voxel_mm):
+        sides: list[Any] = list(voxel_mm) if np.iterable(voxel_mm) else [voxel_mm] * 3
+        in_range = all(isinstance(mm, Real) and 0.01 <= float(mm) <= half[0] / 2 for mm in sides)
+        if len(sides) != 3 or not in_range or sides[0] != sides[1]:
             raise InputError(f"a voxel needs three sides from 0.01 to {half[0] / 2:g} mm, with x and y the same")
-        shape = tuple(2 * math.ceil(reach / mm + 0.1) for reach, mm in zip(half, voxel_mm, strict=True))
+        shape = tuple(2 * math.ceil(reach / mm + 0.1) for reach, mm in zip(half, sides, strict=True))
         if math.prod(shape) > MAX_VOXELS:
             raise InputError(
                 f"that makes {math.prod(shape):,} voxels, and {MAX_VOXELS:,} are the most: use larger ones"
             )
-        return cls(shape, tuple(map(float, voxel_mm)))
+        return cls(shape, tuple(map(float, sides)))
 
     def axes(self) -> list[np.ndarray]:
         """The voxels' centres along each axis."""

@@ -74,18 +74,27 @@ class Interactions(Network):
         usable = self.features.is_lit(each)[:, 1] & truth.isfinite().all(1)
         return tuple(x[usable] for x in (each, whole, truth, ends.nan_to_num(), is_first, complete.float()))
 
+    def _loss_if_lost(self, squared: Tensor) -> Tensor:
+        """Minus the log likelihood of these squared misses, by Student's t, about a line that does not hold."""
+        wide = squared.new_tensor(self.wide)
+        return (0.5 * wide.log() + 3 * torch.log1p(squared / wide / 5)).sum(1)
+
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
         """The annihilation's likelihood sets the line and its width. The true first interactions guide its ends."""
         each, whole, truth, true_ends, is_first, complete = examples
         ends, chance, log_sigma, logit = self._line(each, whole)
         with reduced_precision(self.device, False):
-            squared, wide = torch.stack(squared_misses(ends[:, 0], ends[:, 1], truth), 1), logit.new_tensor(self.wide)
+            squared = torch.stack(squared_misses(ends[:, 0], ends[:, 1], truth), 1)
             held = nn.functional.logsigmoid(logit) - (log_sigma + 0.5 * squared * torch.exp(-2 * log_sigma)).sum(1)
-            lost = nn.functional.logsigmoid(-logit) - (0.5 * wide.log() + 3 * torch.log1p(squared / wide / 5)).sum(1)
+            lost = nn.functional.logsigmoid(-logit) - self._loss_if_lost(squared)
             likelihood = -torch.logaddexp(held, lost).mean()
             ranking = -((chance - 30.0 * ~is_first).logsumexp(2).sum(1) * complete).mean()
             placing = (((((ends - true_ends) / self.unit_mm).square() + 4).sqrt() - 2).sum((1, 2)) * complete).mean()
         return {"loss": likelihood + 0.2 * ranking + 0.15 * placing, "likelihood": likelihood, "ranking": ranking}
+
+    def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
+        """That of a fixed line through the centre."""
+        return "likelihood", float(self._loss_if_lost(examples[2][:, 1:].square()).mean())
 
     def predict(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, np.ndarray]:
         found = self(Padded.of(events, threshold_kev, self.device))

@@ -4,24 +4,17 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors
-import safetensors.numpy
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from psloc.description import Description
+from psloc.description import Count, Description
 from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.io.output import PathLike, whole_file
-from psloc.io.provenance import METADATA_KEY, read_versioned
-from psloc.options import Cut, Inputs, ModelKind
+from psloc.io.output import PathLike
+from psloc.learn.arrays import MODEL_FORMAT_VERSION, Arrays, read_arrays, write_arrays
+from psloc.learn.damage import damage_in
+from psloc.options import MAX_SEED, Cut, Inputs, ModelKind
 from psloc.sources.point import PointSource
 from psloc.version import __version__
-
-MODEL_FORMAT_VERSION = 1
-MAX_MODEL_BYTES = 1 << 30
-
-Arrays = dict[str, np.ndarray]
 
 
 class Seen(Description):
@@ -32,38 +25,36 @@ class Seen(Description):
     last_event: int
 
 
+class _Training(BaseModel):
+    """The entries of a card's `training` that psloc reads. It may have others."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    examples: int
+    seconds: float = Field(ge=0, le=1e12)
+    curve: list[dict[str, float | None]] = []
+    faults: list[dict[str, str | float | None]] = []
+
+
 class Card(Description):
-    format_version: int = MODEL_FORMAT_VERSION
+    format_version: Count = Field(default=MODEL_FORMAT_VERSION, ge=1)
     program: str = __version__
     kind: ModelKind
     cut: Cut
     inputs: Inputs
     detector: Detector
     source: PointSource
-    seed: int
+    seed: Count = Field(ge=0, le=MAX_SEED)
     seen: Seen | None = None
     # The recipe and its settings, the events and seconds spent, the loss curve, and the scores under each fault.
     training: dict[str, Any] = Field(default_factory=dict)
 
-
-def write_arrays(path: PathLike, arrays: Arrays, metadata: str, force: bool) -> None:
-    content = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()}, {METADATA_KEY: metadata})
-    with whole_file(path, force) as partial:
-        partial.write_bytes(content)
-
-
-def read_arrays(path: PathLike) -> tuple[Arrays, dict[str, Any]]:
-    """A safetensors file's arrays, and the psloc metadata beside them."""
-    if not Path(path).is_file():
-        raise InputError(f"there is no model file {path}")
-    if Path(path).stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{path} is over {MAX_MODEL_BYTES:,} bytes, so it is not a psloc model")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            arrays, text = {name: file.get_tensor(name) for name in file.keys()}, (file.metadata() or {})[METADATA_KEY]  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError, TypeError):
-        raise InputError(f"{path} is truncated, damaged or not a psloc model") from None
-    return arrays, read_versioned(text, str(path), MODEL_FORMAT_VERSION)
+    @field_validator("training")
+    @classmethod
+    def _readable(cls, training: dict[str, Any]) -> dict[str, Any]:
+        if training:
+            _Training.model_validate(training)
+        return training
 
 
 class Model:
@@ -75,9 +66,10 @@ class Model:
     @classmethod
     def load(cls, path: PathLike) -> "Model":
         arrays, fields = read_arrays(path)
-        if not all(np.isfinite(values).all() for values in arrays.values()):
-            raise InputError(f"{path} is damaged: some of its weights are not numbers")
-        return cls(Card.parse(fields, str(path)), arrays, Path(path).name)
+        card = Card.parse(fields, f"{path} has a damaged card, or is not a model")
+        if found := damage_in(arrays, card.kind, card.detector.crystals.count**2):
+            raise InputError(f"{path} is damaged: {found}. Copy it again, or train it again")
+        return cls(card, arrays, Path(path).name)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         write_arrays(path, self.arrays, self.card.model_dump_json(), force)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from psloc.detector.description import Detector
 from psloc.events import Hits, with_columns
-from psloc.learn.card import Arrays
+from psloc.learn.arrays import Arrays
 from psloc.learn.fingerprint import Fingerprint, departures
 from psloc.learn.network import Network
 from psloc.learn.supply import with_dead_share

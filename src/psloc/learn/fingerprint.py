@@ -10,6 +10,8 @@ from psloc.events import Hits, numbers
 
 # A pixel that never fires counts as dead once this many hits were due.
 _DUE_HITS = 15
+# What `departures` measures.
+DEPARTURES = ("dead", "scale", "film", "along", "across", "z_scale", "pattern")
 
 
 class Fingerprint(NamedTuple):
@@ -57,12 +59,5 @@ def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detecto
     scaled = shares / np.sqrt(shares[1:].mean(axis=0) + 1e-3 / live.sum())
     mixtures = (w * a + (1 - w) * b for a in scaled[1:] for b in scaled[1:] for w in (0.5, 0.7, 0.9))
     pattern = min(np.linalg.norm(scaled[0] - mixture) for mixture in mixtures)
-    return {
-        "dead": expected[0].energy[~live].sum() / expected[0].energy.sum(),
-        "scale": scale,
-        "film": film,
-        "along": z,
-        "across": np.hypot(x, y),
-        "z_scale": z_scale,
-        "pattern": float(pattern),
-    }
+    dead = expected[0].energy[~live].sum() / expected[0].energy.sum()
+    return dict(zip(DEPARTURES, (dead, scale, film, z, np.hypot(x, y), z_scale, float(pattern)), strict=True))

@@ -1,23 +1,22 @@
 """The training loop: a schedule, early stopping, a time budget, and checkpoints to resume from."""
 
-import json
-import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from psloc.errors import InputError
-from psloc.learn.card import MODEL_FORMAT_VERSION, Arrays, read_arrays, write_arrays
+from psloc.errors import FitError
+from psloc.learn.checkpoint import Checkpoint, Record, load_weights, state_of
 from psloc.learn.network import Examples, Network, has_fast_bfloat16, reduced_precision
 from psloc.runner.progress import progress
 
 CHECKPOINT_EVERY_S = 15.0
+# A time budget stretches to this many examples, which take a second or two. With fewer a network learns nothing.
+LEAST_TIMED_EXAMPLES = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,47 +35,13 @@ class Plan:
     # On Muon's matrices.
     weight_decay: float = 0.01
 
+    def share_done(self, record: Record, of_round: float = 0.0, seconds: float = 0.0) -> float:
+        by_rounds = (record.rounds + of_round) / (self.rounds or math.inf)
+        by_time = (record.seconds + seconds) / (self.seconds or math.inf)
+        return max(by_rounds, min(by_time, record.examples / LEAST_TIMED_EXAMPLES))
 
-@dataclass
-class Record:
-    """How far training has come."""
-
-    rounds: int = 0
-    examples: int = 0
-    seconds: float = 0.0
-    best_round: int = 0
-    best_loss: float = 1e30
-    curve: list[dict[str, float]] = field(default_factory=list)
-
-    def share_done(self, plan: Plan, of_round: float = 0.0, seconds: float = 0.0) -> float:
-        by_rounds = (self.rounds + of_round) / (plan.rounds or math.inf)
-        return max(by_rounds, (self.seconds + seconds) / (plan.seconds or math.inf))
-
-    def is_over(self, plan: Plan) -> bool:
-        return self.share_done(plan) >= 1 or self.rounds - self.best_round >= (plan.patience or math.inf)
-
-
-class Checkpoint:
-    """Everything that training needs to go on, in one safetensors file. `settings` must match to resume."""
-
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        self.path, self.settings = path, json.loads(json.dumps(settings))
-
-    def save(self, arrays: Arrays, record: Record) -> None:
-        fields = {"format_version": MODEL_FORMAT_VERSION, "settings": self.settings, "record": asdict(record)}
-        write_arrays(self.path, arrays, json.dumps(fields), force=True)
-
-    def load(self) -> tuple[Arrays, Record] | None:
-        if not self.path.exists():
-            return None
-        arrays, fields = read_arrays(self.path)
-        if changed := [key for key, value in self.settings.items() if fields.get("settings", {}).get(key) != value]:
-            raise InputError(
-                f"{self.path} is from training with another {', '.join(changed)}: "
-                "repeat that command to resume it, or delete the file to start again"
-            )
-        logging.getLogger("psloc").info("Resuming from %s", self.path)
-        return arrays, Record(**fields["record"])
+    def is_over(self, record: Record) -> bool:
+        return self.share_done(record) >= 1 or record.rounds - record.best_round >= (self.patience or math.inf)
 
 
 def _optimisers(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
@@ -110,30 +75,6 @@ def _mean_losses(network: Network, examples: Examples, learn: bool) -> dict[str,
     return sums
 
 
-def _state(network: Network, optimisers: list[torch.optim.Optimizer], best: Arrays) -> Arrays:
-    arrays = network.arrays() | {f"best.{name}": values for name, values in best.items()}
-    for number, optimiser in enumerate(optimisers):
-        for index, moments in optimiser.state_dict()["state"].items():
-            arrays |= {f"optimiser.{number}.{index}.{name}": value.cpu().numpy() for name, value in moments.items()}
-    return arrays
-
-
-def _load_weights(network: Network, arrays: Arrays) -> None:
-    network.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in network.state_dict()})
-
-
-def _restore(network: Network, optimisers: list[torch.optim.Optimizer], arrays: Arrays) -> Arrays:
-    _load_weights(network, arrays)
-    states: list[dict[int, dict[str, Any]]] = [{} for _ in optimisers]
-    for key, values in arrays.items():
-        if key.startswith("optimiser."):
-            _, number, index, name = key.split(".")
-            states[int(number)].setdefault(int(index), {})[name] = torch.from_numpy(values)
-    for optimiser, state in zip(optimisers, states, strict=True):
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    return {key.removeprefix("best."): values for key, values in arrays.items() if key.startswith("best.")}
-
-
 def fit(
     network: Network,
     supply: Callable[[int], Examples],
@@ -146,19 +87,19 @@ def fit(
     optimisers = _optimisers(network, plan)
     rates = [optimiser.param_groups[0]["lr"] for optimiser in optimisers]
     record, best = Record(), network.arrays()
-    if checkpoint and (stored := checkpoint.load()):
-        best, record = _restore(network, optimisers, stored[0]), stored[1]
+    if checkpoint and checkpoint.path.exists():
+        best, record = checkpoint.resume(network, optimisers)
     saved = time.monotonic()
 
     with progress(label, 1.0) as show:
-        while not record.is_over(plan):
-            started, before = time.monotonic(), record.share_done(plan)
+        while not plan.is_over(record):
+            started, before = time.monotonic(), plan.share_done(record)
             examples = supply(record.rounds)
             order = np.random.default_rng([network.card.seed, record.rounds]).permutation(len(examples[0]))
             batches = torch.from_numpy(order).to(network.device).tensor_split(max(round(len(order) / plan.batch), 1))
             losses = []
             for step, chosen in enumerate(batches):
-                done = min(record.share_done(plan, (step + 0.5) / len(batches), time.monotonic() - started), 0.999)
+                done = min(plan.share_done(record, (step + 0.5) / len(batches), time.monotonic() - started), 0.999)
                 for optimiser, rate in zip(optimisers, rates, strict=True):
                     optimiser.param_groups[0]["lr"] = rate * (min(done / 0.02, (1 - done) / 0.98) if plan.anneal else 1)
                 network.zero_grad()
@@ -169,20 +110,40 @@ def fit(
                     optimiser.step()
                 record.examples += len(chosen)
                 show(done)
-                if plan.seconds and record.seconds + time.monotonic() - started > plan.seconds:
+                if plan.share_done(record, 0, time.monotonic() - started) >= 1:
                     break
             record.rounds += 1
             record.seconds += time.monotonic() - started
+            if not math.isfinite(sum(losses)):
+                raise FitError(
+                    f"the training diverged in round {record.rounds}, where its loss stopped being a number: look for "
+                    "absurd energies or positions among the events, or try another --seed",
+                    asdict(record),
+                )
 
-            if plan.patience or int(20 * record.share_done(plan)) > int(20 * before) or record.is_over(plan):
+            if plan.patience or int(20 * plan.share_done(record)) > int(20 * before) or plan.is_over(record):
                 scores = {f"validation_{k}": float(v) for k, v in _mean_losses(network, validation, False).items()}
                 point = {"round": record.rounds, "examples": record.examples, "seconds": record.seconds}
                 record.curve.append(point | {"training_loss": float(sum(losses)) / len(losses)} | scores)
                 if scores["validation_loss"] < record.best_loss:
                     record.best_loss, record.best_round = scores["validation_loss"], record.rounds
                     best = network.arrays()
-            if checkpoint and (time.monotonic() - saved > CHECKPOINT_EVERY_S or record.is_over(plan)):
-                checkpoint.save(_state(network, optimisers, best), record)
+            if checkpoint and (time.monotonic() - saved > CHECKPOINT_EVERY_S or plan.is_over(record)):
+                checkpoint.save(state_of(network, optimisers, best), record)
                 saved = time.monotonic()
-    _load_weights(network, best)
+    load_weights(network, best)
     return record
+
+
+def require_skill(network: Network, validation: Examples, record: Record) -> None:
+    """A network that does no better than an answer that ignores the hits is no model."""
+    name, to_beat = network.loss_to_beat(*validation)
+    reached = float(_mean_losses(network, validation, False)[name])
+    if not reached < to_beat:
+        baseline = "a constant probability" if network.card.kind == "classifier" else "always answering the centre"
+        raise FitError(
+            f"the training failed: after {record.examples:,} examples its validation {name} is {reached:.4g}, and "
+            f"{baseline} gives {to_beat:.4g}. Train for longer or on more events, and check that any true positions "
+            "belong to their events",
+            asdict(record),
+        )

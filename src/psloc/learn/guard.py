@@ -1,5 +1,6 @@
 """Whether a model fits a file: first by their descriptions, then chunk by chunk by the events themselves."""
 
+import shlex
 import threading
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.description import differences
-from psloc.detector.load import PRESETS
+from psloc.detector.description import Detector
+from psloc.detector.load import PRESETS, load_detector
 from psloc.errors import InputError
 from psloc.io.dataset import Dataset
 from psloc.io.provenance import Provenance
@@ -39,26 +41,27 @@ _CAUSES = {
 
 
 def _used_columns(card: Card) -> set[str]:
-    return {"hits": {"z_mm", "trigger_kev"}, "crystals+z": {"z_mm"}}.get(card.inputs, set())
+    film = {"trigger_kev"} if card.detector.film_half_mm else set()
+    return {"hits": {"z_mm", *film}, "crystals+z": {"z_mm"}}.get(card.inputs, set())
 
 
-def mismatches(card: Card, provenance: Provenance) -> list[str]:
+def mismatches(card: Card, provenance: Provenance, cut: str | None = None) -> list[str]:
     """How a file's description differs from what the model is for, each as 'what is the file's, not the model's'."""
     ours, theirs, source = provenance.detector, card.detector, provenance.source
     found = differences(ours.hardware(), theirs.hardware())
     if card.kind == "interactions":
         pass  # It has learnt the whole bore, and `image` measures how it does on the source at hand.
     elif source is None:
-        found.append("the source is not stated (import the data with --source)")
+        found.append("the source is not stated")
     elif (
         source.kind != "point"
         or source.nuclide != card.source.nuclide
         or not np.allclose(source.position_mm, card.source.position_mm, 0, SOURCE_MM)
     ):
         found.append(f"the source is {source}, not {card.source}")
-    uses_z = "z_mm" in _used_columns(card)
     ratios = [("readout.energy_fwhm", ours.energy_fwhm, theirs.energy_fwhm)]
-    ratios += [("readout.z_sigma_mm", ours.readout.z_sigma_mm, theirs.readout.z_sigma_mm)] * uses_z
+    if "z_mm" in _used_columns(card):
+        ratios.append(("readout.z_sigma_mm", ours.readout.z_sigma_mm, theirs.readout.z_sigma_mm))
     far = [(key, a, b) for key, a, b in ratios if max(a, b) > RESOLUTION_FACTOR * min(a, b)]
     # Only training from the engine meets other thresholds than the stated one.
     threshold, trained = ours.readout.threshold_kev, theirs.readout.threshold_kev
@@ -69,17 +72,41 @@ def mismatches(card: Card, provenance: Provenance) -> list[str]:
     found += [f"{key} is {a:g}, not {b:g}" for key, a, b in far]
     if revived := set(theirs.readout.dead_crystals) - set(ours.readout.dead_crystals):
         found.append(f"crystal {min(revived)} is live, not dead")
+    if cut not in (None, card.cut):
+        found.append(f"the cut is {cut}, not {card.cut}")
     return found + [f"{column} was not measured" for column in provenance.unmeasured if column in _used_columns(card)]
 
 
-def training_command(provenance: Provenance, kind: str, cut: str | None) -> str:
+def _detector_option(detector: Detector, path: str | None) -> str:
+    """A preset's name if nothing in it was changed; else the table that states the detector, or its keys as JSON."""
+    if detector.name in PRESETS and detector == load_detector(detector.name):
+        return detector.name
+    if path is None:
+        return detector.model_dump_json(exclude_defaults=True)
+    return f"./{path}" if path.lower() in PRESETS or path.startswith(("-", "{")) else path
+
+
+def training_command(provenance: Provenance, kind: str, cut: str | None, path: str | None = None) -> str:
+    """The command whose model fits the table at `path`, which must state its source."""
     source = provenance.source
-    detector = provenance.detector.name if provenance.detector.name in PRESETS else "DETECTOR.toml"
-    words = ["psloc train --detector", detector, "--source", source.nuclide if source else "ISOTOPE"]
-    if kind != "interactions" and source and source.kind == "point" and any(source.position_mm):
+    assert source
+    words = ["psloc", "train", "--detector", _detector_option(provenance.detector, path), "--source", source.nuclide]
+    if kind != "interactions" and source.kind == "point" and any(source.position_mm):
         words += ["--position", *(f"{value:g}" for value in source.position_mm)]
-    words += ["--model", kind, *(["--cut", cut] if cut else []), *(["--inputs image"] if provenance.unmeasured else [])]
-    return " ".join([*words, "-o MODEL.safetensors"])
+    words += ["--model", kind]
+    if cut:
+        words += ["--cut", cut]
+    if provenance.unmeasured and kind != "interactions":
+        words += ["--inputs", "image"]
+    return shlex.join([*words, "-o", "MODEL.safetensors"])
+
+
+def _advice(data: Dataset, kind: str, cut: str | None) -> str:
+    """It ends with the command, so that nothing else is copied with it."""
+    window = "Use --method window, which needs no model, or another model. " if kind == "interactions" else ""
+    if data.provenance.source is None:
+        return f"{window}Import the data again with --source, which says what model it needs"
+    return f"{window}Train one with: {training_command(data.provenance, kind, cut, data.name if data.paths else None)}"
 
 
 def _is_alike(trained: Source, given: Source | None) -> bool:
@@ -94,18 +121,12 @@ def model_for(data: Dataset, given: str | Path | Model, kinds: tuple[str, ...], 
         require_point(source, f"a {kinds[-1]} model")
     if isinstance(given, str) and given.lower() in kinds:
         candidates = [Model.load(path) for path in sorted(SHIPPED.glob(f"{given.lower()}-*.safetensors"))]
-        faults = [
-            mismatches(model.card, data.provenance)
-            + [f"the cut is {cut}, not {model.card.cut}"] * (cut not in (None, model.card.cut))
-            for model in candidates
-        ]
+        faults = [mismatches(model.card, data.provenance, cut) for model in candidates]
         nearest = min(faults, key=len, default=["there is none"])
         if nearest:
             raise InputError(
                 f"no shipped {given.lower()} model fits {data.name} (against the nearest, {'; '.join(nearest)}). "
-                f"Train one with: {training_command(data.provenance, given.lower(), cut)}"
-                + ". Or use --method window"
-                * (kinds == ("interactions",))
+                + _advice(data, given.lower(), cut)
             )
         fitting = [model for model, found in zip(candidates, faults, strict=True) if not found]
         return max(fitting, key=lambda model: _is_alike(model.card.source, source))
@@ -117,7 +138,7 @@ def model_for(data: Dataset, given: str | Path | Model, kinds: tuple[str, ...], 
     if found := mismatches(model.card, data.provenance):
         raise InputError(
             f"{model.name} was made for another detector or source: in {data.name}, {'; '.join(found)}. "
-            f"Train one with: {training_command(data.provenance, model.card.kind, cut)}"
+            + _advice(data, model.card.kind, cut)
         )
     return model
 

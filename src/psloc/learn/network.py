@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from psloc.errors import InputError
 from psloc.events import Hits, numbers
-from psloc.learn.card import Arrays, Card, Model
+from psloc.learn.arrays import Arrays, layout_of
+from psloc.learn.card import Card, Model
 
 Examples = tuple[Tensor, ...]
 
@@ -72,11 +73,10 @@ class Network(nn.Module):
     @classmethod
     def restored(cls, model: Model) -> Self:
         arrays = model.part("network.")
-        try:
-            network = cls.shaped_for(model.card, arrays)
-            network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
-        except (RuntimeError, KeyError):
-            raise InputError(f"{model.name} is damaged: its weights do not fit its settings") from None
+        network = cls.shaped_for(model.card, arrays)
+        if layout_of(arrays) != layout_of({name: values.numpy() for name, values in network.state_dict().items()}):
+            raise InputError(f"{model.name} is damaged: its weights do not fit its settings")
+        network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
         return network.to(best_device()).eval()
 
     @property
@@ -92,6 +92,10 @@ class Network(nn.Module):
 
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
         """Means over the examples: `loss`, which is minimised, and any others to track."""
+        raise NotImplementedError
+
+    def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
+        """One of the entries of `loss`, and what it comes to with an answer that ignores the hits."""
         raise NotImplementedError
 
     def predict(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from psloc.events import true_positions
 from psloc.learn.card import Card
 from psloc.learn.network import Examples, Network, Padded, reduced_precision
-from psloc.localisation.scores import pooled_rmse
+from psloc.localisation.scores import pooled_rmse, rmse_to_beat
 from psloc.physics.constants import ELECTRON_KEV
 from psloc.readout.topview import cut_window
 
@@ -76,6 +76,9 @@ class Cnn(Network):
         crystal, energy_kev, truth = examples
         residual = self.layers(self.image(crystal, energy_kev)).float() - truth
         return {"loss": residual.square().mean(), "mae": residual.abs().mean()}
+
+    def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
+        return "loss", rmse_to_beat(float(examples[-1].square().mean())) ** 2
 
     def predict(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, np.ndarray]:
         with reduced_precision(self.device):

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from psloc.errors import InputError
 from psloc.events import ANALYSED, Hits, answered, answers_batch, numbers, without_pile_up
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import Chunks, PathLike
 from psloc.io.provenance import Step
@@ -72,6 +73,7 @@ def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: 
     return apply(estimate, model, data, check, threads, "Locating")
 
 
+@checked
 def locate(
     events: Data,
     output: PathLike | None = None,
@@ -125,6 +127,7 @@ class Maps(NamedTuple):
     elsewhere: np.ndarray
 
 
+@checked
 def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool = True) -> Maps:
     """The posterior's whole distribution over x and y for each event, with NaN where there are no hits."""
     data = Dataset(events, "events")

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from psloc.detector.symmetry import symmetries
+from psloc.errors import InputError
 from psloc.events import true_positions
+from psloc.learn.arrays import Arrays
 from psloc.learn.backbone import Backbone, HitFeatures
-from psloc.learn.card import Arrays, Card
+from psloc.learn.card import Card, Model
 from psloc.learn.network import Examples, Network, Padded, reduced_precision
 from psloc.localisation.cells import cell_of, choose_cells, images
 from psloc.localisation.regions import regions
-from psloc.localisation.scores import REGION_SHARE, pooled_rmse
+from psloc.localisation.scores import REGION_SHARE, pooled_rmse, rmse_to_beat
 
 SLOTS, WIDTH = 8, 192
 
@@ -55,6 +57,13 @@ class Posterior(Network):
     @classmethod
     def shaped_for(cls, card: Card, arrays: Arrays) -> Self:
         return cls(card, arrays["corners"])
+
+    @classmethod
+    def restored(cls, model: Model) -> Self:
+        network = super().restored(model)
+        if (network.in_frame[:, :-1] == network.cells).any():
+            raise InputError(f"{model.name} is damaged: its cells do not have its detector's symmetry")
+        return network
 
     def _heads(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         return self.logits(hidden).float(), self.depth(hidden).float()
@@ -103,6 +112,9 @@ class Posterior(Network):
             width = (log_sigma + 0.5 * (miss.detach() * torch.exp(-log_sigma)).square()).mean()
             total = cross_entropy + 2 * squared / self.spread_mm[0] ** 2 + 0.3 * miss.square().mean() + 0.02 * width
         return {"loss": total, "cross_entropy": cross_entropy, "rmse_mm": squared.sqrt()}
+
+    def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
+        return "rmse_mm", rmse_to_beat(float(examples[-1][:, :2].square().mean()))
 
     def predict(
         self, events: pa.RecordBatch, threshold_kev: float, cells: bool = False, maps: bool = False

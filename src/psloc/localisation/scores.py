@@ -12,11 +12,17 @@ from psloc.events import numbers
 from psloc.io.dataset import Dataset
 
 REGION_SHARE = 0.68
+CELL_MM = 1.0
 COVERAGE_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.68, 0.8, 0.9, 0.95, 0.99)
 
 Columns = Mapping[str, np.ndarray]
 _SCORED = ("event", "x_mm", "y_mm", "z_mm", "true_x_mm", "true_y_mm", "true_z_mm", "in_training", "line_angle_rad")
 _REGIONS = ("area68_mm2", "region68_probability", "true_cell_probability", "true_likelier_probability")
+
+
+def rmse_to_beat(mean_square_mm2: float) -> float:
+    """That of always answering the centre. Where all positrons stop within a cell of it, a cell's width is enough."""
+    return max(mean_square_mm2**0.5, CELL_MM)
 
 
 def pooled_rmse(found: Columns, truth: np.ndarray) -> float:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import torch
-from scipy.special import expit, logit
+from scipy.special import entr, expit, logit
 from torch import Tensor, nn
 
 from psloc.detector.symmetry import has_net_spin
@@ -81,9 +81,13 @@ class Classifier(Network):
         hidden = self.backbone(each, whole)
         loss = nn.functional.binary_cross_entropy_with_logits(self.head(hidden)[:, 0].float(), is_three)
         if not self.normal:
-            return {"loss": loss}
+            return {"loss": loss, "cross_entropy": loss}
         squared = (is_three * (self.normal(hidden)[:, 0].float() - normal_z) ** 2).mean()
         return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared}
+
+    def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
+        share = float(examples[2].mean())
+        return "cross_entropy", float(entr(share) + entr(1 - share))
 
     def predict(
         self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False, physical: bool = False

@@ -1,12 +1,16 @@
 """Everything that an engine needs to know, checked."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from psloc.detector.description import Detector
-from psloc.detector.load import DetectorLike, load_detector
+from psloc.detector.load import PRESETS, DetectorLike, load_detector
 from psloc.errors import InputError
+from psloc.io.dataset import Dataset, reading
 from psloc.options import Decay, choose
+from psloc.readout.calibration import Calibration
 from psloc.sources.load import Source, SourceLike, load_source
 
 if TYPE_CHECKING:
@@ -14,6 +18,24 @@ if TYPE_CHECKING:
 
 # Beyond this, 1 + C·P·n̂ would need a negative rate for a pure spin state.
 MAX_CPT = 0.75
+
+
+def detector_in(given: DetectorLike | None) -> Detector:
+    """As `load_detector`, or the detector that one of psloc's tables or calibrations states."""
+    if isinstance(given, str | os.PathLike) and str(given).lower() not in PRESETS and os.path.exists(given):  # noqa: PTH110
+        path = Path(given)
+        if path.suffix.lower() == ".json" or (path / "calibration.json").is_file():
+            return Calibration.load(path).detector
+        if path.is_dir() or _is_parquet(path):
+            return Dataset(path).provenance.detector
+    return load_detector(given)
+
+
+def _is_parquet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with reading(path), path.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 class Experiment(NamedTuple):
@@ -32,13 +54,13 @@ class Experiment(NamedTuple):
     @classmethod
     def of(
         cls,
-        detector: DetectorLike,
+        detector: DetectorLike | None,
         source: SourceLike,
         position: Sequence[float] | None = None,
         decay: str = "physical",
         cpt: float = 0.0,
     ) -> "Experiment":
-        described, mode = load_detector(detector), choose("decay mode", decay, Decay)
+        described, mode = detector_in(detector), choose("decay mode", decay, Decay)
         if not abs(cpt) <= MAX_CPT:
             raise InputError(f"the CPT coefficient must lie within ±{MAX_CPT}, not {cpt}")
         if cpt and mode == "2gamma":

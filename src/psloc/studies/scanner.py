@@ -11,6 +11,7 @@ from psloc.imaging.figures_of_merit import Trial
 from psloc.imaging.finders import Method
 from psloc.imaging.grid import Grid
 from psloc.imaging.scanner import Scanner
+from psloc.io.arguments import checked
 from psloc.io.dataset import Dataset
 from psloc.io.output import PathLike, check_report
 from psloc.options import as_list, private_seed, resolve_seed, whole_number
@@ -34,6 +35,7 @@ def _learned(detector: Detector, nuclide: str, minutes: float, seed: int, thread
         )
 
 
+@checked
 def scanner(
     detectors: DetectorLike | Sequence[DetectorLike] = "kapae-pet",
     output: PathLike | None = None,

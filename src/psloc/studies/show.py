@@ -1,20 +1,24 @@
 """`show`: a picture of a detector, of one event in it, of a phantom, or of positions."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
+from psloc.detector.description import Detector
 from psloc.detector.load import PRESETS, DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.events import Hits, numbers, true_positions
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import PathLike, check_output, whole_file
 from psloc.learn.card import Model
 from psloc.learn.guard import model_for
 from psloc.localisation.locate import Maps, maps
+from psloc.options import resolve_seed
 from psloc.report.detector import detector_figure
 from psloc.report.paper import map_figure
 from psloc.report.style import Figure, rendered
@@ -38,12 +42,14 @@ def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
     step = provenance.history[0] if provenance.history else None
     if not step or (step.settings.get("engine"), step.program, len(provenance.history)) != ("fast", __version__, 1):
         return None
+    cpt, seed = step.settings.get("cpt"), step.seed
+    if not provenance.source or not provenance.decay or not isinstance(cpt, int | float) or seed is None:
+        raise InputError(f"{data.name} has damaged psloc metadata: it lacks the settings of its simulation")
     from psloc.simulation.experiment import Experiment
     from psloc.simulation.fast.engine import FastEngine
 
-    assert provenance.source and provenance.decay and step.seed is not None
-    experiment = Experiment.of(provenance.detector, provenance.source, None, provenance.decay, step.settings["cpt"])
-    return FastEngine(experiment, step.seed).tracks(event) if len(data.schemas) < 2 else None
+    experiment = Experiment.of(provenance.detector, provenance.source, None, provenance.decay, cpt)
+    return FastEngine(experiment, resolve_seed(seed)).tracks(event) if len(data.schemas) < 2 else None
 
 
 def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None) -> Maps | None:
@@ -92,6 +98,7 @@ def _phantom(phantom: Phantom) -> Figure:
     return views_figure(Image(values, affine, {"hot_spots": [], "units": "Bq/ml"}))
 
 
+@checked
 def show(
     subject: Data | DetectorLike = "kapae",
     output: PathLike | None = None,
@@ -110,8 +117,9 @@ def show(
         raise InputError(f"{output} should end in .png, .pdf or .svg")
     check_output(output, force)
     named = str(subject).lower() if isinstance(subject, str | Path) else ""
-    is_phantom = isinstance(subject, Phantom) or (named and is_phantom_file(Path(str(subject))))
-    if is_phantom or named in PRESETS or named.endswith(".toml") or hasattr(subject, "crystals"):
+    keys = {str(key).lower() for key in subject} if isinstance(subject, Mapping) else set()
+    is_phantom = isinstance(subject, Phantom) or "regions" in keys or (named and is_phantom_file(Path(str(subject))))
+    if is_phantom or named in PRESETS or named.endswith(".toml") or isinstance(subject, Detector | Mapping):
         if event is not None or method is not None:
             raise InputError("an event or a method needs a table of events, not a detector or a phantom")
         figure = (
@@ -131,9 +139,8 @@ def show(
             None if is_measured else _tracks(data, number),
             _map(data, chunk, row, method) if is_measured else None,
         )
-        in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" * bool(
-            data.provenance.detector.film_half_mm
-        )
+        has_film = data.provenance.detector.film_half_mm
+        in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" if has_film else ""
         figure.suptitle(f"Event {number}{in_film}", fontsize=10)
     if output is not None:
         with whole_file(output, force) as partial:

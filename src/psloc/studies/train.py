@@ -10,14 +10,17 @@ import numpy as np
 import torch
 
 from psloc.detector.load import DetectorLike
-from psloc.errors import InputError
+from psloc.errors import FitError, InputError
 from psloc.events import numbers, true_positions
 from psloc.imaging.interactions import Interactions
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import PathLike, check_output
-from psloc.learn.card import Arrays, Card, Model, Seen, read_arrays
+from psloc.learn.arrays import Arrays
+from psloc.learn.card import Card, Model, Seen
+from psloc.learn.checkpoint import Checkpoint, seed_in
 from psloc.learn.faults import measure_tolerance
-from psloc.learn.fit import Checkpoint, Plan, fit
+from psloc.learn.fit import Plan, fit, require_skill
 from psloc.learn.network import Network, best_device, torch_threads
 from psloc.learn.supply import ROUND_DECAYS, EngineSupply, FileSupply
 from psloc.localisation.cnn import Cnn
@@ -68,6 +71,7 @@ def _require_examples(count: int, what: str, name: str) -> None:
         )
 
 
+@checked
 def train(
     events: Data | None = None,
     output: PathLike | None = None,
@@ -83,6 +87,7 @@ def train(
     decays: float | None = None,
     minutes: float | None = None,
     try_faults: bool = True,
+    check: bool | None = None,
     seed: int | None = None,
     threads: int | None = None,
     force: bool = False,
@@ -92,6 +97,8 @@ def train(
     A file is split as in the paper, and trains for `epochs`. The engine supplies `decays` decays, or as many as fit in
     `minutes` (five by default). With `output`, an interrupted training resumes when it is called again. At the end the
     model is tried on faulty data, to learn what it must refuse; without `try_faults` it gets the strictest limits.
+    A training that diverges raises `FitError`. With `check`, which by default follows `try_faults`, so does one that
+    ends no better than an answer that ignores the hits.
     """
     kind, recipe = choose("model", model, ModelKind), choose("recipe", recipe, Recipe)
     inputs = choose("inputs", inputs or ("image" if kind == "cnn" else "hits"), Inputs)
@@ -107,7 +114,7 @@ def train(
     check_output(output, force)
     resume = None if output is None else Path(f"{output}.checkpoint")
     if seed is None and resume and resume.exists():
-        seed = read_arrays(resume)[1].get("settings", {}).get("seed")
+        seed = seed_in(resume)
     chosen = {"kind": kind, "cut": cut, "inputs": inputs, "seed": resolve_seed(seed)}
 
     supply: EngineSupply | FileSupply
@@ -142,7 +149,15 @@ def train(
         size = 0 if events is None else round((len(training(0)[0]) + len(validation[0])) / 0.7)
         plan = _plan(card, recipe, size, rounds, minutes)
         checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan)) if resume else None
-        record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
+        try:
+            record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
+            if try_faults if check is None else check:
+                require_skill(network, validation, record)
+        except FitError:
+            # To resume would only fail again.
+            if resume:
+                resume.unlink(missing_ok=True)
+            raise
         logging.getLogger("psloc").info("Trained on %s events in %.0f s", f"{record.examples:,}", record.seconds)
         tried = int(np.clip(record.examples / 50, 5_000, 50_000)) if try_faults else 0
         if isinstance(supply, EngineSupply) and kind == "interactions":

@@ -7,6 +7,7 @@ from typing import Any
 from psloc.detector.load import DetectorLike
 from psloc.errors import InputError
 from psloc.events import MEASURED
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Parts
 from psloc.io.output import PathLike, check_report
 from psloc.options import Decay, Device, resolve_seed, whole_number
@@ -44,6 +45,7 @@ def _stored(table: Data) -> Histograms:
     return Histograms.of(data.checked_chunks(provenance.detector if provenance else None))
 
 
+@checked
 def validate(
     first: Data | None = None,
     second: Data | None = None,
