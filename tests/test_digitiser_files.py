@@ -244,6 +244,14 @@ def test_groups_that_were_written_in_part_are_noted(tmp_path):
         assert ("at most 2 hits of each group" in " ".join(counts_of(path)["notes"])) == noted
 
 
+def test_a_tree_of_coincidences_needs_only_its_singles(tmp_path):
+    branches = {"time": np.array([5]), "energy": np.array([2.0]), "channelID": np.array([7])}
+    path = trees(
+        tmp_path / "run.root", data={name + side: x * int(side) for side in "12" for name, x in branches.items()}
+    )
+    assert rows_of(path) == [(0, 7, 5, 2, 0), (0, 14, 10, 4, 0)]
+
+
 def test_petsys_that_may_be_groups_or_coincidences_asks(tmp_path):
     path = petsys_file(tmp_path, petsys_rows(photons(4, 1), "groups"), "packed")
     with pytest.raises(psloc.InputError, match="--layout petsys-coincidences or --layout petsys-groups"):

@@ -39,10 +39,12 @@ def _chosen(files: Sequence[Opened], tables: Sequence[str]) -> list[tuple[int, S
     """The tables to read, each with its file's number: of one step of a scan, and either raw or filtered."""
     every = [(index, name, sheet) for index, file in enumerate(files) for name, sheet in file.sheets.items()]
     wanted = {name.lower().replace(" ", "") for name in tables}
+    named = {id(sheet) for _, name, sheet in every if wanted & {name.lower(), str(_choice(sheet)).lower()}}
+    # A file that offers no choice is read whatever is chosen.
     taken = [
         (index, sheet)
-        for index, name, sheet in every
-        if not wanted or wanted & {name.lower(), str(_choice(sheet)).lower()}
+        for index, _, sheet in every
+        if not wanted or (named and not _choice(sheet)) or id(sheet) in named
     ]
     choices = list(dict.fromkeys(filter(None, (_choice(sheet) for _, sheet in taken))))
     if taken and len(choices) < 2:

@@ -66,13 +66,16 @@ def is_possible(time: np.ndarray, channel: np.ndarray) -> np.ndarray:
     return (channel >= 0) & (channel < MAX_CHANNEL) & (time >= 0) & (time < MAX_TIME_PS)
 
 
-def sheet_of(path: Path, layout: Layout, rows: Callable[[Tally], Iterator[Block] | Iterator[np.ndarray]]) -> Records:
-    """From `rows` that have the layout's columns."""
+def sheet_of(
+    path: Path, layout: Layout, rows: Callable[[Tally], Iterator[Block] | Iterator[np.ndarray]], whole: bool = True
+) -> Records:
+    """From `rows` that have the layout's columns or, unless `whole`, only its singles'."""
+    counted = whole and layout.in_groups
 
     def blocks(tally: Tally) -> Iterator[Block]:
         largest = written = 0
         for block in rows(tally):
-            for side in layout.sides if layout.in_groups else ():
+            for side in layout.sides if counted else ():
                 largest = max(largest, int(block[f"mh_n{side}"].max(initial=0)))
                 written = max(written, int(block[f"mh_j{side}"].max(initial=0)) + 1)
             columns = ([block[name + side] for side in layout.sides] for name in COLUMNS)
@@ -178,10 +181,10 @@ def _is_over_threshold(tree: Sheet, side: str) -> bool:
 
 
 def from_tree(path: Path, tree: Sheet) -> Opened | None:
-    layout = next((one for one in (COINCIDENCES, GROUPS, SINGLES) if set(one.columns) <= set(tree.columns)), None)
-    if layout is None:
+    layout = COINCIDENCES if "time2" in tree.columns else GROUPS if "mh_n" in tree.columns else SINGLES
+    if not {name + side for name in COLUMNS for side in layout.sides} <= set(tree.columns):
         return None
-    columns = layout.columns
+    columns = [name for name in layout.columns if name in tree.columns]
     counts = _rows_by_step(path, tree) if {"step1", "step2"} <= set(tree.columns) else {}
 
     def of_step(key: complex) -> Blocks:
@@ -192,10 +195,13 @@ def from_tree(path: Path, tree: Sheet) -> Opened | None:
 
         return rows
 
-    whole, over_threshold = (lambda tally: tree.blocks(columns, tally)), _is_over_threshold(tree, layout.sides[0])
+    def whole(tally: Tally) -> Iterator[Block]:
+        return tree.blocks(columns, tally)
+
+    over_threshold = _is_over_threshold(tree, layout.sides[0])
 
     def sheet(rows: Blocks, count: int) -> Records:
-        made = sheet_of(path, layout, rows)
+        made = sheet_of(path, layout, rows, columns == layout.columns)
         made.rows, made.over_threshold = lambda: count, over_threshold
         return made
 

@@ -68,12 +68,12 @@ def _groups_or_coincidences(data: bytes) -> set[Layout]:
     members, pairs = _unpack(GROUPS, data)[0], _unpack(COINCIDENCES, data)[0]
     size, place = members["mh_n"], members["mh_j"]
     counts_up = ((place[1:] == 0) | ((place[1:] == place[:-1] + 1) & (size[1:] == size[:-1]))).mean() > 0.99
-    together = (abs(pairs["time1"] - pairs["time2"]) < _WINDOW_PS).mean() >= _SANE_SHARE
+    together = abs(pairs["time1"] - pairs["time2"]) < _WINDOW_PS
     if not counts_up:
         with_a_first = ((pairs["mh_j1"] == 0) | (pairs["mh_j2"] == 0)).all()
-        return {COINCIDENCES if together or with_a_first else GROUPS}
+        return {COINCIDENCES if together.mean() >= _SANE_SHARE or with_a_first else GROUPS}
     # By default, PETsys writes only each group's first hit. Then only the times tell.
-    if place.any() or not together:
+    if place.any() or not together.all():
         return {GROUPS}
     return {COINCIDENCES} if len(pairs) >= _LEAST_PAIRS else {GROUPS, COINCIDENCES}
 
