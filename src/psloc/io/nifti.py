@@ -61,9 +61,8 @@ def _cleaned(values: np.ndarray, path: PathLike, what: str) -> np.ndarray:
         return values
     cleaned = np.where(missing | negative, np.float32(0), values)
     below = -values[negative]
-    if below.max(initial=0) > NEGLIGIBLE * cleaned.max() or below.sum(dtype=float) > NEGLIGIBLE * cleaned.sum(
-        dtype=float
-    ):
+    is_deep = below.max(initial=0) > NEGLIGIBLE * cleaned.max()
+    if is_deep or below.sum(dtype=float) > NEGLIGIBLE * cleaned.sum(dtype=float):
         if what != "activity" and below.max() > HOUNSFIELD_AIR:
             advice = "If it is a CT in Hounsfield units, convert it to μ at 511 keV in 1/cm"
         else:
