@@ -8,6 +8,7 @@ import psloc
 from psloc.events import numbers
 from psloc.io.dataset import Dataset
 from psloc.positronium import asymmetry, baselines, lifetime, share
+from psloc.positronium.lifetime_model import Model
 from psloc.positronium.selection import Selection
 from psloc.simulation.experiment import Experiment
 
@@ -68,7 +69,9 @@ def pulls() -> None:
         )
 
     samples = plain.on_simulation(counts, SAMPLES << 16, 1, None)
-    long = [lifetime.fit_lifetimes(sample[3], edges, 2, 2).results["components"][1] for sample in samples]
+    long = [
+        lifetime.fit_events(sample[3], edges, 2, Model(2, prompt=True)).results["components"][1] for sample in samples
+    ]
     _summary("lifetime", [(one["lifetime_ns"] - 130) / one["lifetime_ns_error"] for one in long])
     # Each sample's templates are four other samples, as classify simulates four times a file's size.
     truth = sum(sample[2].sum() for sample in samples) / sum(sample[0].sum() for sample in samples)

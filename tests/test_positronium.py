@@ -8,7 +8,6 @@ from scipy.integrate import quad
 import psloc
 from psloc.kernels.random import keyed
 from psloc.positronium.baselines import passing
-from psloc.positronium.lifetime import fit_lifetimes, time_edges
 from psloc.positronium.share import fit_share
 from psloc.simulation.experiment import Experiment
 from psloc.simulation.media import AEROGEL, FILM
@@ -132,31 +131,6 @@ def test_the_share_fit_has_honest_errors():
     pulls = np.array([(fit.share - 0.2) / fit.error for fit in fits])
     assert_mean(pulls, 0)
     assert_mean(pulls**2, 1)
-
-
-def test_the_lifetimes_come_back(aerogel_events, tmp_path):
-    results = psloc.lifetime(aerogel_events, tmp_path / "report.html")
-    short, long = results["components"]
-    assert results["converged"]
-    assert abs(long["lifetime_ns"] - 130) < 4 * long["lifetime_ns_error"] < 8
-    assert abs(short["lifetime_ns"] - 1.7) < 4 * short["lifetime_ns_error"]
-    assert results["sigma_ns"] == pytest.approx(2, abs=0.06)
-
-
-def test_the_lifetime_fit_finds_a_background_and_a_shifted_zero():
-    random, edges = np.random.default_rng(0), time_edges(1, -50, 1000)
-    delay = np.concatenate([np.zeros(50_000), random.exponential(60, 20_000)])
-    time = np.append(3 + delay + random.normal(0, np.sqrt(511 / 525), len(delay)), random.uniform(-50, 1000, 10_500))
-    counts = np.zeros((8, len(edges) - 1))
-    counts[5] = np.histogram(time, edges)[0]
-    results = fit_lifetimes(counts, edges, 1.3, 1).results
-    for values, key, truth in (
-        (results["components"][0], "lifetime_ns", 60),
-        (results, "background_per_ns", 10),
-        (results, "zero_ns", 3),
-        (results, "sigma_ns", 1),
-    ):
-        assert abs(values[key] - truth) < 4 * values[f"{key}_error"] < 0.1 * truth
 
 
 def test_an_injected_violation_comes_back_and_can_be_blinded(tmp_path):

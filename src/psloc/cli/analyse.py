@@ -114,16 +114,33 @@ def classify(
 
 @commands.command()
 def lifetime(
-    events: o.Events,
+    events: Annotated[Path, Argument(metavar="SPECTRUM", help="A histogram saved as text, or a table of events.")],
     output: o.Report = None,
-    components: Annotated[int, Option(help="Lifetimes to fit besides the prompt peak.")] = 2,
+    components: Annotated[int | None, Option(help="Lifetimes to fit. By default, as many as the data support.")] = None,
+    channel_ps: Annotated[float | None, Option(help="A channel's width, if the histogram does not state it.")] = None,
+    range: Annotated[
+        tuple[float, float] | None, Option(metavar="FIRST LAST", help="The channels to fit; for events, ns.")
+    ] = None,
+    gaussians: Annotated[int | None, Option(help="In the resolution. By default as needed, and 1 for events.")] = None,
+    fix: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Hold a lifetime_ns, a fwhm_ns or background_per_ns.")
+    ] = None,
+    source_component: Annotated[
+        list[str] | None, Option(metavar="NS:SHARE", help="Annihilation in the source itself, as in 0.38:0.12.")
+    ] = None,
+    curve: Annotated[int | None, Option(help="Which curve to fit, in a file that has several.")] = None,
     json: o.Json = False,
     threads: o.Threads = None,
     scheduler: o.Scheduler = None,
     force: o.Force = False,
 ) -> None:
-    """Fit the spectrum of annihilation times."""
-    print_results("lifetime", psloc.lifetime(**without(locals(), "json")), json)
+    """Fit a lifetime spectrum."""
+    options = without(locals(), "json", "fix", "source_component")
+    fixed: dict[str, list[str]] = {}
+    for name, _, value in (text.partition("=") for text in fix or ()):
+        fixed.setdefault(name, []).append(value)
+    source = [text.split(":") for text in source_component or ()]
+    print_results("lifetime", psloc.lifetime(**options, fix=fixed, source_components=source), json)
 
 
 @commands.command()

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psloc.errors import InputError
 from psloc.options import as_json
+from psloc.report.lifetime_text import component_rows, sentences
 
 
 def print_json(results: Mapping[str, Any]) -> None:
@@ -13,7 +13,8 @@ def print_json(results: Mapping[str, Any]) -> None:
 
 def printable(text: object) -> str:
     """Users' text, without the control characters that a terminal would act on."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in str(text))
+    plain = str(text).replace("\N{NO-BREAK SPACE}", " ")
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in plain)
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
@@ -46,11 +47,8 @@ def print_scores(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _print_lifetime(results: Mapping[str, Any]) -> None:
-    for component in results["components"]:
-        print("{lifetime_ns:.2f} ± {lifetime_ns_error:.2f} ns, {share:.2%} ± {share_error:.2%}".format(**component))
-    print("σ {sigma_ns:.3f} ± {sigma_ns_error:.3f} ns, deviance {deviance:.0f}/{degrees_of_freedom}".format(**results))
-    if not results["converged"]:
-        raise InputError("the fit did not converge: try fewer --components")
+    print_table(component_rows(results))
+    print(printable("\n".join(sentences(results))))
 
 
 def _print_asymmetry(results: Mapping[str, Any]) -> None:

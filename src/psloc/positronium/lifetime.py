@@ -1,27 +1,52 @@
-"""The lifetime spectrum and its Poisson-likelihood fit."""
+"""Lifetime spectra, from events or from a histogram, and the one fit that serves both."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from iminuit import Minuit
-from iminuit.cost import poisson_chi2
-from scipy.special import log_ndtr, ndtr
 
 from psloc.errors import InputError
 from psloc.events import Hits, numbers
 from psloc.physics.constants import ELECTRON_KEV
+from psloc.positronium.fit_range import Peak, find_peak, find_range
+from psloc.positronium.lifetime_choice import Choice, choose
+from psloc.positronium.lifetime_model import LEAST_EXPECTED, Binned, Model, curve, residuals
 
 WINDOW_KEV = (250.0, 650.0)
 ENERGY_EDGES = np.linspace(*WINDOW_KEV, 9)
 LEAST_EVENTS = 200
+LEAST_BINS = 16
+# Events are binned as if their σ were at least this.
+_LEAST_SIGMA_NS = 0.05
+# Bins for each σ at the peak. They widen in proportion to the time from 8 σ on.
+_EVENT_BINS, _HISTOGRAM_BINS, _WIDENING_SIGMAS = 3, 6, 8
+# Events show a short o-Ps lifetime from solids, and a long one from gas or aerogel.
+_USUAL_COMPONENTS = 2
+# An end of the window is left out where its counts are this many standard errors off the curve.
+_END_SIGMAS = 3.5
+# The last bins with counts may be only partly inside the window.
+_PARTIAL_BINS = 2
+# Times that begin within this many σ of time zero begin with the peak, and not with the window.
+_FOOT_SIGMAS = 6
+
+
+class LifetimeFit(NamedTuple):
+    """`parts` has the expected counts of the prompt peak, each component, the source and the background."""
+
+    results: dict[str, Any]
+    parts: np.ndarray
+
+
+def _widening_edges(sigma: float, first: float, last: float, bins_per_sigma: int) -> np.ndarray:
+    scale = _WIDENING_SIGMAS * sigma
+    low, high = np.arcsinh(np.array([first, last]) / scale)
+    return scale * np.sinh(np.linspace(low, high, round(_WIDENING_SIGMAS * bins_per_sigma * (high - low)) + 1))
 
 
 def time_edges(sigma_ns: float, first_ns: float, last_ns: float) -> np.ndarray:
     """A third of the resolution wide at the peak, and wider and wider away from it."""
-    scale = 8 * max(sigma_ns, 0.05)
-    low, high = np.arcsinh(np.array([first_ns, last_ns]) / scale)
-    return scale * np.sinh(np.linspace(low, high, round(24 * (high - low)) + 1))
+    return _widening_edges(max(sigma_ns, _LEAST_SIGMA_NS), first_ns, last_ns, _EVENT_BINS)
 
 
 def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
@@ -37,87 +62,115 @@ def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
     return np.histogram2d(hits.energy_kev[chosen], time[chosen], (ENERGY_EDGES, edges))[0]
 
 
-class LifetimeFit(NamedTuple):
-    """`parts` has the expected counts of the prompt peak, of each component and of the background."""
+def _finished(choice: Choice, shown: Binned, notes: list[str]) -> LifetimeFit:
+    """The results, with the curve in the bins of `shown`."""
+    measured = choice.measured
+    found = curve(shown, measured.model, measured.values)
+    pulls = residuals(shown.counts, found.expected)
+    if measured.misfit and not choice.failures:
+        notes = [*notes, f"The curve misses the spectrum by {measured.misfit:.2%}, which the errors do not include."]
+    results = {
+        "events": int(shown.counts.sum()),
+        "converged": not choice.failures,
+        "failures": choice.failures,
+        "notes": notes,
+        **measured.results(),
+        "has_prompt_peak": measured.model.prompt,
+        "source_components": [{"lifetime_ns": ns, "share": share} for ns, share in measured.model.source],
+        "deviance": float(pulls @ pulls),
+        "degrees_of_freedom": measured.freedom_of(found.expected),
+        "misfit": measured.misfit,
+        "edges_ns": shown.edges.tolist(),
+        "counts": shown.counts.astype(np.int64).tolist(),
+        "curve": found.expected.tolist(),
+        "residuals": (shown.counts - found.expected).tolist(),
+        "pulls": pulls.tolist(),
+    }
+    return LifetimeFit(results, found.parts[[0, *(1 + np.argsort(measured.values.log_lifetimes)), -2, -1]])
 
-    results: dict[str, Any]
-    edges: np.ndarray
-    counts: np.ndarray
-    parts: np.ndarray
-    pulls: np.ndarray
+
+def _require_bins(bins: int) -> None:
+    if bins < LEAST_BINS:
+        raise InputError(f"the spectrum spans {bins} bins, and a fit needs {LEAST_BINS}: state a wider --range")
 
 
-def _parts(values: np.ndarray, edges: np.ndarray, by_energy: np.ndarray) -> np.ndarray:
-    """The resolution is a Gaussian for each class of energy, with a σ that grows as 1/√E."""
-    zero, sigma, background, prompt, *components = values
-    sigmas = sigma * np.sqrt(ELECTRON_KEV / ((ENERGY_EDGES[1:] + ENERGY_EDGES[:-1]) / 2))[:, None]
-    u = (edges - zero) / sigmas
-    running = [prompt * ndtr(u)]
-    for events, lifetime in zip(components[::2], components[1::2], strict=True):
-        ratio = sigmas / lifetime
-        running.append(events * (ndtr(u) - np.exp(ratio * (ratio / 2 - u) + log_ndtr(u - ratio))))
-    return np.array([*(np.diff(by_energy @ part).clip(0) for part in running), background * np.diff(edges)])
-
-
-def fit_lifetimes(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float, components: int) -> LifetimeFit:
-    """A prompt peak, `components` exponentials, both under the resolution, and a flat background of randoms."""
+def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float, model: Model) -> LifetimeFit:
+    """The fit of what `spectrum` counts. The resolution is one Gaussian by default, with a σ that grows as 1/√E."""
     counts, total = counts_by_energy.sum(axis=0), counts_by_energy.sum()
     if total < LEAST_EVENTS:
         raise InputError(
-            f"{total:.0f} events have a hit of {WINDOW_KEV[0]:g} to {WINDOW_KEV[1]:g} keV, and a fit needs "
-            f"{LEAST_EVENTS}"
+            f"{total:.0f} events have a hit of {WINDOW_KEV[0]:g} to {WINDOW_KEV[1]:g} keV between {edges[0]:g} and "
+            f"{edges[-1]:g} ns, and a fit needs {LEAST_EVENTS}"
         )
-    by_energy, widths, sigma_ns = counts_by_energy.sum(axis=1) / total, np.diff(edges), max(sigma_ns, 0.05)
-    peak = float(edges[np.argmax(counts / widths)])
-    early = edges[1:] < peak - 7 * sigma_ns
-    start = {
-        "zero_ns": peak,
-        "sigma_ns": sigma_ns,
-        "background_per_ns": (counts[early].sum() + 0.1) / max(widths[early].sum(), 1),
-        "prompt": 0.7 * total,
-    }
-    for number, lifetime in enumerate(np.geomspace(120, 2, components), 1):
-        start |= {f"events_{number}": 0.3 * total / components, f"lifetime_{number}": lifetime}
+    sigma_ns, density = max(sigma_ns, _LEAST_SIGMA_NS), counts / np.diff(edges)
+    # The rising edge, since a long lifetime alone has no sharp peak.
+    zero_ns = float(edges[np.argmax(density > density.max() / 2)]) + sigma_ns / 2
+    widenings = np.sqrt(2 * ELECTRON_KEV / (ENERGY_EDGES[1:] + ENERGY_EDGES[:-1]))
+    whole = Binned(edges, counts, zero_ns, sigma_ns, tuple(widenings), tuple(counts_by_energy.sum(axis=1) / total))
+    model = replace(model, gaussians=model.gaussians or 1)
 
-    def deviance(values: np.ndarray) -> float:
-        return float(poisson_chi2(counts, _parts(values, edges, by_energy).sum(axis=0) + 1e-9))
-
-    minuit = Minuit(deviance, np.array(list(start.values())), name=list(start))
-    minuit.errordef = Minuit.LEAST_SQUARES
-    for name in list(start)[1:]:
-        minuit.limits[name] = (0.02, 5000) if name.startswith(("lifetime", "sigma")) else (0, None)
-    minuit.migrad()
-    # A parameter at zero has no curvature to give an error, and would spoil the others'.
-    at_zero = [name for name in ("background_per_ns", "prompt") if minuit.values[name] < 0.1 * minuit.errors[name]]
-    limits = {name: minuit.errors[name] for name in at_zero}
-    minuit.fixed[at_zero] = True
-    minuit.migrad().hesse()
-
-    def measured(name: str, key: str, scale: float = 1.0) -> dict[str, float]:
-        return {key: minuit.values[name] / scale, f"{key}_error": limits.get(name, minuit.errors[name]) / scale}
-
-    parts = _parts(np.array(minuit.values), edges, by_energy)
-    expected = parts.sum(axis=0) + 1e-9
-    # Signed roots of the deviance, which stay near a unit Gaussian at low counts.
-    pulls = np.sign(counts - expected) * np.sqrt(
-        2 * (expected - counts + counts * np.log(np.maximum(counts, 1) / expected)).clip(0)
+    # The events may have been built with a shorter window than the stated one. So the fit first stays within the
+    # times that occur, and takes in either end only if its curve explains the counts there.
+    filled = np.flatnonzero(counts)
+    start, stop = filled[0] + _PARTIAL_BINS, filled[-1] + 1 - _PARTIAL_BINS
+    if edges[min(start, len(counts))] > zero_ns - _FOOT_SIGMAS * sigma_ns:
+        start = 0
+    if stop - start < LEAST_BINS or counts[start:stop].sum() < total / 2:
+        start, stop = 0, len(counts)
+    _require_bins(stop - start)
+    inner = choose(whole.between(start, stop), model, _USUAL_COMPONENTS).measured
+    expected = curve(whole, model, inner.values).expected
+    early, late = (
+        abs(residuals(counts[end].sum(), expected[end].sum() + LEAST_EXPECTED)) > _END_SIGMAS
+        for end in (np.s_[:start], np.s_[stop:])
     )
-    found = [
-        measured(f"lifetime_{n}", "lifetime_ns") | measured(f"events_{n}", "share", total)
-        for n in range(1, components + 1)
-    ]
-    results = {
-        "events": int(total),
-        "converged": bool(minuit.valid),
-        "components": sorted(found, key=lambda component: component["lifetime_ns"]),
-        **measured("prompt", "prompt_share", total),
-        **{
-            key: value
-            for name in ("zero_ns", "sigma_ns", "background_per_ns")
-            for key, value in measured(name, name).items()
-        },
-        "deviance": minuit.fval,
-        "degrees_of_freedom": int((expected > 0.5).sum() - minuit.nfit),
-    }
-    order = np.argsort([minuit.values[f"lifetime_{n}"] for n in range(1, components + 1)])
-    return LifetimeFit(results, edges, counts, parts[[0, *(order + 1), -1]], pulls)
+    data = whole.between(start if early else 0, stop if late else len(counts))
+    notes = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]
+    return _finished(choose(data, model, _USUAL_COMPONENTS), data, notes if early or late else [])
+
+
+def _indices(channels: np.ndarray, stated: tuple[int, int]) -> tuple[int, int]:
+    inside = np.flatnonzero((channels >= stated[0]) & (channels <= stated[1]))
+    return int(inside[0]), int(inside[-1]) + 1
+
+
+def _summed(whole: Binned, peak: Peak, start: int, stop: int) -> Binned:
+    """Away from the peak the curve changes slowly, so summing channels there loses nothing and saves most time."""
+    wanted = peak.zero + _widening_edges(peak.sigma, start - peak.zero, stop - peak.zero, _HISTOGRAM_BINS)
+    cuts = np.unique(np.append(wanted.round().astype(int), [start, stop]))
+    _require_bins(len(cuts) - 1)
+    return replace(whole, edges=whole.edges[cuts], counts=np.add.reduceat(whole.counts[:stop], cuts[:-1]))
+
+
+def fit_histogram(
+    counts: np.ndarray, first_channel: int, channel_ns: float, stated: tuple[int, int] | None, model: Model
+) -> LifetimeFit:
+    """The fit of the `stated` first to last channel, or of those that hold the spectrum and nothing else."""
+    channels, notes = first_channel + np.arange(len(counts)), []
+    if stated and not channels[0] <= stated[0] < stated[1] <= channels[-1]:
+        raise InputError(f"the range must rise within the spectrum's channels, {channels[0]} to {channels[-1]}")
+    start, stop = _indices(channels, stated) if stated else (0, len(counts))
+    _require_bins(stop - start)
+    if (total := counts[start:stop].sum()) < LEAST_EVENTS:
+        raise InputError(f"the spectrum has {total} counts to fit, and needs {LEAST_EVENTS}")
+    peak = find_peak(counts)
+    if not start <= peak.top < stop:
+        counts, channels = counts[start:stop], channels[start:stop]
+        peak = find_peak(counts)
+    if peak.backwards:
+        counts, channels = counts[::-1], channels[::-1]
+        peak = find_peak(counts)
+        notes.append("The tail lies before the peak, so time is taken to run from the last channel to the first.")
+    start, stop = _indices(channels, stated) if stated else find_range(counts, peak)
+    _require_bins(stop - start)
+
+    # Time is 0 where channel 0 starts, or where it ends if time runs backwards.
+    origin = channels[0] * np.sign(channels[1] - channels[0])
+    edges = channel_ns * (origin + np.arange(len(counts) + 1))
+    whole = Binned(edges, counts.astype(float), channel_ns * (origin + peak.zero), channel_ns * peak.sigma)
+    choice = choose(_summed(whole, peak, start, stop), model)
+    if not choice.failures and choice.measured.values.centres.max() < edges[1]:
+        choice.failures.append("the peak's rising edge is missing, so time zero is unknown: fit a --range that has it")
+    fit = _finished(choice, whole.between(start, stop), notes)
+    fit.results.update(channel_ps=1e3 * channel_ns, range=sorted(channels[[start, stop - 1]].tolist()))
+    return fit

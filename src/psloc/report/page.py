@@ -12,16 +12,11 @@ from matplotlib.figure import Figure
 
 from psloc.io.output import PathLike, write_files
 from psloc.options import as_json
+from psloc.report.rounding import with_error as with_error
 from psloc.report.style import rendered
 from psloc.version import __version__
 
 Rows = Sequence[Mapping[str, Any]]
-
-
-def with_error(value: float, error: float) -> str:
-    """Both to the error's second digit."""
-    digits = max(0, 1 - int(f"{error:e}".split("e")[1])) if 0 < error < 1e9 else 2
-    return f"{value:.{digits}f}\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{error:.{digits}f}"
 
 
 def as_csv(rows: Rows) -> bytes:

@@ -1,4 +1,4 @@
-"""The pages of `classify`, `lifetime` and `asymmetry`."""
+"""The pages of `classify` and `asymmetry`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from psloc.report.page import Page, with_error
-from psloc.report.style import BLUE, COLOURS, GREY, ORANGE, panels, styled
+from psloc.report.style import BLUE, GREY, ORANGE, panels, styled
 
 if TYPE_CHECKING:
-    from psloc.positronium.lifetime import LifetimeFit
     from psloc.positronium.share import Share
 
 Results = Mapping[str, Any]
@@ -64,63 +63,6 @@ def classes_page(lead: str, results: Results, share: "Share", edges: np.ndarray)
         "events."
     )
     page.figure("classes", caption, _classes_figure(results, share, edges))
-    return page
-
-
-@styled
-def _lifetime_figure(fit: "LifetimeFit") -> Figure:
-    figure, grid = panels(2, 2, 5, sharex="col", height_ratios=(3, 1), width_ratios=(1, 2))
-    centres, widths = (fit.edges[1:] + fit.edges[:-1]) / 2, np.diff(fit.edges)
-    names = ["prompt", *(f"{one['lifetime_ns']:.3g} ns" for one in fit.results["components"]), "randoms"]
-    sigma, zero = fit.results["sigma_ns"], fit.results["zero_ns"]
-    for (top, bottom), span in zip(grid.T, ((zero - 6 * sigma, zero + 15 * sigma), fit.edges[[0, -1]]), strict=True):
-        top.errorbar(centres, fit.counts / widths, np.sqrt(fit.counts) / widths, fmt="k.", ms=3, lw=0.5)
-        for part, name, colour in zip(fit.parts, names, COLOURS, strict=False):
-            top.plot(centres, part / widths, lw=0.9, color=colour, label=name)
-        top.plot(centres, fit.parts.sum(axis=0) / widths, color=GREY, label="sum")
-        top.set(
-            yscale="log", ylim=(0.3 / widths.max(), 2 * (fit.counts / widths).max()), xlim=span, ylabel="events per ns"
-        )
-        bottom.axhline(0, color=GREY, lw=0.8)
-        bottom.plot(centres, fit.pulls, "k.", ms=3)
-        bottom.set(xlabel="time after the trigger (ns)", ylabel="pull")
-    grid[0, 1].legend()
-    return figure
-
-
-def lifetime_page(lead: str, fit: "LifetimeFit") -> Page:
-    results = fit.results
-
-    def shown(values: Results, key: str, scale: float = 1.0) -> str:
-        return with_error(scale * values[key], scale * values[f"{key}_error"])
-
-    page = Page("Lifetime spectrum", f"{lead}: {results['events']:,} events.")
-    if not results["converged"]:
-        page.text("The fit did not converge, so its values and errors can't be trusted. Try fewer components.")
-    rows = [
-        {
-            "Component": "prompt",
-            "Lifetime (ns)": "below the resolution",
-            "Share (%)": shown(results, "prompt_share", 100),
-        }
-    ]
-    for number, one in enumerate(results["components"], 1):
-        rows.append(
-            {
-                "Component": str(number),
-                "Lifetime (ns)": shown(one, "lifetime_ns"),
-                "Share (%)": shown(one, "share", 100),
-            }
-        )
-    page.table(
-        "Shares are of the hits in the spectrum, which favours two-photon decays. They are not intensities.", rows
-    )
-    page.text(
-        f"The resolution's σ at 511 keV is {shown(results, 'sigma_ns')} ns, time zero is at "
-        f"{shown(results, 'zero_ns')} ns, and the random background is {shown(results, 'background_per_ns')} events "
-        f"per ns. The deviance is {results['deviance']:.0f} for {results['degrees_of_freedom']} degrees of freedom."
-    )
-    page.figure("lifetime", "Each event's hit nearest to 511 keV. The left panel is the peak.", _lifetime_figure(fit))
     return page
 
 

@@ -1,52 +1,196 @@
-"""`lifetime`: the spectrum of annihilation times, fitted."""
+"""`lifetime`: a spectrum of annihilation times, from a histogram or from events, fitted."""
 
-from collections.abc import Generator
+import math
+import os
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from psloc.errors import InputError
+from psloc.errors import FitError, InputError
 from psloc.events import without_pile_up
-from psloc.io.dataset import Data, Dataset
+from psloc.io.dataset import Data, Dataset, reading
+from psloc.io.formats.spectra import MAX_CHANNELS, Spectrum, read_spectra
 from psloc.io.output import PathLike, check_report
-from psloc.options import whole_number
-from psloc.positronium.lifetime import fit_lifetimes, spectrum, time_edges
-from psloc.readout.building import Window
-from psloc.runner.chunks import run
+from psloc.options import as_list, whole_number
+from psloc.physics.nuclides import nuclides
+from psloc.positronium.lifetime import LifetimeFit, fit_events, fit_histogram, spectrum, time_edges
+from psloc.positronium.lifetime_choice import MOST_COMPONENTS, MOST_GAUSSIANS
+from psloc.positronium.lifetime_model import Model
 from psloc.runner.cluster import Scheduler
-from psloc.runner.jobs import results_of
+
+FIXABLE = ("lifetime_ns", "fwhm_ns", "background_per_ns")
+# Above twice para-positronium's lifetime, a resolution's σ hides it and direct annihilation in one peak.
+_UNRESOLVED_SIGMA_NS = 0.25
+# The least and the greatest of a channel's width in ps, and of a time in ns.
+_CHANNEL_PS, _TIMES_NS = (1e-3, 1e7), (1e-3, 1e6)
 
 
-def lifetime(
-    events: Data,
-    output: PathLike | None = None,
-    *,
-    components: int = 2,
-    threads: int | None = None,
-    scheduler: Scheduler | None = None,
-    force: bool = False,
-) -> dict[str, Any]:
-    """Fit a prompt peak, `components` lifetimes, the resolution and the random background. `output` gets a report."""
-    data, components = Dataset(events, "events"), whole_number("components", components, 1, 4)
+def _number(name: str, value: Any, least: float, most: float) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not least <= number <= most:
+        raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    return number
+
+
+def _pair(name: str, given: Any) -> tuple[Any, Any]:
+    if not isinstance(given, list | tuple | np.ndarray) or len(given) != 2:
+        raise InputError(f"{name} takes two numbers, not {given!r}")
+    return given[0], given[1]
+
+
+def _model(components: int | None, gaussians: int | None, fix: Mapping[str, Any], source: Sequence[Any]) -> Model:
+    if not isinstance(fix, Mapping) or set(fix) - set(FIXABLE):
+        raise InputError(f"fix takes values by name, for {', '.join(FIXABLE)}, and not {fix!r}")
+    lifetimes, fwhms, backgrounds = (
+        tuple(_number(name, value, *allowed) for value in as_list(fix.get(name, [])))
+        for name, allowed in zip(FIXABLE, (_TIMES_NS, _TIMES_NS, (0, 1e15)), strict=True)
+    )
+    if len(backgrounds) > 1:
+        raise InputError("background_per_ns can be fixed at only one value")
+    if components is not None:
+        components = whole_number("components", components, 1, MOST_COMPONENTS)
+    if gaussians is not None or fwhms:
+        gaussians = whole_number("gaussians", len(fwhms) if gaussians is None else gaussians, 1, MOST_GAUSSIANS)
+    if len(lifetimes) > (components or MOST_COMPONENTS) or len(fwhms) > (gaussians or 0):
+        raise InputError("more lifetimes or widths are fixed than there are components or Gaussians")
+    own = tuple(
+        (_number("a source component's lifetime in ns", ns, *_TIMES_NS), _number("its share", share, 0, 1))
+        for ns, share in (_pair("a source component", one) for one in as_list(source))
+    )
+    if sum(share for _, share in own) >= 1:
+        raise InputError("the source's components must have shares that sum to less than 1")
+    return Model(components, gaussians, False, own, lifetimes, fwhms, backgrounds[0] if backgrounds else None)
+
+
+def _from_array(given: Any) -> Spectrum:
+    try:
+        counts = np.asarray(given)
+    except ValueError:
+        counts = np.empty(0)
+    if counts.ndim != 1 or counts.dtype.kind not in "iuf" or not 0 < len(counts) <= MAX_CHANNELS:
+        raise InputError(f"a spectrum is one row of at most {MAX_CHANNELS:,} counts")
+    if not ((counts >= 0) & (counts < 2**53) & (counts == np.floor(counts))).all():
+        raise InputError("a spectrum's counts must be whole numbers from 0 up, with no scaling or subtraction")
+    return Spectrum(counts.astype(np.int64))
+
+
+def _from_file(path: Path, curve: int | None) -> Spectrum:
+    curves = read_spectra(path).curves
+    filled = [number for number, one in curves.items() if one.counts.any()]
+    if not filled:
+        raise InputError(f"{path} has no counts")
+    if curve not in filled and (curve is not None or len(filled) > 1):
+        raise InputError(f"{path} has counts in curve {', '.join(map(str, filled))}: choose one with --curve")
+    chosen = curves[filled[0] if curve is None else curve]
+    if chosen.is_energy:
+        raise InputError(f"{path} is a spectrum of energies, and a lifetime needs one of times")
+    return chosen
+
+
+def _histogram(given: Any, curve: int | None) -> tuple[str, Spectrum] | None:
+    """The name and the spectrum, or None for events."""
+    if isinstance(given, str | os.PathLike):
+        path = Path(given)
+        if path.is_dir() or path.suffix.lower() == ".parquet":
+            return None
+        with reading(path), path.open("rb") as file:
+            return None if file.read(4) == b"PAR1" else (path.name, _from_file(path, curve))
+    is_array = isinstance(given, list | tuple | np.ndarray) or getattr(given, "ndim", None) == 1
+    return ("An array of counts", _from_array(given)) if is_array else None
+
+
+def _fit_spectrum(name: str, found: Spectrum, channel_ps: float | None, span: Any, model: Model) -> LifetimeFit:
+    if channel_ps is None and found.channel_ps is None:
+        raise InputError(f"{name} does not state the width of a channel: give it in ps with --channel-ps")
+    width = _number("the channel width in ps", found.channel_ps if channel_ps is None else channel_ps, *_CHANNEL_PS)
+    if span is not None:
+        span = tuple(whole_number("a channel of the range", end, -(2**53), 2**53) for end in span)
+    fit = fit_histogram(found.counts, found.first_channel, width / 1e3, span, model)
+    if found.channel_ps is not None and not math.isclose(width, found.channel_ps):
+        fit.results["notes"].append(f"A channel is {width:g} ps as asked, and not the file's {found.channel_ps:g} ps.")
+    return fit
+
+
+def _has_prompt_peak(data: Dataset) -> bool:
+    """Whether some hits can be a nuclear photon's, or come from components that are too short to resolve."""
+    source = data.provenance.source
+    if source is None or data.provenance.detector.readout.time_sigma_ns > _UNRESOLVED_SIGMA_NS:
+        return True
+    return any(branch.endpoint_kev and branch.photons_kev for branch in nuclides()[source.nuclide].branches)
+
+
+def _fit_dataset(
+    data: Dataset, span: Any, model: Model, threads: int | None, scheduler: Scheduler | None
+) -> LifetimeFit:
+    # These load the compiler, which a histogram does not need.
+    from psloc.readout.building import Window
+    from psloc.runner.chunks import run
+    from psloc.runner.jobs import results_of
+
     data.require_times()
-    check_report(output, force)
     detector = data.provenance.detector
     if not detector.film_half_mm:
         raise InputError("a lifetime is counted from the film's trigger, and this detector has no film")
     # The fit ends where event building did.
     window = Window.of(detector, data.provenance.window_ns, triggered=True)
-    edges = time_edges(detector.readout.time_sigma_ns, -window.before / 1e3, window.after / 1e3)
+    first, last = span or (-window.before / 1e3, window.after / 1e3)
+    if not first < 0 < last:
+        raise InputError("for events, the range is in ns after the trigger, and must run from below 0 to above it")
+    edges = time_edges(detector.readout.time_sigma_ns, first, last)
 
     def spectra(part: Dataset, own_threads: int | None) -> Generator[np.ndarray, None, None]:
         return run(
             lambda chunk: spectrum(without_pile_up(chunk), edges), part.chunks(), part.rows, own_threads, "Filling"
         )
 
-    counts = sum(results_of(spectra, data, threads, scheduler, "Filling"))
-    fit = fit_lifetimes(np.asarray(counts), edges, detector.readout.time_sigma_ns, components)
-    if output is not None:
-        from psloc.report.positronium import lifetime_page
+    counts = np.asarray(sum(results_of(spectra, data, threads, scheduler, "Filling")))
+    return fit_events(counts, edges, detector.readout.time_sigma_ns, replace(model, prompt=_has_prompt_peak(data)))
 
-        page = lifetime_page(f"{data.label}: {data.provenance.source or 'a source'} in {detector.name}", fit)
-        page.write(output, fit.results | {"edges_ns": fit.edges, "counts": fit.counts, "pulls": fit.pulls}, force)
+
+def lifetime(
+    events: Data,
+    output: PathLike | None = None,
+    *,
+    components: int | None = None,
+    channel_ps: float | None = None,
+    range: Sequence[float] | None = None,
+    gaussians: int | None = None,
+    fix: Mapping[str, float | Sequence[float]] | None = None,
+    source_components: Sequence[tuple[float, float]] = (),
+    curve: int | None = None,
+    threads: int | None = None,
+    scheduler: Scheduler | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Fit lifetimes, the resolution and the background to a histogram's file, an array of counts, or events.
+
+    By default the data choose the number of `components`, the resolution's `gaussians` and the `range`, which is the
+    first and last channel, or for events in ns. `fix` holds `lifetime_ns`, `fwhm_ns` or `background_per_ns` at one
+    value or several. Each of `source_components` is a lifetime in ns and its share. `output` gets a report, even
+    where the fit fails, which raises `FitError`.
+    """
+    model = _model(components, gaussians, fix or {}, source_components)
+    span = None if range is None else [_number("an end of the range", end, -1e6, 1e9) for end in _pair("range", range)]
+    check_report(output, force)
+    if histogram := _histogram(events, curve):
+        lead, fit = histogram[0], _fit_spectrum(*histogram, channel_ps, span, model)
+    else:
+        data = Dataset(events, "events")
+        if channel_ps is not None or curve is not None:
+            raise InputError(f"--channel-ps and --curve are for histograms, and {data.name} holds events")
+        lead = f"{data.label}: {data.provenance.source or 'a source'} in {data.provenance.detector.name}"
+        fit = _fit_dataset(data, span, model, threads, scheduler)
+    if output is not None:
+        from psloc.report.lifetime import lifetime_page
+
+        lifetime_page(lead, fit).write(output, fit.results, force)
+    if failures := fit.results["failures"]:
+        where = "Add -o DIR for a report that shows it." if output is None else f"The report in {output} shows it."
+        raise FitError("\n".join(["the fit failed:", *(f"  {failure}" for failure in failures), where]), fit.results)
     return fit.results

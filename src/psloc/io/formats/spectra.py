@@ -16,8 +16,9 @@ from psloc.io.formats.base import Block, Opened, Sheet
 from psloc.io.formats.text import NUMBER, head_lines
 from psloc.io.tally import Tally
 
-# Room for eight curves of 65,536 channels, or for half a million channels with their times.
+# Room for eight curves of 65,536 channels, or for one of eight times as many.
 MAX_BYTES = 1 << 24
+MAX_CHANNELS = 1 << 19
 # Fewer rows than this are too few to tell a histogram from a table.
 LEAST_CHANNELS = 16
 # The first lines that decide what a file is.
@@ -27,7 +28,10 @@ _ROUNDING = 0.25
 _PS_PER_UNIT = {"ps": 1.0, "ns": 1e3, "us": 1e6, "µs": 1e6, "μs": 1e6}
 _TIME_UNIT = re.compile(rf"(?<![a-z])({'|'.join(_PS_PER_UNIT)})(?![a-z])")
 _COUNTS = re.compile(r"count|(?<![a-z])(cts|cnts?|entries|frequency|intensity|n|y|events)(?![a-z_])")
-_AXIS = re.compile(r"chan|bin|time|delay|index|(?<![a-z])(ch|chn|t|dt|x)(?![a-z])")
+_TIME = re.compile(r"time|delay|(?<![a-z])(t|dt)(?![a-z])")
+_AXIS = re.compile(rf"chan|bin|index|(?<![a-z])(ch|chn|x)(?![a-z])|{_TIME.pattern}")
+_UNIT_CELL = re.compile(rf"[(\[].*[)\]]|-|{'|'.join(_PS_PER_UNIT)}|counts|cts")
+_OF_HITS = re.compile(r"event|crystal|energy|edep|[km]ev|amplitude")
 _ERROR = re.compile(r"err|sigma|uncert")
 
 
@@ -98,8 +102,8 @@ def _counts(rows: Sequence[_Row], column: int | None = None) -> np.ndarray:
                     "thousands, scaling or background subtraction"
                 )
             counts.append(value)
-    if len(counts) < LEAST_CHANNELS:
-        raise InputError(f"it has {len(counts)} channels, and a spectrum needs {LEAST_CHANNELS}")
+    if not LEAST_CHANNELS <= len(counts) <= MAX_CHANNELS:
+        raise InputError(f"it has {len(counts)} channels, and a spectrum has {LEAST_CHANNELS} to {MAX_CHANNELS:,}")
     return np.array(counts, np.int64)
 
 
@@ -187,16 +191,27 @@ def _lt(rows: Sequence[_Row]) -> Spectra | None:
     return None
 
 
-def _names(header: _Row | None, columns: int) -> list[str]:
-    """The columns' names, if the line above the numbers has one for each. A unit in brackets joins its name."""
-    cells = [text for cell in (header.cells if header else []) if (text := cell.lower().lstrip("#% "))]
+def _names(row: _Row, columns: int) -> list[str]:
+    """The columns' names, if this line has one for each. A unit in brackets joins its name."""
+    cells = [text for cell in row.cells if (text := cell.lower().lstrip("#% "))]
     if len(cells) != columns:
         cells = re.findall(r"[^\s,;(\[]+(?:\s*[(\[][^)\]]*[)\]]|\s*/\s*\w+)?", " ".join(cells))
     return cells if len(cells) == columns else []
 
 
+def _header(above: Sequence[_Row], columns: int) -> list[str]:
+    """The last line of names above the numbers, with the units if the line under it has them."""
+    units = []
+    if len(above) > 1 and all(_UNIT_CELL.fullmatch(cell.lower()) for cell in above[-1].cells):
+        above, units = above[:-1], above[-1].text.split()
+    names = next((found for row in above[::-1] if (found := _names(row, columns))), [])
+    # Empty cells are gone by now, so a unit of time goes to the column that is named as a time.
+    unit = next((cell for cell in units if _TIME_UNIT.search(cell)), "")
+    return [f"{name} {unit}" if _TIME.search(name) else name for name in names]
+
+
 def _plain(rows: Sequence[_Row], strict: bool) -> Spectra:
-    """Counts alone, or beside channels or times. With `strict`, a header must name the counts."""
+    """Counts alone, or beside channels or times. With `strict`, a header that suits a table of hits is refused."""
     shapes = Counter(len(row.cells) for row in rows[:_HEAD_LINES] if row.is_numbers)
     if not shapes:
         raise InputError("it has no lines of numbers")
@@ -204,13 +219,13 @@ def _plain(rows: Sequence[_Row], strict: bool) -> Spectra:
     start = next(index for index, row in enumerate(rows) if len(row.cells) == columns and row.is_numbers)
     body = [row for row in rows[start:] if not row.cells[0].startswith(("#", "%"))]
     _require_cells(body, columns)
-    names = next((found for row in rows[:start][::-1] if (found := _names(row, columns))), [])
+    names = _header(rows[:start], columns)
     measured = [index for index, name in enumerate(names) if not _ERROR.search(name)] or list(range(columns))
     named = [index for index in measured if names and _COUNTS.search(names[index])]
     column = named[-1] if named else measured[-1]
     axes = [index for index in measured if index != column]
     known = len(named) > 0 and all(_AXIS.search(names[index]) for index in axes)
-    if not known and (columns > 2 or (strict and axes and names)):
+    if not known and (columns > 2 or (strict and axes and any(map(_OF_HITS.search, names)))):
         raise InputError(f"it has {columns} columns, and no header that names them as channels or times, and counts")
     counts, first, channel_ps = _counts(body, column), 0, None
     for index in axes:
