@@ -9,7 +9,7 @@ from make_geant4_histograms import CASES, DECAYS
 
 import psloc
 from psloc.events import true_positions
-from psloc.intake.hit_tables import crystal_at
+from psloc.intake.table import crystal_at
 from psloc.kernels.functions import log, on_circle
 from psloc.physics.materials import SCINTILLATORS
 from psloc.physics.nuclides import beta_spectrum, nuclides
@@ -33,6 +33,15 @@ def test_the_nine_gaps_against_geant4(case):
         geant4 = Histograms(DECAYS, {name: stored[f"{case}/{name}"] for name in OBSERVABLES})
     ours = psloc.simulate(isotope, 400_000, detector=detector, position=position, decay="2gamma", seed=5)
     assert max(row["gap"] for row in gaps(Histograms.of(ours.to_batches()), geant4)) <= TOLERANCE
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_stored_geant4_decay_leaves_more_than_it_releases(case):
+    branches = nuclides()[CASES[case][1]].branches
+    released_kev = max(one.endpoint_kev + 1022 + sum(one.photons_kev) for one in branches if one.endpoint_kev)
+    with np.load(DATA / "geant4.npz") as stored:
+        above_each_edge = stored[f"{case}/total_energy"][1:]
+    assert not above_each_edge[OBSERVABLES["total_energy"].edges > released_kev].any()
 
 
 @needs_shared
