@@ -202,7 +202,7 @@ def _merged(body: Recorded, tumour: Recorded) -> Recorded:
     """The tumour's lines go evenly among the body's."""
     pairs = zip(body.lines, tumour.lines, strict=True)
     lines = [np.insert(a, np.linspace(0, len(a), len(b), dtype=int), b, axis=0) for a, b in pairs]
-    return Recorded(lines, body.events + tumour.events, body.fingerprint.plus(tumour.fingerprint), body.stretches)
+    return Recorded(lines, body.events + tumour.events, body.fingerprint.plus(tumour.fingerprint), body.times)
 
 
 def tumours(_: Path, seeds: range = range(20)) -> None:

@@ -53,13 +53,16 @@ def digitize(
 
 @commands.command("import")
 def import_(
-    files: Annotated[list[Path], Argument(help="Files of one kind. For a digitiser, all the files of one run.")],
+    files: Annotated[list[Path], Argument(help="Files of one kind: all those of one raw run, or tables to join.")],
     output: o.Output,
     detector: o.MaybeDetector = None,
     source: o.MaybeSource = None,
     position: o.Position = None,
     level: Annotated[
         ImportLevel | None, Option(case_sensitive=False, help="True deposits, or measured events.")
+    ] = None,
+    like: Annotated[
+        Path | None, Option(help="The psloc table that these were made from, to restore what another program dropped.")
     ] = None,
     calibration: Annotated[Path | None, Option(help="What calibrate wrote, to turn a raw run into events.")] = None,
     columns: Annotated[

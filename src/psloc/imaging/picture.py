@@ -11,7 +11,8 @@ from psloc.errors import InputError
 from psloc.imaging.mlem import count_of, reconstruct, usual_subsets
 from psloc.imaging.scanner import Recorded, Scanner
 from psloc.imaging.spots import Fit, hot_spots
-from psloc.imaging.timing import Exposure
+from psloc.imaging.timing import scan_time
+from psloc.io.runs import Run
 from psloc.learn.fingerprint import Fingerprint, departures
 from psloc.learn.guard import causes_of
 from psloc.options import UPDATES
@@ -36,7 +37,10 @@ class Image(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """Without a half-life the source is steady. `window_ns` is the one that the events were built with."""
+    """Without a half-life the source is steady. `window_ns` is the one that the events were built with.
+
+    `kept` has, for each of the `runs`, the share of its events that a selection has left.
+    """
 
     body: Solids | None = None
     half_life_s: float | None = None
@@ -46,6 +50,8 @@ class Settings(NamedTuple):
     smooth_mm: Sequence[float] | None = None
     check: bool = True
     find_spots: bool = True
+    runs: Sequence[Run] = (Run(origin=""),)
+    kept: Sequence[float] = (1.0,)
 
 
 def _check(scanner: Scanner, seen: Fingerprint, twin: Fingerprint) -> None:
@@ -64,8 +70,8 @@ def _check(scanner: Scanner, seen: Fingerprint, twin: Fingerprint) -> None:
 
 def picture(scanner: Scanner, scan: Recorded, settings: Settings) -> Image:
     grid, lines = scanner.grid, count_of(scan.lines)
-    is_timed = scan.events >= LEAST_TIMED_EVENTS and any((part[:, 1] > part[:, 0]).any() for part in scan.stretches)
-    exposure = Exposure(scan.stretches, settings.half_life_s) if is_timed else None
+    is_timed = scan.events >= LEAST_TIMED_EVENTS
+    exposure = scan_time(scan.times, settings.runs, settings.kept, settings.half_life_s) if is_timed else None
     subsets = settings.subsets or min(usual_subsets(scan.lines), settings.updates)
     if subsets > max(min(settings.updates, lines // 2000), 1):
         raise InputError(
@@ -79,7 +85,7 @@ def picture(scanner: Scanner, scan: Recorded, settings: Settings) -> Image:
         system, resolution = response.system, response.system.resolution
         smooth_mm = resolution.typical_mm * SMOOTHING if settings.smooth_mm is None else settings.smooth_mm
         # Decays in a voxel, as Bq at the first event if there are times.
-        scale = 1 / exposure.decays_per_bq if exposure else 1.0
+        scale = 1 / exposure.decays_per_bq if exposure else 1 / min(settings.kept)
         sample = [np.ascontiguousarray(own[:: lines // 50_000 + 1]) for own in scan.lines]
         convergence: list[dict[str, float]] = []
 
@@ -106,6 +112,7 @@ def picture(scanner: Scanner, scan: Recorded, settings: Settings) -> Image:
         "total_units": "Bq" if exposure else "decays",
         "hot_spots": spots,
         "events": scan.events,
+        "kept_share": list(settings.kept),
         "lines": lines,
         "seconds": exposure and exposure.seconds,
         "half_life_s": settings.half_life_s if exposure else None,

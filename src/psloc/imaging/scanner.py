@@ -13,7 +13,7 @@ import pyarrow as pa
 from psloc.detector.description import Detector
 from psloc.detector.symmetry import symmetries
 from psloc.errors import InputError
-from psloc.events import MEASURED, numbers, without_pile_up
+from psloc.events import MEASURED, without_pile_up
 from psloc.imaging import corrections
 from psloc.imaging.finders import Method
 from psloc.imaging.grid import Grid
@@ -21,7 +21,7 @@ from psloc.imaging.mlem import ByClass, System, count_of, reconstruct
 from psloc.imaging.resolution import Classes
 from psloc.imaging.start import start_image
 from psloc.imaging.store import LineStore, packed, unit_mm
-from psloc.imaging.timing import Exposure, stretches
+from psloc.imaging.timing import Clocked, ScanTime, clocked
 from psloc.io.dataset import Dataset
 from psloc.io.nifti import Volume
 from psloc.learn.fingerprint import Fingerprint
@@ -47,7 +47,7 @@ class Recorded(NamedTuple):
     lines: ByClass
     events: int
     fingerprint: Fingerprint
-    stretches: list[np.ndarray]
+    times: list[Clocked]
 
 
 class Response(NamedTuple):
@@ -61,11 +61,11 @@ class Response(NamedTuple):
 
 
 def _recorded(method: Method, classes: Classes, data: Dataset, threads: int | None) -> Generator[Recorded, None, None]:
-    detector = data.provenance.detector
+    detector, runs = data.provenance.detector, data.provenance.runs
 
     def of_chunk(events: pa.RecordBatch) -> Recorded:
         lines = find(without_pile_up(events))
-        times = [stretches(numbers(events["time_ps"].drop_null()))] if "time_ps" in data.columns else []
+        times = clocked(events, runs) if "time_ps" in data.columns else []
         by_class = packed(lines.ends, classes.number(lines), detector)
         return Recorded(by_class, len(events), Fingerprint.of(events, detector), times)
 
@@ -104,7 +104,7 @@ class Scanner:
             for chunk in results_of(job, data, self.threads, scheduler, "Finding lines"):
                 store.add(chunk.lines)
                 events, sums = events + chunk.events, sums.plus(chunk.fingerprint)
-                times += chunk.stretches
+                times += chunk.times
             lines = store.finish()
         if not count_of(lines):
             raise InputError(f"none of the {events:,} events in {data.name} gives a line through the bore")
@@ -130,7 +130,7 @@ class Scanner:
         return system, corrections.blank_sensitivity(system, lines, self.blank.decays, self.detector)
 
     def response(
-        self, scan: Recorded, body: Solids | None, exposure: Exposure | None, window_ns: float | None, pool: Executor
+        self, scan: Recorded, body: Solids | None, exposure: ScanTime | None, window_ns: float | None, pool: Executor
     ) -> Response:
         grid, detector, seed = self.grid, self.detector, private_seed(self.seed, "twin scan")
         fine, fine_start = start_image(grid, body, detector, self.nuclide)
@@ -146,7 +146,7 @@ class Scanner:
         def digitiser(activity: Activity | None) -> Digitiser:
             return Digitiser(detector, seed, activity=activity, window_ns=window_ns)
 
-        bq = corrections.activity_at_rate(engine, digitiser, exposure.typical_rate(scan.events)) if exposure else None
+        bq = corrections.activity_at_rate(engine, digitiser, exposure.events_per_s) if exposure else None
         twin = self.simulated(engine, digitiser(Activity(bq) if bq else None), _size_for(scan.events, 0.3, 2e7))
         (system, blank), lines = self.system(twin, pool), twin.by_class(self.classes, detector)
         factor = corrections.body_factor(system, lines, start * smooth * (twin.decays / (start * smooth).sum()), blank)

@@ -41,3 +41,5 @@ class Route:
     unmeasured: tuple[str, ...] = ()
     # Whether a table of hits repeats each event's true position in its rows.
     has_truth: bool = False
+    # Whether a digitiser's run is the one that its calibration was made from.
+    is_calibration_run: bool = False

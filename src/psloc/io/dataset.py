@@ -6,20 +6,22 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.events import MEASURED
+from psloc.events import MEASURED, with_columns
 from psloc.io.checks import check_events, conformed
 from psloc.io.folder import SUMMARY, part_paths, read_note
-from psloc.io.provenance import COUNTS_KEY, Provenance, read_provenance
+from psloc.io.pieces import Piece, joined, require_alike
+from psloc.io.provenance import COUNTS_KEY, Provenance, from_texts, read_provenance
 from psloc.options import MAX_EVENTS
 
 # A path, or anything that `pyarrow.table` takes.
@@ -44,8 +46,15 @@ def piece_rows(rows: int) -> int:
     return min(max(1 << (rows // 64 | 1).bit_length() - 1, 1 << 17), 1 << 22)
 
 
+def _without_index(schema: pa.Schema) -> pa.Schema:
+    """Without the row labels that pandas saves with a filtered data frame."""
+    return pa.schema([field for field in schema if not field.name.startswith("__index_level_")], schema.metadata)
+
+
 class Generated:
     """A table that is made as it is read. `rows` is at least its number of rows."""
+
+    name = "the simulation"
 
     @property
     def rows(self) -> int:
@@ -65,39 +74,95 @@ class Generated:
         raise NotImplementedError
 
 
+def _event_numbers(path: Path) -> np.ndarray:
+    with reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        return file.read(["event"])["event"].drop_null().to_numpy()
+
+
+def _as_piece(path: Path, metadata: pq.FileMetaData, provenance: Provenance) -> Piece:
+    """The range of a file's event numbers is in its statistics, unless it was written without them."""
+    column = [metadata.schema.column(index).path for index in range(metadata.num_columns)].index("event")
+    found = [metadata.row_group(group).column(column).statistics for group in range(metadata.num_row_groups)]
+    if all(one is not None and one.has_min_max for one in found):
+        ends = np.array([(one.min, one.max) for one in found])
+    else:
+        ends = _event_numbers(path)
+    if ends.dtype.kind not in "iuf" or not ends.size:
+        raise InputError(f"{path}: the column event does not hold numbers")
+    return Piece(str(path), provenance, int(ends.min()), int(ends.max()), partial(_event_numbers, path))
+
+
 class Parts:
-    """Any table, whatever its columns. `schemas` has each different one that its files have."""
+    """Any table, whatever its columns. `stored` is what it says of itself, if it is psloc's own.
+
+    The files of a folder are one table. Where runs in it use the same event numbers, `shifts` are added to them.
+    """
 
     def __init__(self, data: Data) -> None:
         self.table: pa.Table | None = None
         self.generated = data if isinstance(data, Generated) else None
         self.paths: list[Path] = []
-        self.schemas: list[pa.Schema] = []
+        self.shifts: dict[Path, int] = {}
         self.row_groups: range | None = None
+        # The event numbers of each simulation that it is from, or None for a file that is from none.
+        self.simulated: set[range | None] = set()
+        self.stored: Provenance | None
         if isinstance(data, str | os.PathLike):
             path = Path(data)
             self.name, self.label = str(path), path.name
-            self.paths, self.rows = part_paths(path) if path.is_dir() else [path], 0
-            for part in self.paths:
-                with reading(part), pq.ParquetFile(part) as file:
-                    if not any(file.schema_arrow.equals(known, check_metadata=True) for known in self.schemas[-1:]):
-                        self.schemas.append(file.schema_arrow)
-                    self.rows += file.metadata.num_rows
-        elif self.generated:
-            self.name = self.label = "the simulation"
-            self.schemas, self.rows = [self.generated.schema], self.generated.rows
+            self.paths = part_paths(path) if path.is_dir() else [path]
+            self._open_files()
+            return
+        if self.generated:
+            self.name, self.label = self.generated.name, Path(self.generated.name).name
+            schema, self.rows = self.generated.schema, self.generated.rows
         else:
             try:
                 self.table = pa.table(data)
             except (TypeError, ValueError):
                 raise InputError(f"expected a path or a table, not {type(data).__name__}") from None
             self.name = self.label = "the table"
-            self.schemas, self.rows = [self.table.schema], len(self.table)
-        self.columns: list[str] = self.schemas[0].names
+            schema, self.rows = self.table.schema, len(self.table)
+        self.stored = read_provenance(schema, self.name) or from_texts(getattr(data, "attrs", {}), self.name)
+        self.simulated.add(self.stored and self.stored.simulated_events)
+        self._take_schema(schema)
+
+    def _take_schema(self, schema: pa.Schema) -> None:
+        self.schema = _without_index(schema)
+        self.columns: list[str] = self.schema.names
         if len(set(self.columns)) < len(self.columns):
             raise InputError(f"{self.name} has two columns of the same name")
-        if any(schema.names != self.columns for schema in self.schemas):
-            raise InputError(f"the files in {self.name} differ in their columns")
+
+    def _open_files(self) -> None:
+        self.rows, found, pieces = 0, [], {}
+        for path in self.paths:
+            with reading(path), pq.ParquetFile(path) as file:
+                if not found:
+                    self._take_schema(file.schema_arrow)
+                elif sorted(_without_index(file.schema_arrow).names) != sorted(self.columns):
+                    raise InputError(f"{path} differs in its columns from {self.paths[0]}")
+                found.append(provenance := read_provenance(file.schema_arrow, self.name))
+                self.rows += file.metadata.num_rows
+                self.simulated.add(provenance and provenance.simulated_events)
+                if len(self.paths) > 1 and provenance and "event" in self.columns and file.metadata.num_rows:
+                    pieces[path] = _as_piece(path, file.metadata, provenance)
+        self.stored = found[0]
+        if any(found) and None in found:
+            raise InputError(
+                f"{self.paths[found.index(None)]} is not one of psloc's tables, as the others beside it are"
+            )
+        if self.stored:
+            require_alike([(str(path), one) for path, one in zip(self.paths, found, strict=True) if one])
+        if pieces:
+            self.stored, shifts = joined(list(pieces.values()))
+            self.shifts = {path: shift for path, shift in zip(pieces, shifts, strict=True) if shift}
+
+    @property
+    def schemas(self) -> list[pa.Schema]:
+        return [self.schema] * len(self.simulated)
+
+    def stored_provenance(self) -> Provenance | None:
+        return self.stored
 
     def require_columns(self, columns: Sequence[str]) -> None:
         if missing := [column for column in columns if column not in self.columns]:
@@ -107,15 +172,18 @@ class Parts:
         """At least one chunk, with those of `columns` that the table has."""
         wanted = [column for column in self.columns if columns is None or column in columns]
         if not self.rows:
-            yield pa.RecordBatch.from_pylist([], self.schemas[0]).select(wanted)
+            yield pa.RecordBatch.from_pylist([], self.schema).select(wanted)
         elif self.generated:
             yield from (chunk.select(wanted) for chunk in self.generated.chunks())
         elif self.table is not None:
             for start in range(0, self.rows, CHUNK_ROWS):
                 yield self.table.select(wanted).slice(start, CHUNK_ROWS).combine_chunks().to_batches()[0]
         for path in self.paths if self.rows else ():
-            with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-                yield from file.iter_batches(CHUNK_ROWS, self.row_groups, wanted, use_threads=False)
+            with reading(path), pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as file:
+                for chunk in file.iter_batches(CHUNK_ROWS, self.row_groups, wanted, use_threads=False):
+                    if path in self.shifts and "event" in wanted:
+                        chunk = with_columns(chunk, {"event": pc.add(chunk["event"], self.shifts[path])})
+                    yield chunk
 
     def pieces(self) -> Sequence[Any]:
         """Small descriptions of the pieces that can be worked on apart. They depend only on the data."""
@@ -146,6 +214,7 @@ class Parts:
         else:
             path, part.row_groups, part.rows = which
             part.paths = [path.resolve()]
+            part.shifts = {path.resolve(): self.shifts[path]} if path in self.shifts else {}
         return part
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
@@ -162,24 +231,10 @@ class Parts:
 
     def import_counts(self) -> dict[str, Any] | None:
         """The tally of the import that made this table, if one did."""
-        stored = (pq.read_metadata(self.paths[0]).metadata if self.paths else self.schemas[0].metadata) or {}
+        stored = (pq.read_metadata(self.paths[0]).metadata if self.paths else self.schema.metadata) or {}
         noted = read_note(Path(self.name) / SUMMARY) if self.paths else {}
         text = stored.get(COUNTS_KEY.encode(), noted.get(COUNTS_KEY))
         return json.loads(text) if text else None
-
-    def stored_provenance(self) -> Provenance | None:
-        found = [read_provenance(schema, self.name) for schema in self.schemas]
-        kinds = [item and (item.level, item.detector, item.source, item.decay) for item in found]
-        if any(kind != kinds[0] for kind in kinds):
-            raise InputError(f"the files in {self.name} differ in their level, detector, source or decay mode")
-        spans = sorted((span.start, span.stop) for item in found if item and (span := item.simulated_events))
-        if any(before != after and before[1] > after[0] for before, after in pairwise(spans)) or (
-            len({item.origin for item in found if item}) > 1 and len(set(spans)) < len(spans)
-        ):
-            raise InputError(
-                f"the files in {self.name} share event numbers: join them with psloc import, which renumbers"
-            )
-        return found[0]
 
 
 class Dataset(Parts):
@@ -187,26 +242,29 @@ class Dataset(Parts):
 
     def __init__(self, data: Data, *levels: str) -> None:
         super().__init__(data)
-        provenance = self.stored_provenance()
-        if provenance is None:
+        if self.stored is None:
             raise InputError(
-                f"{self.name} does not say which detector and source it is from: "
-                "bring it in with psloc import (psloc.read in Python)"
+                f"{self.name} does not say which detector and source it is from: bring it in with psloc import "
+                "(psloc.read in Python). If it was made from one of psloc's tables, name that with --like"
             )
-        self.provenance = provenance
+        if self.shifts and None not in self.simulated:
+            raise InputError(
+                f"the simulations in {self.name} share event numbers: join them with psloc import, which renumbers"
+            )
+        self.provenance = self.stored
         if levels:
-            provenance.require(levels, self.name)
-        self.has_hits = provenance.level in ("deposits", "events")
-        self.require_columns(MEASURED if self.has_hits else ["event"] * (provenance.level != "singles"))
+            self.provenance.require(levels, self.name)
+        self.has_hits = self.provenance.has_hits
+        if self.provenance.level in ("deposits", "events", "positions", "classes"):
+            self.require_columns(MEASURED if self.has_hits else ["event"])
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         return self.checked_chunks(self.provenance.detector, columns) if self.has_hits else super().chunks(columns)
 
     def last_event(self) -> int:
         """The highest number that an event has, or may have by the simulations that it came from."""
-        spans = [stored and stored.simulated_events for stored in (read_provenance(x, self.name) for x in self.schemas)]
-        if all(spans):
-            return max(span[-1] for span in spans if span)
+        if None not in self.simulated and len(self.provenance.runs) == 1:
+            return max(span[-1] for span in self.simulated if span)
         return max(int(chunk["event"].to_numpy().max(initial=0)) for chunk in self.chunks(["event"]))
 
     def require_times(self) -> None:
@@ -218,4 +276,4 @@ class Dataset(Parts):
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         table = pa.Table.from_batches(self.chunks(columns))
-        return table.replace_schema_metadata(self.schemas[0].metadata)
+        return table.replace_schema_metadata(self.provenance.metadata())

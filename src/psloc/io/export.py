@@ -1,5 +1,6 @@
 """Our tables in other programs' formats."""
 
+import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow.csv
 
 from psloc.events import numbers
 from psloc.io.dataset import Dataset
+from psloc.io.exported import OF_HITS, checksum
 
 
 def _plain(data: Dataset) -> Iterator[pa.RecordBatch]:
@@ -20,7 +22,7 @@ def _plain(data: Dataset) -> Iterator[pa.RecordBatch]:
         inner = kind.value_type if pa.types.is_list(kind) else kind
         return pa.types.is_integer(inner) or pa.types.is_floating(inner) or pa.types.is_boolean(inner)
 
-    names = [field.name for field in data.schemas[0] if is_numeric(field.type) and field.name.isidentifier()]
+    names = [field.name for field in data.schema if is_numeric(field.type) and field.name.isidentifier()]
     if left := [name for name in data.columns if name not in names]:
         logging.getLogger("psloc").warning("These columns are not plain numbers, and are left out: %s", ", ".join(left))
     return data.chunks(names)
@@ -33,14 +35,15 @@ def _row_for_each_hit(chunk: pa.RecordBatch) -> pa.RecordBatch:
     hit = pa.array(np.cumsum(counts[row] > 0) - 1, mask=counts[row] == 0)
     columns = {}
     for name, column in zip(chunk.schema.names, chunk.columns, strict=True):
-        if name in ("crystal", "energy_kev", "z_mm", "time_ns"):
+        if name in OF_HITS:
             columns[name] = column.flatten().take(hit).fill_null(-1 if name == "crystal" else 0)
         else:
             columns[name] = column.take(row)
     return pa.record_batch(columns)
 
 
-def write_csv(data: Dataset, path: Path) -> None:
+def write_csv(data: Dataset, path: Path, side: Path) -> None:
+    """The `side` file gets the metadata, and what `import` needs to read the rows back exactly."""
     with path.open("wb") as file:
         for index, chunk in enumerate(_plain(data)):
             flat = _row_for_each_hit(chunk) if data.has_hits else chunk
@@ -49,16 +52,21 @@ def write_csv(data: Dataset, path: Path) -> None:
             ]
             options = pyarrow.csv.WriteOptions(include_header=not index)
             pyarrow.csv.write_csv(pa.record_batch(columns, flat.schema.names), file, options)
+    types = {field.name: str(field.type) for field in flat.schema if not field.type.num_fields}
+    about = {"columns": types, "rows": data.rows, "crc32": checksum(path)}
+    side.write_text(json.dumps(data.provenance.texts() | about, indent=1))
 
 
 def write_root(data: Dataset, path: Path) -> None:
-    """A TTree named after the level, with NaN or −1 for null, and the provenance as the string `psloc`."""
+    """A TTree named after the level, with NaN or −1 for null, and the provenance as strings."""
     import awkward
     import uproot
 
     def branch(column: pa.Array) -> object:
         if column.type.num_fields:
             return awkward.unflatten(numbers(column.flatten()), np.diff(column.offsets.to_numpy()))
+        if pa.types.is_boolean(column.type):
+            return numbers(column.fill_null(False))
         return numbers(column.fill_null(-1) if pa.types.is_signed_integer(column.type) else column)
 
     with path.open("w+b") as handle, uproot.recreate(handle, compression=uproot.ZLIB(1)) as file:
@@ -70,4 +78,5 @@ def write_root(data: Dataset, path: Path) -> None:
                 types = {name: awkward.type(values).content for name, values in branches.items()}
                 tree = file.mktree(data.provenance.level, types)
             tree.extend(branches)
-        file["psloc"] = data.provenance.model_dump_json()
+        for key, text in data.provenance.texts().items():
+            file[key] = text

@@ -9,8 +9,7 @@ import hashlib
 import json
 import logging
 import os
-import secrets
-import shutil
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,12 +19,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from psloc.errors import InputError, OutputError
-from psloc.io.output import Chunks, PathLike, check_output, deliver, write_text, writing
+from psloc.io.output import Chunks, PathLike, check_output, real_path, replacing, write_table, writing
+from psloc.io.ownership import is_ours, remove_ours, spare_inputs
 from psloc.io.provenance import Provenance
 from psloc.options import resolve_seed
 
 PLAN, SUMMARY, MARKER = "_plan.json", "_summary.json", "UNFINISHED"
-_OWN_NAMES = ("part-", ".", PLAN, SUMMARY, MARKER)
+_PART = r"part-\d{6,}\.parquet"
+# What writers that were killed leave behind.
+_PARTIAL = re.compile(rf"\.({_PART}|{PLAN}|{SUMMARY})\.[0-9a-f]{{8}}\.partial")
+_OWN_NAMES = re.compile(rf"{_PART}|{PLAN}|{SUMMARY}|{MARKER}|{_PARTIAL.pattern}")
 _NOTICE = "psloc has not finished this data set. Run the same command again to complete it.\n"
 
 
@@ -51,6 +54,9 @@ def part_paths(path: Path) -> list[Path]:
         raise InputError(f"the folder {path} has no Parquet files")
     if len(parts) < due:
         raise InputError(f"{path} has only {len(parts)} of its {due} parts: delete {SUMMARY} to read just those")
+    if 0 < due < len(parts):
+        strays = [one.name for one in parts if not re.fullmatch(_PART, one.name)] or [parts[-1].name]
+        raise InputError(f"{path} has {len(parts)} files where psloc wrote {due} parts: move {strays[0]} away")
     return parts
 
 
@@ -61,16 +67,27 @@ def seed_for(output: PathLike | None, seed: int | None) -> int:
     return resolve_seed(drawn[-1] if drawn else seed)
 
 
-def check_folder(output: PathLike, force: bool) -> None:
-    """Fail now if parts can't go to `output`. Only a file, or a folder of psloc's own parts, is ever replaced."""
+def _has_our_plan(path: Path) -> bool:
+    try:
+        return {"format_version", "detector", "parts"} <= read_note(path / PLAN).keys()
+    except InputError:
+        return is_unfinished(path)
+
+
+def check_folder(output: PathLike, force: bool, inputs: Any = ()) -> None:
+    """Fail now if parts can't go to `output`. Hidden files, such as .git, may be there, and stay as they are."""
     path = Path(output)
     if not path.is_dir():
-        check_output(path, force)
-    elif not (path / PLAN).is_file() and any(path.iterdir()):
+        check_output(path, force, inputs)
+        return
+    ours = [one for one in path.iterdir() if _OWN_NAMES.fullmatch(one.name)]
+    strange = [one.name for one in path.iterdir() if not _OWN_NAMES.fullmatch(one.name) and one.name[0] not in "._"]
+    spare_inputs(ours, inputs)
+    if not _has_our_plan(path) and (strange or [one for one in ours if one.name != MARKER]):
         raise OutputError(f"{path} is a folder with other files in it: name a new one")
-    elif any(path.iterdir()) and not is_unfinished(path) and not force:
+    if ours and not is_unfinished(path) and not force:
         raise OutputError(f"{path} is already finished: choose another name, or replace it with --force")
-    elif strange := [one.name for one in path.iterdir() if not one.name.startswith(_OWN_NAMES)]:
+    if strange:
         raise OutputError(f"{path} also holds {strange[0]}, which is not psloc's: move it away, or name a new folder")
 
 
@@ -98,30 +115,28 @@ class Folder(NamedTuple):
     def begin(cls, output: PathLike, provenance: Provenance, parts: int, inputs: Any, force: bool) -> "Folder":
         """Make the folder, or take up an unfinished one. `inputs` tells the input from others of the same history."""
         check_folder(output, force)
-        path = Path(output).resolve()
-        text = json.dumps(provenance.model_dump(mode="json") | {"parts": parts, "made_from": inputs}, indent=1)
-        changes = list(_changes(read_note(path / PLAN), json.loads(text), "settings")) if is_unfinished(path) else None
+        path = real_path(output)
+        plan = provenance.model_dump(mode="json") | {"parts": parts, "made_from": inputs}
+        text = json.dumps(plan, indent=1)
+        is_begun = is_unfinished(path) and (path / PLAN).is_file()
+        changes = list(_changes(read_note(path / PLAN), json.loads(text), "settings")) if is_begun else []
         if changes and not force:
             raise InputError(
                 f"{output} is an unfinished data set with {'; '.join(changes[:3])}: "
                 "repeat the command that began it, or start again with --force"
             )
-        if changes is None or changes:
-            fresh, old = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial"), _aside(path)
+        if changes or not is_begun:
             with writing(path):
-                try:
-                    fresh.mkdir()
-                    (fresh / MARKER).write_text(_NOTICE)
-                    (fresh / PLAN).write_text(text)
+                if is_begun:
+                    _remove(path)
+                elif path.is_file() or (path / PLAN).is_file():
                     # What is replaced stays until the new data set is whole.
-                    if changes:
-                        _remove(path)
-                    elif path.exists():
-                        _remove(old)
-                        path.rename(old)
-                    fresh.rename(path)
-                finally:
-                    _remove(fresh)
+                    _remove(_aside(path))
+                    _move(path, _aside(path))
+                path.mkdir(exist_ok=True)
+                (path / MARKER).write_text(_NOTICE)
+                with replacing(path / PLAN) as partial:
+                    partial.write_text(text)
         return cls(path, provenance, _token(path))
 
     def part(self, index: int) -> Path:
@@ -145,11 +160,12 @@ class Folder(NamedTuple):
 
     def write(self, index: int, chunks: Iterable[pa.RecordBatch]) -> None:
         def while_it_is_ours() -> Chunks:
-            self._require_ours()
             yield from chunks
             self._require_ours()
 
-        deliver(while_it_is_ours(), self.provenance, self.part(index), force=True)
+        self._require_ours()
+        with replacing(self.part(index)) as partial:
+            write_table(while_it_is_ours(), self.provenance, partial)
 
     def _require_ours(self) -> None:
         if not _token(self.path):
@@ -163,18 +179,17 @@ class Folder(NamedTuple):
         try:
             yield
         except Exception:
-            if not any(self.path.glob("part-*")) and _token(self.path) == self.token:
+            if not any(self.path.glob("part-*.parquet")) and _token(self.path) == self.token:
                 self.abandon()
             raise
 
     def finish(self, parts: int, late_metadata: dict[str, str]) -> None:
         """The number of parts may only be known by now."""
         self._require_ours()
-        write_text(self.path / SUMMARY, json.dumps({"parts": parts, **late_metadata}), force=True)
+        with replacing(self.path / SUMMARY) as partial:
+            partial.write_text(json.dumps({"parts": parts, **late_metadata}))
         with writing(self.path):
-            # What killed writers left.
-            for partial in self.path.glob(".*.partial"):
-                partial.unlink(missing_ok=True)
+            remove_ours(self.path, _PARTIAL)
             (self.path / MARKER).unlink(missing_ok=True)
             _remove(_aside(self.path))
 
@@ -182,7 +197,7 @@ class Folder(NamedTuple):
         """Remove the folder, and bring back what it was to replace."""
         _remove(self.path)
         if _aside(self.path).exists():
-            _aside(self.path).rename(self.path)
+            _move(_aside(self.path), self.path)
 
 
 def _token(path: Path) -> str:
@@ -193,5 +208,21 @@ def _aside(path: Path) -> Path:
     return path.with_name(f".{path.name}.replaced")
 
 
+def _move(old: Path, new: Path) -> None:
+    """A file, or only psloc's own files of a folder. The summary goes last, so that missing parts are noticed."""
+    if old.is_file():
+        if new.exists():
+            raise OutputError(f"{new} is in the way, and psloc did not write it: move it away")
+        old.rename(new)
+        return
+    new.mkdir(exist_ok=True)
+    for one in sorted(old.iterdir(), reverse=True):
+        if _OWN_NAMES.fullmatch(one.name):
+            one.rename(new / one.name)
+    remove_ours(old, _OWN_NAMES)
+
+
 def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+    if is_ours(path):
+        path.unlink()
+    remove_ours(path, _OWN_NAMES)

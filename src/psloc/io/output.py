@@ -3,33 +3,45 @@
 import itertools
 import os
 import secrets
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from psloc.errors import OutputError
+from psloc.io.ownership import require_replaceable
 from psloc.io.provenance import Provenance
+from psloc.io.runs import Census
 
 PathLike = str | os.PathLike[str]
 Chunks = Generator[pa.RecordBatch, None, None]
 
 
-def check_output(output: PathLike | None, force: bool) -> None:
-    """Fail now, and not after the work, if `output` can't be written."""
-    if output is None:
-        return
-    path = Path(output)
-    if path.exists() and not path.is_file():
-        raise OutputError(f"{path} is a folder or a device: name a file")
-    if path.exists() and not force:
-        raise OutputError(f"{path} exists: choose another name, or replace it with --force")
-    if not path.parent.is_dir():
-        raise OutputError(f"the folder {path.parent} does not exist")
-    if not os.access(path.parent, os.W_OK):
-        raise OutputError(f"the folder {path.parent} is not writable")
+def check_output(output: PathLike | None, force: bool, inputs: Any = ()) -> None:
+    """Fail now, and not after the work, if `output` can't be written, or is among the `inputs`."""
+    if output is not None:
+        check_files([Path(output)], force, inputs)
+
+
+def check_files(together: Sequence[Path], force: bool, inputs: Any = ()) -> None:
+    """The same for files that are written together, of which the last has psloc's mark."""
+    require_replaceable(together, force, inputs)
+    _require_writable(real_path(together[-1]).parent if together[-1].is_symlink() else together[-1].parent)
+
+
+def _require_writable(folder: Path) -> None:
+    if not folder.is_dir():
+        raise OutputError(f"the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise OutputError(f"the folder {folder} is not writable")
+
+
+def real_path(output: PathLike) -> Path:
+    """A symbolic link is written through, and stays."""
+    return Path(os.path.realpath(output))
 
 
 @contextmanager
@@ -42,23 +54,83 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def whole_file(output: PathLike, force: bool) -> Iterator[Path]:
-    """Yield a hidden neighbour to write, which takes the name `output` only if the block finishes."""
-    check_output(output, force)
-    path = Path(output)
+def replacing(output: Path) -> Iterator[Path]:
+    """Yield a hidden neighbour to write, which takes the name `output` only if the block finishes.
+
+    It asks nothing, so by itself it is only for the files that psloc keeps in a folder of its own.
+    """
+    path = real_path(output)
     partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
-        with writing(path):
+        with writing(output):
             yield partial
-            check_output(path, force)
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def whole_files(together: Sequence[Path], force: bool) -> Iterator[list[Path]]:
+    """`replacing` for files that may be replaced. They get their names in order, once all are written."""
+    require_replaceable(together, force)
+    with ExitStack() as stack:
+        yield [stack.enter_context(replacing(path)) for path in reversed(together)][::-1]
+        require_replaceable(together, force)
+
+
+@contextmanager
+def whole_file(output: PathLike, force: bool) -> Iterator[Path]:
+    check_output(output, force)
+    with whole_files([Path(output)], force) as (partial,):
+        yield partial
+
+
 def write_text(output: PathLike, text: str, force: bool) -> None:
     with whole_file(output, force) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def write_files(files: dict[Path, bytes], force: bool, report: dict[Path, bytes] | None = None) -> None:
+    """Write all of `files`, and of a `report` on them, aside, and only then give them their names."""
+    with ExitStack() as stack:
+        for group in filter(None, (files, report)):
+            for path, partial in zip(group, stack.enter_context(whole_files(list(group), force)), strict=True):
+                with writing(path):
+                    partial.parent.mkdir(parents=True, exist_ok=True)
+                    partial.write_bytes(group[path])
+
+
+def write_table(
+    chunks: Chunks, provenance: Provenance, path: Path | None, late_metadata: Callable[[], dict[str, str]] = dict
+) -> pa.Table | None:
+    """Stream at least one chunk into a Parquet file or, with no `path`, into a table. New runs are counted on the way.
+
+    `late_metadata` is what only the end of the stream can tell.
+    """
+    census = Census(provenance.runs) if provenance.has_hits else None
+
+    def counted(chunk: pa.RecordBatch) -> pa.RecordBatch:
+        if census:
+            census.add(chunk)
+        return chunk.replace_schema_metadata()
+
+    def metadata() -> dict[str, str]:
+        whole = provenance.under(runs=census.counted()) if census else provenance
+        return whole.metadata() | late_metadata()
+
+    with closing(chunks):
+        first = counted(next(chunks))
+        every = itertools.chain([first], map(counted, chunks))
+        if path is None:
+            return pa.Table.from_batches(every).replace_schema_metadata(metadata())
+        # Dictionaries, compression and other statistics would each cost more than simulating, and gain little on floats.
+        plain = {"use_dictionary": False, "write_statistics": ["event"], "compression": "none"}
+        # With no stored Arrow schema, readers take the metadata that is added at the end.
+        with pq.ParquetWriter(path, first.schema, store_schema=False, write_page_checksum=True, **plain) as writer:
+            for chunk in every:
+                writer.write_batch(chunk)
+            writer.add_key_value_metadata(metadata())
+    return None
 
 
 def deliver(
@@ -68,43 +140,22 @@ def deliver(
     force: bool,
     late_metadata: Callable[[], dict[str, str]] = dict,
 ) -> pa.Table | Path:
-    """Stream at least one chunk into a Parquet file and return its path or, with no `output`, into a table.
-
-    `late_metadata` is what only the end of the stream can tell.
-    """
-    with closing(chunks):
-        first = next(chunks)
-        schema = provenance.stamp(first.schema)
-        if output is None:
-            table = pa.Table.from_batches([first, *chunks], schema)
-            return table.replace_schema_metadata(schema.metadata | late_metadata())
-        # Dictionaries, statistics and compression would each cost more than simulating, and gain little on floats.
-        plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
-        with whole_file(output, force) as partial, pq.ParquetWriter(partial, schema, **plain) as writer:
-            for chunk in itertools.chain([first], chunks):
-                writer.write_batch(chunk)
-            writer.add_key_value_metadata(late_metadata())
+    """`write_table`, which returns the path of the whole file or, with no `output`, the table."""
+    if output is None:
+        return write_table(chunks, provenance, None, late_metadata)
+    with closing(chunks), whole_file(output, force) as partial:
+        write_table(chunks, provenance, partial, late_metadata)
     return Path(output)
 
 
-def check_report(output: PathLike | None, force: bool) -> None:
-    """Fail now if a report can't go to `output`, which is a folder or an .html file."""
+def check_report(output: PathLike | None, force: bool, inputs: Any = (), also: Sequence[str] = ()) -> None:
+    """Fail now if a report can't go to `output`, which is an .html file, or a folder that may `also` get other files."""
     if output is None:
         return
     path = Path(output)
     if path.is_dir():
-        for name in ("report.html", "results.json"):
-            check_output(path / name, force)
+        check_files([path / name for name in (*also, "results.json", "report.html")], force, inputs)
     elif path.exists() and path.suffix.lower() != ".html":
         raise OutputError(f"{path} is a file: name a folder for the report, or an .html file")
     else:
-        check_output(path, force)
-
-
-def write_files(files: dict[Path, bytes], force: bool) -> None:
-    """Write all of `files` aside, and only then give them their names, in order."""
-    with ExitStack() as stack:
-        for path, content in reversed(files.items()):
-            with writing(path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(whole_file(path, force)).write_bytes(content)
+        check_output(path, force, inputs)

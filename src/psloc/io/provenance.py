@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +12,14 @@ from pydantic import Field
 from psloc.description import Description
 from psloc.detector.description import Detector
 from psloc.errors import InputError
+from psloc.io.conditions import Conditions
+from psloc.io.runs import Run
 from psloc.options import Decay, Level
 from psloc.sources.load import Source
 from psloc.version import __version__
 
 FORMAT_VERSION = 1
-METADATA_KEY = "psloc"
+METADATA_KEY, CONDITIONS_KEY = "psloc", "psloc.conditions"
 # An import's count of rows, which is only known at its end.
 COUNTS_KEY = "psloc.counts"
 
@@ -31,6 +34,12 @@ class Step(Description):
     inputs: tuple[str, ...] = ()
 
 
+@lru_cache(maxsize=4)
+def _described(detector: Detector, source: Source | None) -> list[Any]:
+    """Models store a table's origin, so a key that a later version adds must not change this."""
+    return [item and item.model_dump(exclude_defaults=True) for item in (detector.hardware(), source)]
+
+
 class Provenance(Description):
     format_version: int = FORMAT_VERSION
     level: Level
@@ -40,13 +49,37 @@ class Provenance(Description):
     # Columns that the original data lacked, and that hold a filler.
     unmeasured: tuple[str, ...] = ()
     history: tuple[Step, ...] = ()
+    # Stored under a key of their own, which psloc 0.1.0 passes over.
+    conditions: Conditions = Field(Conditions(), exclude=True)
 
     def then(self, level: Level, step: Step, **changes: Any) -> "Provenance":
         """The provenance of what `step` makes from this table."""
         return self.model_copy(update={"level": level, "history": (*self.history, step), **changes})
 
+    def under(self, **conditions: Any) -> "Provenance":
+        """With some of its conditions changed."""
+        return self.model_copy(update={"conditions": self.conditions.changed(**conditions)})
+
+    def texts(self) -> dict[str, str]:
+        return {METADATA_KEY: self.model_dump_json(), CONDITIONS_KEY: self.conditions.model_dump_json()}
+
+    def metadata(self) -> dict[str, str]:
+        """`texts`, and the same where pandas looks for a data frame's `attrs`, in a file and in an Arrow table."""
+        texts = self.texts()
+        pandas = {"index_columns": [], "columns": [], "attributes": texts}
+        return texts | {"PANDAS_ATTRS": json.dumps(texts), "pandas": json.dumps(pandas)}
+
     def stamp(self, schema: pa.Schema) -> pa.Schema:
-        return schema.with_metadata({METADATA_KEY: self.model_dump_json()})
+        return schema.with_metadata(self.metadata())
+
+    @property
+    def has_hits(self) -> bool:
+        return self.level in ("deposits", "events")
+
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        """A table that has no record of its runs is one run, which has not been counted."""
+        return self.conditions.runs or (Run(origin=self.origin),)
 
     @property
     def origin(self) -> str:
@@ -57,29 +90,25 @@ class Provenance(Description):
             for key, value in first.settings.items()
             if key not in ("events", "first_event", "device", "options_digest")
         }
-        # Models store this, so a key that a later version adds must not change it.
-        described = [
-            item and item.model_dump(exclude_defaults=True) for item in (self.detector.hardware(), self.source)
-        ]
-        identity = json.dumps([described, self.decay, first.seed, settings, first.inputs], sort_keys=True)
-        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+        identity = [_described(self.detector, self.source), self.decay, first.seed, settings, first.inputs]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
     @property
     def simulated_events(self) -> range | None:
         settings = self.history[0].settings if self.history else {}
-        first = settings.get("first_event")
-        return None if first is None else range(first, first + settings["events"])
+        first, count = settings.get("first_event"), settings.get("events")
+        return range(first, first + count) if isinstance(first, int) and isinstance(count, int) else None
 
     @property
     def window_ns(self) -> float | None:
-        """The coincidence window that the user chose on import, if any."""
-        return next((step.settings["window_ns"] for step in self.history if step.settings.get("window_ns")), None)
+        return self.conditions.window_ns
 
     def require(self, levels: Iterable[str], name: str) -> None:
         """Refuse a table of another level, and say how to get the right one."""
         if self.level in levels:
             return
         advice = {
+            "spectra": "give the original spectrum to psloc lifetime",
             "singles": "run psloc calibrate on it, and import it again with --calibration",
             "deposits": "run psloc digitize on it first (or, if it was measured, import it with --level events)",
             "events": "it has already been digitised" if "deposits" in levels else "run psloc locate on it first",
@@ -102,6 +131,36 @@ def read_versioned(text: str | bytes, name: str, newest: int) -> dict[str, Any]:
     return fields
 
 
+@lru_cache(maxsize=4)
+def _parsed(text: str | bytes, name: str) -> Provenance:
+    """The parts of a folder all have the same text."""
+    return Provenance.parse(read_versioned(text, name, FORMAT_VERSION), name)
+
+
+def from_texts(texts: Mapping[str, Any], name: str) -> Provenance | None:
+    """The inverse of `Provenance.texts`, or None if they are not there."""
+    text, stated = texts.get(METADATA_KEY), texts.get(CONDITIONS_KEY)
+    if text is None:
+        return None
+    try:
+        provenance = _parsed(text, name)
+        if stated is None:
+            conditions = Conditions.from_settings((step.settings for step in provenance.history), name)
+        else:
+            conditions = Conditions.parse(json.loads(stated), name)
+    except (json.JSONDecodeError, UnicodeDecodeError, TypeError):
+        raise InputError(f"{name} has damaged psloc metadata") from None
+    return provenance.model_copy(update={"conditions": conditions})
+
+
 def read_provenance(schema: pa.Schema, name: str) -> Provenance | None:
-    text = (schema.metadata or {}).get(METADATA_KEY.encode())
-    return None if text is None else Provenance.parse(read_versioned(text, name, FORMAT_VERSION), name)
+    """From psloc's own keys or, in what pandas wrote, from the data frame's `attrs`."""
+    metadata = {key.decode(errors="replace"): value for key, value in (schema.metadata or {}).items()}
+    if METADATA_KEY in metadata:
+        return from_texts(metadata, name)
+    try:
+        attrs = json.loads(metadata.get("PANDAS_ATTRS", "{}")) or (schema.pandas_metadata or {}).get("attributes", {})
+        texts = dict(attrs)
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"{name} has damaged pandas metadata") from None
+    return from_texts(texts, name)

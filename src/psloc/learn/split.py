@@ -18,6 +18,18 @@ def part_of(event: np.ndarray, seed: int) -> np.ndarray:
 
 def was_seen(card: Card, provenance: Provenance, event: np.ndarray) -> np.ndarray | None:
     """Which events the model learnt from, or None if it was trained on another data set."""
-    if card.seen is None or card.seen.origin != provenance.origin:
+    if card.seen is None:
         return None
-    return (event >= card.seen.first_event) & (event <= card.seen.last_event) & (part_of(event, card.seed) != TEST)
+    own: list[tuple[int, np.ndarray | bool]] = [(0, True)] if card.seen.origin == provenance.origin else []
+    # The table that it was trained on may since have been joined to others, and renumbered.
+    own = own or [
+        (run.shift, (event >= run.first_event) & (event <= run.last_event))
+        for run in provenance.conditions.runs
+        if run.origin == card.seen.origin
+    ]
+    seen = np.zeros(len(event), bool)
+    for shift, in_run in own:
+        number = event - shift
+        in_range = (number >= card.seen.first_event) & (number <= card.seen.last_event)
+        seen |= in_run & in_range & (part_of(number, card.seed) != TEST)
+    return seen if own else None

@@ -33,9 +33,7 @@ class Selection:
     def __init__(self, data: Dataset, model: str | Path | Model | None, timing: bool | None) -> None:
         provenance = data.provenance
         self.model = model_for(data, model or "classifier", ("classifier",))
-        self.is_physical = provenance.decay == "physical" or any(
-            step.settings.get("calibrated") for step in provenance.history
-        )
+        self.is_physical = provenance.decay == "physical" or provenance.conditions.calibrated
         self.timed = ("time_ns" in data.columns and self.is_physical) if timing is None else timing
         self.detector, self.source = provenance.detector, self.model.card.source
         if self.timed:

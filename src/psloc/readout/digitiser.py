@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from psloc.detector.description import Detector
 from psloc.events import Hits, numbers
-from psloc.io.provenance import Step
+from psloc.io.provenance import Provenance, Step
 from psloc.kernels.random import stage_key
 from psloc.readout.smearing import Response, smear
 from psloc.readout.timeline import Activity, Timeline
@@ -68,7 +68,9 @@ def _read_only(values: np.ndarray) -> np.ndarray:
     return view
 
 
-def digitising_step(seed: int, activity: Activity | None, *inputs: str) -> Step:
-    """`steady` is a condition of the scan, which `image` reads. The activity itself is truth."""
-    settings = {"activity_bq": activity.bq, "steady": activity.half_life_s is None} if activity else {}
-    return Step(command="digitize", seed=seed, settings=settings, inputs=inputs)
+def digitised(deposits: Provenance, seed: int, activity: Activity | None, *inputs: str) -> Provenance:
+    """The events' provenance. Their runs are the deposits', and are counted anew."""
+    steady = bool(activity and activity.half_life_s is None)
+    settings = {"activity_bq": activity.bq, "steady": steady} if activity else {}
+    events = deposits.then("events", Step(command="digitize", seed=seed, settings=settings, inputs=inputs))
+    return events.under(steady=steady, runs=tuple(run.uncounted() for run in deposits.conditions.runs))

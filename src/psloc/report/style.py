@@ -55,7 +55,7 @@ def panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figu
 def rendered(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SETTINGS):
-        figure.savefig(buffer, format=kind, dpi=140, bbox_inches="tight")
+        figure.savefig(buffer, format=kind, dpi=140, bbox_inches="tight", metadata={"Creator": "Made by psloc"})
     return buffer.getvalue()
 
 

@@ -5,7 +5,7 @@ piece of the data set, so where it runs changes nothing.
 """
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from psloc.errors import InputError, OutputError
+from psloc.errors import InputError
 from psloc.io.dataset import Dataset
 from psloc.io.folder import Folder, check_folder, is_unfinished
 from psloc.io.output import Chunks, PathLike, check_output, deliver
@@ -79,41 +79,39 @@ class Table:
 
 @dataclass(frozen=True)
 class Target:
-    """Where a table goes, and where it is made. It is checked at once, before any work."""
+    """Where a table goes, and where it is made. It is checked at once, before any work, also against the `inputs`."""
 
     output: PathLike | None
     threads: int | None
     scheduler: Scheduler | None
     parts: bool
     force: bool
+    inputs: Any = ()
 
     def __post_init__(self) -> None:
         thread_count(self.threads)
         if self.output is None and self.parts:
             raise InputError("parts need an output folder")
+        self._check(self.inputs)
+
+    def _check(self, inputs: Any) -> None:
         if self.output and self.in_parts:
-            check_folder(self.output, self.force)
+            check_folder(self.output, self.force, inputs)
         else:
-            check_output(self.output, self.force)
+            check_output(self.output, self.force, inputs)
 
     @property
     def in_parts(self) -> bool:
         return self.output is not None and (self.parts or self.scheduler is not None or is_unfinished(self.output))
 
-    def open_folder(self, provenance: Provenance, parts: int, inputs: Sequence[Path], identity: Any) -> Folder:
-        path = Path(self.output or "").resolve()
-        if any(one.resolve().is_relative_to(path) for one in inputs):
-            raise OutputError(f"{self.output} is the input: name another folder")
-        return Folder.begin(path, provenance, parts, identity, self.force)
-
     def make(self, table: Table, data: Dataset) -> pa.Table | Path:
         """The table itself or, with an output, its path."""
+        self._check(data.paths)
         if not self.in_parts:
             return deliver(self._whole(table, data), table.provenance, self.output, self.force)
         pieces = data.pieces()
-        folder = self.open_folder(
-            table.provenance, len(pieces), data.paths, {"rows": data.rows, "columns": data.columns}
-        )
+        made_from = {"rows": data.rows, "columns": data.columns}
+        folder = Folder.begin(self.output or "", table.provenance, len(pieces), made_from, self.force)
         missing, threads = folder.missing(len(pieces)), thread_count(self.threads) if self.scheduler is None else 1
         tasks = ((index, data.piece(pieces[index])) for index in missing)
         write = partial(table.write_part, folder, threads)
@@ -129,14 +127,13 @@ class Target:
         self,
         chunks: Chunks,
         provenance: Provenance,
-        inputs: Sequence[Path],
         late_metadata: Callable[[], dict[str, str]],
     ) -> pa.Table | Path:
         """For chunks that can only be made in order. To resume, they are made again, and only missing parts written."""
         if not self.in_parts:
             return deliver(chunks, provenance, self.output, self.force, late_metadata)
         numbers = itertools.count()
-        folder = self.open_folder(provenance, 0, inputs, None)
+        folder = Folder.begin(self.output or "", provenance, 0, None, self.force)
         with closing(chunks), folder.unless_empty():
             for index, part in itertools.groupby(chunks, lambda _: next(numbers) // CHUNKS_IN_PART):
                 if not folder.has(index):

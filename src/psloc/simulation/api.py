@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from psloc.detector.load import DetectorLike
 from psloc.errors import InputError, require_extra
+from psloc.io.conditions import Conditions
 from psloc.io.dataset import Dataset, Generated, piece_rows
 from psloc.io.folder import seed_for
 from psloc.io.output import Chunks, PathLike
@@ -122,6 +123,7 @@ def _deposits(
     first = whole_number("the first event", first_event, 0, 1000 * MAX_EVENTS)
     settings = {"engine": engine, "events": count, "first_event": first, "cpt": experiment.cpt}
     settings |= {} if device == "cpu" else {"device": device}
+    # The origin of a phantom's table, which models store, depends on this setting.
     settings |= {"activity_bq": experiment.activity_bq} if experiment.solids else {}
     provenance = Provenance(
         level="deposits",
@@ -129,6 +131,7 @@ def _deposits(
         source=experiment.source,
         decay=experiment.decay,
         history=(Step(command="simulate", seed=seed, settings=settings),),
+        conditions=Conditions(activity_bq=experiment.activity_bq),
     )
     return Stream(provenance, _Launcher(engine, experiment, seed, device), range(first, first + count), threads)
 
@@ -168,7 +171,7 @@ def simulate(
     if output is None and made.rows > MAX_IN_MEMORY:
         raise InputError(f"over {MAX_IN_MEMORY:,} events do not belong in memory: give an output file")
     table = Table(as_they_come, made.provenance, "Simulating", "nothing was simulated")
-    return Target(output, threads, scheduler, parts, force).make(table, Dataset(made))
+    return Target(output, threads, scheduler, parts, force, experiment.source).make(table, Dataset(made))
 
 
 def stream(
@@ -191,7 +194,7 @@ def stream(
     Give it to `locate`, `classify`, `lifetime`, `asymmetry` or `image` in place of a file, and nothing is stored on the
     way. On a cluster, each worker makes the events that it analyses. `threads` are the engine's own.
     """
-    from psloc.readout.digitiser import Digitiser, digitising_step
+    from psloc.readout.digitiser import Digitiser, digitised
     from psloc.readout.timeline import activity_for
 
     experiment, seed = Experiment.of(detector, source, position, decay, cpt), resolve_seed(seed)
@@ -199,5 +202,5 @@ def stream(
     activity = activity_for(
         experiment.activity_bq if activity_bq is None else activity_bq, experiment.source, made.events.stop
     )
-    provenance = made.provenance.then("events", digitising_step(seed, activity))
+    provenance = digitised(made.provenance, seed, activity)
     return replace(made, provenance=provenance, then=Digitiser(experiment.detector, seed, activity=activity))

@@ -11,8 +11,9 @@ from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.io.dataset import Data, Dataset
 from psloc.io.folder import seed_for
+from psloc.io.kept import overall_share
 from psloc.io.output import Chunks, PathLike
-from psloc.readout.digitiser import Digitiser, digitising_step
+from psloc.readout.digitiser import Digitiser, digitised
 from psloc.readout.timeline import activity_for, whole_blocks
 from psloc.runner.chunks import run
 from psloc.runner.cluster import Scheduler
@@ -53,16 +54,16 @@ def digitize(
     target, seed = Target(output, threads, scheduler, parts, force), seed_for(output, seed)
     if activity_bq is None and source and source.kind == "phantom":
         # An imported table does not say, and a simulated one's voxel maps may have moved since.
-        stated = next((step.settings.get("activity_bq") for step in data.provenance.history), None)
-        activity_bq = stated or Experiment.of(described, source).activity_bq
+        activity_bq = data.provenance.conditions.activity_bq or Experiment.of(described, source).activity_bq
     activity = activity_for(activity_bq, source, data.last_event() + 1 if activity_bq else 0)
     # With no film in the data, every decay in it is taken to have triggered.
     blind = "trigger_kev" in data.provenance.unmeasured
     if blind and activity:
         raise InputError(f"{data.name} has no film to open the windows, so it can't be laid out in time")
+    provenance = digitised(data.provenance, seed, activity, data.label).model_copy(update={"detector": described})
     table = Table(
         partial(_digitised, Digitiser(described, seed, not blind, activity)),
-        data.provenance.then("events", digitising_step(seed, activity, data.label), detector=described),
+        provenance.under(kept_before=overall_share(data)),
         "Digitising",
         f"none of the {data.rows:,} decays in {data.name} triggers ({_trigger_rule(described)})",
     )

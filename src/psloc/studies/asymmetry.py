@@ -9,6 +9,7 @@ import numpy as np
 
 from psloc.errors import InputError
 from psloc.io.dataset import Data, Dataset
+from psloc.io.kept import kept, require_uncut
 from psloc.io.output import PathLike, check_report
 from psloc.learn.card import Model
 from psloc.options import resolve_seed, whole_number
@@ -31,7 +32,7 @@ def blinding_offset(key: str) -> float:
 
 def _own_activity(data: Dataset, flagged: float) -> float:
     """A run's rate of decays, roughly, from the share of its windows that held a second trigger."""
-    window = Window.of(data.provenance.detector, data.provenance.window_ns, triggered=True)
+    window = Window.of(data.provenance.detector, data.provenance.conditions.window_ns, triggered=True)
     return float(-np.log(1 - min(flagged, 0.99)) / (1e-12 * window.after) / TRIGGERS_PER_DECAY)
 
 
@@ -64,7 +65,9 @@ def asymmetry(
         raise InputError("the blinding key is empty")
     if data.provenance.source:
         Analysis.require_spin(data.provenance.detector, require_point(data.provenance.source, "asymmetry").position_mm)
-    check_report(output, force)
+    check_report(output, force, [events, model])
+    if check:
+        require_uncut(data, kept(data), "asymmetry")
     selection = Selection(data, model, timing)
     analysis = Analysis(
         selection, whole_number("decays", decays, 100_000, 10**10 if output is None else 10**8), seed, threads

@@ -135,8 +135,8 @@ def classify(
     if three_photon_share is not None and not 0 < three_photon_share < 1:
         raise InputError(f"the three-photon share must lie between 0 and 1, not {three_photon_share}")
     data, seed = Dataset(events, "events"), resolve_seed(seed)
-    target = Target(output, threads, scheduler, parts, force)
-    check_report(report, force)
+    target = Target(output, threads, scheduler, parts, force, [events, model])
+    check_report(report, force, [events, model])
     selection = Selection(data, model, timing)
 
     def classes(chunk: pa.RecordBatch) -> pa.RecordBatch:

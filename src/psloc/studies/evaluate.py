@@ -20,7 +20,7 @@ def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, 
     given = [item for one in positions for item in as_list(one)]
     if not given:
         raise InputError("give at least one table of positions")
-    check_report(output, force)
+    check_report(output, force, given)
     groups: dict[str, list[Dataset]] = {}
     for data in (Dataset(item, "positions") for item in given):
         groups.setdefault(data.provenance.origin, []).append(data)

@@ -12,12 +12,20 @@ from psloc.events import numbers
 from psloc.io.channel_map import map_text
 from psloc.io.dataset import Data, Dataset
 from psloc.io.export import write_csv, write_root
-from psloc.io.output import PathLike, check_output, whole_file
+from psloc.io.exported import side_file
+from psloc.io.output import PathLike, check_files, whole_files
 from psloc.learn.card import Model
 from psloc.learn.guard import SHIPPED
 from psloc.options import resolve_seed
 from psloc.readout.rehearsal import HEADER, Flaws, Recorder
 from psloc.runner.chunks import run
+
+
+def _with_companions(path: Path) -> list[Path]:
+    """All the files of one export."""
+    if path.suffix.lower() == ".bin":
+        return [path, path.with_suffix(".channels.csv"), path.with_suffix(".truth.parquet")]
+    return [path, side_file(path)] if path.suffix.lower() == ".csv" else [path]
 
 
 def _write_onnx(given: Any, path: Path) -> None:
@@ -42,17 +50,14 @@ def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool
     recorder = Recorder(detector, flaws, int(np.ptp(ends)) + 1, seed)
     smear = Digitiser(detector, seed, triggered=False) if data.provenance.level == "deposits" else lambda chunk: chunk
     with ExitStack() as stack:
-        raw, truth, channels = (
-            stack.enter_context(whole_file(path, force))
-            for path in (output, output.with_suffix(".truth.parquet"), output.with_suffix(".channels.csv"))
-        )
+        raw, channels, truth = stack.enter_context(whole_files(_with_companions(output), force))
         file, writer = stack.enter_context(raw.open("wb")), None
         file.write(HEADER)
         for events in run(smear, data.chunks(), data.rows, 1, "Recording"):
             records, known = recorder(events)
             file.write(records.view(np.uint8).data)
             writer = writer or stack.enter_context(
-                pq.ParquetWriter(truth, known.schema.with_metadata({"seed": str(seed)}))
+                pq.ParquetWriter(truth, known.schema.with_metadata({"seed": str(seed), "psloc.rehearsal": output.name}))
             )
             writer.write_batch(known)
         lengths = [
@@ -76,8 +81,9 @@ def export(
 ) -> Path:
     """Write a table as .csv, .root or .bin, or a model as .onnx, by the ending of `output`.
 
-    A .bin file is a raw CoMPASS run of simulated deposits or events, at `activity_bq` (10 kBq by default) and with the
-    flaws given. Beside it go its truth, and its channel map with the true gains.
+    A .csv file gets its metadata beside it, so that `read` gives the same table back. A .bin file is a raw CoMPASS
+    run of simulated deposits or events, at `activity_bq` (10 kBq by default) and with the flaws given. Beside it go its
+    truth, and its channel map with the true gains.
     """
     path = Path(output)
     ending = path.suffix.lower()
@@ -93,15 +99,17 @@ def export(
         raise InputError(f"{path} should end in .csv, .root or .bin for a table, or in .onnx for a model")
     if flaws and ending != ".bin":
         raise InputError(f"{next(iter(flaws))} is for a raw run, whose name ends in .bin")
-    check_output(path, force)
+    check_files(_with_companions(path), force, subject)
     if ending == ".bin":
         _write_run(
             Dataset(subject, "deposits", "events"), path, Flaws.parse(flaws, "the run"), resolve_seed(seed), force
         )
         return path
-    with whole_file(path, force) as partial:
+    with whole_files(_with_companions(path), force) as partials:
         if ending == ".onnx":
-            _write_onnx(subject, partial)
+            _write_onnx(subject, *partials)
+        elif ending == ".csv":
+            write_csv(Dataset(subject), *partials)
         else:
-            (write_csv if ending == ".csv" else write_root)(Dataset(subject), partial)
+            write_root(Dataset(subject), *partials)
     return path

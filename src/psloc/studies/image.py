@@ -11,8 +11,9 @@ from psloc.imaging.grid import Grid
 from psloc.imaging.picture import Image, Settings, picture
 from psloc.imaging.scanner import Scanner
 from psloc.io.dataset import Data, Dataset
+from psloc.io.kept import HARMLESS_LOSS, kept, require_uncut
 from psloc.io.nifti import Volume, volume_bytes
-from psloc.io.output import PathLike, check_output, check_report, write_files
+from psloc.io.output import PathLike, check_files, check_report, write_files
 from psloc.learn.card import Model
 from psloc.options import UPDATES, as_json, resolve_seed, whole_number
 from psloc.physics.nuclides import nuclide_name, nuclides
@@ -32,6 +33,25 @@ def body_map(attenuation: SourceLike, detector: Detector) -> Solids | None:
         return Solids([solid])
     members = Solids.of(load_phantom(attenuation), detector).cold()
     return Solids(members) if members else None
+
+
+def _kept_shares(data: Dataset, check: bool) -> list[float]:
+    """For each run, the share of its events that is left, if the activity can be corrected for that."""
+    found, before = kept(data), data.provenance.conditions.kept_before
+    if found.unknown:
+        raise InputError(f"the activity in {data.name} can't be known, since {found.unknown}")
+    if before is None or before < 1 - HARMLESS_LOSS:
+        raise InputError(
+            f"decays were removed from {data.name} before it was digitised, so its activity and its dead time are not "
+            "the source's. Digitise all the deposits, and select among the events"
+        )
+    if "time_ps" not in data.columns and max(found.shares) > min(found.shares) + HARMLESS_LOSS:
+        raise InputError(
+            f"the runs in {data.name} have no times, and were thinned by different shares: image them apart"
+        )
+    if check:
+        require_uncut(data, found, "image")
+    return found.shares
 
 
 def _beside(output: PathLike, ending: str) -> Path:
@@ -71,22 +91,33 @@ def image(
         raise InputError(f"{data.name} has no z, so it can't give an image in three dimensions")
     if nuclide is None and provenance.source is None:
         raise InputError(f"{data.name} does not say which nuclide decayed: give --nuclide")
+    if nuclide is None and provenance.conditions.source_assumed:
+        raise InputError(
+            f"{data.name} only says that its calibration was made with {provenance.source}, and not which nuclide "
+            "decayed in this scan: give --nuclide"
+        )
+    if provenance.conditions.delayed:
+        raise InputError(f"{data.name} holds the hits of the delayed window, which are random and make no image")
     nuclide = nuclide_name(nuclide or getattr(provenance.source, "nuclide", ""))
     if smooth_mm is not None and (len(smooth_mm) != 2 or not all(0 <= mm < 1000 for mm in smooth_mm)):
         raise InputError(f"the smoothing needs a σ across and one along z, in mm and from 0 up, not {smooth_mm}")
+    inputs = [
+        events,
+        method,
+        attenuation if attenuation is None or is_nifti(attenuation) else load_phantom(attenuation),
+    ]
     if output is not None:
         if not is_nifti(output):
             raise InputError(f"{output} should end in .nii or .nii.gz")
         report = report or _beside(output, ".html")
-        for path in (output, _beside(output, ".json")):
-            check_output(path, force)
-    check_report(report, force)
+        check_files([_beside(output, ".json"), Path(output)], force, inputs)
+    check_report(report, force, inputs)
     settings = Settings(
         body=None if attenuation is None else body_map(attenuation, detector),
-        half_life_s=None
-        if any(step.settings.get("steady") for step in provenance.history)
-        else nuclides()[nuclide].half_life_s,
-        window_ns=provenance.window_ns,
+        half_life_s=None if provenance.conditions.steady else nuclides()[nuclide].half_life_s,
+        window_ns=provenance.conditions.window_ns,
+        runs=provenance.runs,
+        kept=_kept_shares(data, check),
         updates=whole_number("updates", updates, 1, 100_000),
         subsets=None if subsets is None else whole_number("subsets", subsets, 1, 1000),
         smooth_mm=smooth_mm,
@@ -102,13 +133,13 @@ def image(
     made = picture(scanner, scanner.record(data, scheduler, None if output is None else Path(output).parent), settings)
     about = {"program": __version__, "input": data.label, "detector": detector.name, "nuclide": nuclide}
     made.results.update(about, report=report and str(report))
-    files = {}
+    files, page = {}, None
     if report is not None:
         from psloc.report.imaging import image_page
 
-        files = image_page(made).as_files(report, made.results)
+        page = image_page(made).as_files(report, made.results)
     if output is not None:
         files[_beside(output, ".json")] = as_json(made.results).encode()
         files[Path(output)] = volume_bytes(Volume(made.values, made.affine), output, made.results["units"], about)
-    write_files(files, force)
+    write_files(files, force, page)
     return made

@@ -9,7 +9,9 @@ import numpy as np
 from psloc.detector.load import PRESETS, load_detector
 from psloc.events import numbers
 from psloc.io.dataset import Data, Parts
+from psloc.io.exported import as_exported
 from psloc.io.formats.detect import open_files
+from psloc.io.provenance import Provenance
 from psloc.learn.card import Model
 from psloc.sources.load import is_nifti, is_phantom_file, load_phantom
 
@@ -24,12 +26,24 @@ def _is_model(path: Path) -> bool:
 def _decay_counts(parts: Parts, level: str, history: list[dict[str, Any]]) -> dict[str, int]:
     """Decays, positrons and triggers are different numbers, so each has its own name."""
     counts = {"decays" if level == "deposits" else "triggers": parts.rows}
-    if level != "deposits" and history and history[0]["command"] == "simulate" and len(parts.schemas) < 2:
+    if level != "deposits" and history and history[0]["command"] == "simulate" and len(parts.simulated) < 2:
         counts["decays_simulated"] = history[0]["settings"]["events"]
     if "true_photons" in parts.columns:
         chunks = parts.chunks(["true_photons"])
         counts["positrons"] = sum(int(np.count_nonzero(numbers(chunk["true_photons"]) > 0)) for chunk in chunks)
     return counts
+
+
+def _conditions(provenance: Provenance, rows: int) -> dict[str, Any]:
+    """`kept_share` is the table's rows over the events that its runs had when they were made."""
+    runs = [
+        run.model_dump(include={"name", "first_event", "last_event", "shift"})
+        | {"events": run.events, "live_s": run.live_s}
+        for run in provenance.conditions.runs
+        if run.stretches
+    ]
+    kept_share = rows / sum(run["events"] for run in runs) if runs else None
+    return provenance.conditions.model_dump(exclude={"runs"}) | {"kept_share": kept_share, "runs": runs}
 
 
 def _volume(path: Path) -> dict[str, Any]:
@@ -65,8 +79,8 @@ def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
         sizes = {"crystals": int(detector.layout.exists.sum()), "energy_fwhm": detector.energy_fwhm}
         return {"format": "psloc detector", "tables": {}, **sizes, "detector": detector.model_dump(mode="json")}
 
-    (file,) = open_files([subject], layout)
-    provenance = file.parts and file.parts.stored_provenance()
+    (file,) = open_files([as_exported(subject, is_described=True)], layout)
+    provenance = file.parts and file.parts.stored
     sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
     found: dict[str, Any] = {
         "format": "psloc table" if provenance else file.format,
@@ -75,7 +89,8 @@ def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
     }
     if file.parts and provenance:
         found |= provenance.model_dump(mode="json")
-        if provenance.level != "singles":
+        if "event" in file.parts.columns:
+            found["conditions"] = _conditions(provenance, file.parts.rows)
             found["counts"] = _decay_counts(file.parts, provenance.level, found["history"])
         if counts := file.parts.import_counts():
             found["import"] = counts

@@ -22,7 +22,7 @@ from psloc.simulation.digitize import digitize
 from psloc.studies.findings import Scored
 from psloc.studies.paper_report import Outcome, write_paper_report
 from psloc.studies.train import train
-from psloc.studies.work import open_work
+from psloc.studies.work import close_work, open_work
 
 SOURCES = ("Na22", "F18")
 DEFAULT_DECAYS, PAPER_DECAYS, TEST_EVENTS = 400_000, 1_000_000, 100_000
@@ -90,4 +90,6 @@ def reproduce(
         worker_environment()
     settings = open_work(folder, settings, force)
     outcomes = {source: _study(source, folder / "work", settings, threads) for source in SOURCES}
-    return write_paper_report(folder, settings, outcomes)
+    results = write_paper_report(folder, settings, outcomes)
+    close_work(folder)
+    return results

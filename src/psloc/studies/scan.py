@@ -1,7 +1,6 @@
 """`scan`: a design study. Keys of the detector vary, and a model is trained and scored at each point."""
 
 import itertools
-import json
 import math
 import re
 import tomllib
@@ -16,13 +15,13 @@ from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.events import numbers
-from psloc.io.output import PathLike, write_text
-from psloc.options import Locator, as_json, as_list, choose, private_seed, resolve_seed, whole_number
+from psloc.io.output import PathLike
+from psloc.options import Locator, as_list, choose, private_seed, resolve_seed, whole_number
 from psloc.runner.cluster import Scheduler
 from psloc.runner.jobs import each_of
 from psloc.simulation.experiment import Experiment
 from psloc.sources.load import require_point
-from psloc.studies.work import open_work
+from psloc.studies.work import close_work, open_work, read_step, write_step
 
 MAX_POINTS = 1000
 # A value in a list on the command line: an array in brackets, or anything up to a comma.
@@ -141,17 +140,19 @@ def scan(
     }
     work = None if output is None else Path(output) / "work"
     settings = open_work(Path(output), settings, force) if output else settings | {"seed": resolve_seed(seed)}
-    done = {int(path.stem): json.loads(path.read_bytes()) for path in (work.glob("[0-9]*.json") if work else ())}
+    stored = {index: read_step(work / f"{index}.json") for index in range(len(points))} if work else {}
+    done = {index: found for index, found in stored.items() if found}
     left = [index for index in range(len(points)) if index not in done]
     measure = partial(_measured, settings, threads if scheduler is None else 1)
     measured = each_of(measure, (experiments[index] for index in left), len(left), scheduler, "Scanning")
     for found, index in zip(measured, left, strict=True):
         done[index] = found
         if work:
-            write_text(work / f"{index}.json", as_json(found), force=True)
+            write_step(work / f"{index}.json", found)
     results = settings | {"points": [{"values": values} | done[index] for index, values in enumerate(points)]}
     if output is not None:
         from psloc.report.scan import scan_page
 
         scan_page(f"{experiments[0].source} in {base.name}", results).write(output, results, force=True)
+        close_work(Path(output))
     return results

@@ -1,0 +1,124 @@
+"""What a selection kept of each run in a table, and whether it can be corrected for.
+
+Cutting out whole stretches of time, such as a frame of a scan, loses nothing within those that are left. Thinning, such
+as taking every other event, keeps a share of them. A cut on what the events measured is neither, and changes their
+means.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.errors import InputError
+from psloc.events import MEASURED, numbers
+from psloc.io.dataset import Dataset
+from psloc.io.runs import END, EVENTS, START, Run, by_run, merged, stretches, summed_values
+
+# How far a count or a mean may lie from the record: so many standard errors, and this share of it besides. The share
+# allows for a rate or a gain that changes within the run.
+STANDARD_ERRORS, COUNT_TOLERANCE, MEAN_TOLERANCE = 4.5, 0.005, 0.01
+# A cut that removes less than this changes a result by no more than that, whatever it cuts on.
+HARMLESS_LOSS = 0.01
+
+
+class Kept(NamedTuple):
+    """`shares` has, for each run, the share of its events that is left in the stretches that the table still covers.
+
+    `cut_on` names the mean that the selection changed most, if it changed any. `unknown` says why there are no shares.
+    """
+
+    shares: list[float]
+    cut_on: str | None = None
+    unknown: str | None = None
+
+
+class _Left:
+    """What is left of one run."""
+
+    def __init__(self, run: Run, has_times: bool) -> None:
+        self.run, self.is_timed = run, run.clock == "time_ps" and has_times
+        self.stretches: list[np.ndarray] = []
+        self.sums: dict[str, np.ndarray] = {}
+        self.events = self.strangers = 0
+
+    def add(self, events: pa.RecordBatch) -> None:
+        event = numbers(events["event"])
+        inside = (event >= self.run.first_event) & (event <= self.run.last_event)
+        events = events.filter(inside)
+        self.events, self.strangers = self.events + len(events), self.strangers + len(inside) - len(events)
+        self.stretches.append(
+            stretches(numbers(events["time_ps"]) if self.is_timed else event[inside] - self.run.shift)
+        )
+        hits, of_hits, of_events = summed_values(events)
+        for name, values in ({name: hits.sum(values) for name, values in of_hits.items()} | of_events).items():
+            self.sums[name] = self.sums.get(name, 0) + np.array([values.sum(), np.square(values, dtype=float).sum()])
+
+    def share(self) -> float:
+        run = self.run
+        if not self.events or self.events == run.events:
+            return 1.0
+        recorded = np.array(run.stretches)
+        if run.clock == "time_ps" and not self.is_timed:
+            recorded = np.array([[run.first_event - run.shift, run.last_event - run.shift, 0, run.events]])
+        spans, zero = merged(np.concatenate(self.stretches)), recorded[0, START]
+        edges = np.column_stack([spans[:, START], spans[:, END] + 1]) - zero
+        lengths = np.diff(edges)[:, 0]
+        covered = np.column_stack([np.cumsum(lengths) - lengths, np.cumsum(lengths)])
+        start, stop = recorded[:, START] - zero, recorded[:, END] + 1 - zero
+        within = np.diff(np.interp([start, stop], edges.ravel(), covered.ravel()), axis=0)[0] / (stop - start)
+        due, variance = recorded[:, EVENTS] @ within, recorded[:, EVENTS] @ (within * (1 - within)).clip(0)
+        is_whole = abs(due - self.events) <= STANDARD_ERRORS * np.sqrt(variance) + COUNT_TOLERANCE * due
+        return 1.0 if is_whole else self.events / max(due, 1e-9)
+
+    def changes(self) -> dict[str, float]:
+        """How far each mean has moved, in units of what chance and the tolerance allow."""
+        count, found = self.sums["events with hits"][0], {}
+        for name in self.sums.keys() & self.run.sums.keys() - {"events with hits"} if count else ():
+            mean, square = self.sums[name] / count
+            before, spread = self.run.sums[name] / self.run.sums["events with hits"], max(square - mean**2, 0) ** 0.5
+            found[name] = abs(mean - before) / (
+                spread * (STANDARD_ERRORS / count**0.5 + MEAN_TOLERANCE) + 1e-4 * abs(before) + 1e-9
+            )
+        return found
+
+
+def kept(data: Dataset) -> Kept:
+    """It reads the table only if the number of its rows has changed."""
+    runs = data.provenance.runs
+    if not any(run.stretches for run in runs) or data.rows == sum(run.events for run in runs):
+        return Kept([1.0] * len(runs))
+    has_times = "time_ps" in data.columns and not any(chunk["time_ps"].null_count for chunk in data.chunks(["time_ps"]))
+    left, first_events = [_Left(run, has_times) for run in runs], np.array([run.first_event for run in runs])
+    for chunk in data.chunks((*MEASURED, "time_ns", "time_ps", "pile_up")):
+        for index, events in by_run(chunk, first_events):
+            left[index].add(events)
+
+    shares = [one.share() if one.run.stretches else 1.0 for one in left]
+    counted = [one for one in left if one.run.stretches]
+    if max(shares) > 1 or any(one.events > one.run.events for one in counted):
+        return Kept([], unknown="it has more events than were recorded: join tables with psloc import")
+    # A folder that was read as one table has only its first part's record. If that part is whole, so is the rest.
+    if any(one.strangers and one.events < one.run.events for one in counted):
+        return Kept([], unknown="it has events that its record does not cover: import it with --like and its original")
+    thinned = [one for one, share in zip(left, shares, strict=True) if share < 1 - HARMLESS_LOSS]
+    size, name = max(((size, name) for one in thinned for name, size in one.changes().items()), default=(0, ""))
+    return Kept(shares, name if size > 1 else None)
+
+
+def overall_share(data: Dataset) -> float | None:
+    """For a step that counts its runs anew: the share kept so far, or None if no one number says it."""
+    found, before = kept(data), data.provenance.conditions.kept_before
+    if found.unknown or before is None or max(found.shares) > min(found.shares) + HARMLESS_LOSS:
+        return None
+    return before * min(found.shares)
+
+
+def require_uncut(data: Dataset, found: Kept, result: str) -> None:
+    """For a `result` that is corrected by a simulation, to which the user's cut is not applied."""
+    if found.cut_on:
+        raise InputError(
+            f"{data.name} was cut on what its events measured: {min(found.shares):.0%} are left, and their mean "
+            f"{found.cut_on} has changed. The {result} is corrected by a simulation without that cut, and would be "
+            "wrong. Give the uncut events, or cut only in time or at random"
+        )

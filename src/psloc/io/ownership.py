@@ -1,0 +1,114 @@
+"""What may be replaced or removed: never an input, and never a file that psloc did not write.
+
+A file that psloc wrote is known by a mark in its content. Formats with no room for one, such as a raw run or a report's
+table of numbers, are written together with a marked file, which vouches for them.
+"""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from psloc.errors import OutputError
+from psloc.sources.phantom import Phantom
+
+# How much of a file's start and end is searched for a mark.
+_SEARCHED_BYTES = 1 << 16
+# For each format, how it begins and psloc's mark in it.
+_MARKS = (
+    (rb'.{5}\0\0\0\{"', rb'"psloc":'),  # safetensors
+    (rb"root\0", rb"\x0aTObjString\x05psloc"),
+    (rb"<!doctype html>", rb"<footer>Made by psloc"),
+    (rb"\x89PNG|%PDF|<\?xml", rb"Made by psloc"),
+    (rb"\x5c\x01\0\0.{144}psloc, ", b""),  # NIfTI, in the header's description
+    (rb"\x08", rb"\n\x05psloc"),  # ONNX, as a key of its metadata
+    (rb'\{\s*"psloc":', b""),
+    (rb"board,channel,crystal,end[,\n]", b""),
+)
+# An empty file or a few words, under a name that psloc's outputs have, only reserve that name. Scripts make them.
+_PLACEHOLDER = re.compile(rb"[\w .!\0-]{0,100}\s*")
+_ENDINGS = re.compile(r"|\.(parquet|safetensors|onnx|csv|root|bin|nii|gz|json|html|png|pdf|svg)", re.IGNORECASE)
+
+
+def _is_our_table(path: Path) -> bool:
+    try:
+        return any(key.startswith(b"psloc") for key in pq.read_metadata(path).metadata or {})
+    except (pa.ArrowException, OSError):
+        return False
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a file has psloc's mark, or holds nothing."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_SEARCHED_BYTES)
+        file.seek(max(path.stat().st_size - _SEARCHED_BYTES, len(start)))
+        end = file.read()
+    if not start or (_PLACEHOLDER.fullmatch(start) and _ENDINGS.fullmatch(path.suffix)):
+        return True
+    if start.startswith(b"PAR1"):
+        return _is_our_table(path)
+    if start.startswith(b"\x1f\x8b"):
+        try:
+            start = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, _SEARCHED_BYTES)
+        except zlib.error:
+            return False
+    return any(re.match(begins, start, re.DOTALL) and re.search(mark, start + end) for begins, mark in _MARKS)
+
+
+def _files_among(inputs: Any) -> Iterator[Path]:
+    """A command's inputs may be paths, phantoms with voxel maps, lists of those, or things in memory."""
+    if isinstance(inputs, list | tuple):
+        for one in inputs:
+            yield from _files_among(one)
+    elif isinstance(inputs, Phantom):
+        yield from _files_among([[region.file, region.attenuation_file] for region in inputs.regions])
+    elif isinstance(inputs, str | os.PathLike) and os.path.exists(inputs):  # noqa: PTH110 (a name may be no valid path)
+        yield from Path(inputs).iterdir() if Path(inputs).is_dir() else [Path(inputs)]
+
+
+def identity(path: Path) -> tuple[int, int]:
+    """The same by any path or link."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def spare_inputs(outputs: Iterable[Path], inputs: Any) -> None:
+    if existing := {identity(path): path for path in outputs if path.exists()}:
+        for one in _files_among(inputs):
+            if one.exists() and identity(one) in existing:
+                raise OutputError(
+                    f"{existing[identity(one)]} is the input {one}, which is never replaced: choose another output"
+                )
+
+
+def require_replaceable(together: Sequence[Path], force: bool, inputs: Any = ()) -> None:
+    """Refuse unless each of these files is new or may be replaced. The last has the mark, and vouches for the others."""
+    existing = [path for path in reversed(together) if path.exists()]
+    spare_inputs(existing, inputs)
+    for path in existing:
+        if not path.is_file():
+            raise OutputError(f"{path} is a folder or a device: name a file")
+        if not (is_ours(together[-1]) or is_ours(path)):
+            raise OutputError(
+                f"{path} exists, and is damaged or was not written by psloc, so even --force does not replace it: "
+                "choose another name, or remove it yourself"
+            )
+    if existing and not force:
+        raise OutputError(f"{existing[0]} exists: choose another name, or replace it with --force")
+
+
+def remove_ours(folder: Path, names: re.Pattern[str]) -> None:
+    """Remove the files that psloc gives such `names` in a folder of its own, and the folder if that empties it."""
+    if folder.is_dir():
+        for path in folder.iterdir():
+            if names.fullmatch(path.name) and not path.is_dir():
+                path.unlink(missing_ok=True)
+        if not any(folder.iterdir()) and not folder.is_symlink():
+            folder.rmdir()
