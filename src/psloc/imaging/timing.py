@@ -97,8 +97,9 @@ def _require_same_activity(runs: Sequence[Run], exposures: dict[int, Exposure]) 
     chance = math.sqrt(1 / exposures[low].events + 1 / exposures[high].events)
     if math.log(rates[high] / rates[low]) > RATE_TOLERANCE + STANDARD_ERRORS * chance:
         raise InputError(
-            f"the runs {runs[high].name} and {runs[low].name} each have their own clock, and start at {rates[high]:,.0f} "
-            f"and {rates[low]:,.0f} events a second, so no one activity describes both. Image them apart"
+            f"the runs {runs[high].name} and {runs[low].name} each have their own clock, and start at "
+            f"{rates[high]:,.0f} and {rates[low]:,.0f} events a second. No one activity describes both: "
+            "image them apart"
         )
 
 

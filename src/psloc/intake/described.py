@@ -42,8 +42,8 @@ def with_detector(calibration: Calibration, detector: DetectorLike | None) -> Ca
     fitted = ("readout.energy_fwhm", "readout.threshold_kev", "readout.z_sigma_mm")
     if conflicts := [text for text in readout_conflicts(merged, measured) if text.startswith(fitted)]:
         raise InputError(
-            f"--detector contradicts what the calibration measured or relied on: {'; '.join(conflicts)}. Edit a copy of "
-            "the calibration's own detector.toml and leave those keys as they are, or calibrate again with this detector"
+            f"--detector contradicts what the calibration measured or relied on: {'; '.join(conflicts)}. Leave those "
+            "keys as the calibration's own detector.toml has them, or calibrate again with this detector"
         )
     return calibration.model_copy(update={"detector": merged})
 

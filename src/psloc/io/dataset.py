@@ -124,7 +124,7 @@ class Parts:
             self.name = self.label = "the table"
             schema, self.rows = self.table.schema, len(self.table)
         self.stored = read_provenance(schema, self.name) or from_texts(getattr(data, "attrs", {}), self.name)
-        self.simulated.add(self.stored and self.stored.simulated_events)
+        self.simulated.add(self.stored.simulated_events if self.stored else None)
         self._take_schema(schema)
 
     def _take_schema(self, schema: pa.Schema) -> None:
@@ -134,7 +134,8 @@ class Parts:
             raise InputError(f"{self.name} has two columns of the same name")
 
     def _open_files(self) -> None:
-        self.rows, found, pieces = 0, [], {}
+        found: list[Provenance | None] = []
+        self.rows, pieces = 0, {}
         for path in self.paths:
             with reading(path), pq.ParquetFile(path) as file:
                 if not found:
@@ -143,7 +144,7 @@ class Parts:
                     raise InputError(f"{path} differs in its columns from {self.paths[0]}")
                 found.append(provenance := read_provenance(file.schema_arrow, self.name))
                 self.rows += file.metadata.num_rows
-                self.simulated.add(provenance and provenance.simulated_events)
+                self.simulated.add(provenance.simulated_events if provenance else None)
                 if len(self.paths) > 1 and provenance and "event" in self.columns and file.metadata.num_rows:
                     pieces[path] = _as_piece(path, file.metadata, provenance)
         self.stored = found[0]

@@ -107,7 +107,7 @@ class _Tree(_Export):
     def chunks(self) -> Iterator[pa.RecordBatch]:
         import awkward
 
-        from psloc.io.formats.root import opened
+        from psloc.io.formats.root import _opened as opened
 
         with opened(self.path) as root:
             tree = root[json.loads(self.schema.metadata[METADATA_KEY.encode()])["level"]]
@@ -127,7 +127,7 @@ def _with_nulls(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _as_tree(path: Path) -> _Tree | None:
-    from psloc.io.formats.root import opened
+    from psloc.io.formats.root import _opened as opened
 
     with opened(path) as root:
         names = root.keys(cycle=False, filter_classname="TObjString")

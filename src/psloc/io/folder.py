@@ -83,7 +83,7 @@ def check_folder(output: PathLike, force: bool, inputs: Any = ()) -> None:
     ours = [one for one in path.iterdir() if _OWN_NAMES.fullmatch(one.name)]
     strange = [one.name for one in path.iterdir() if not _OWN_NAMES.fullmatch(one.name) and one.name[0] not in "._"]
     spare_inputs(ours, inputs)
-    if not _has_our_plan(path) and (strange or [one for one in ours if one.name != MARKER]):
+    if not _has_our_plan(path) and (strange or any(one.name != MARKER for one in ours)):
         raise OutputError(f"{path} is a folder with other files in it: name a new one")
     if ours and not is_unfinished(path) and not force:
         raise OutputError(f"{path} is already finished: choose another name, or replace it with --force")

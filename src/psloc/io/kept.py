@@ -5,6 +5,7 @@ as taking every other event, keeps a share of them. A cut on what the events mea
 means.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from psloc.io.runs import END, EVENTS, START, Run, by_run, merged, stretches, su
 STANDARD_ERRORS, COUNT_TOLERANCE, MEAN_TOLERANCE = 4.5, 0.005, 0.01
 # A cut that removes less than this changes a result by no more than that, whatever it cuts on.
 HARMLESS_LOSS = 0.01
+# The recorded sums are made in single precision.
+SUM_PRECISION = 1e-4
 
 
 class Kept(NamedTuple):
@@ -73,13 +76,15 @@ class _Left:
 
     def changes(self) -> dict[str, float]:
         """How far each mean has moved, in units of what chance and the tolerance allow."""
-        count, found = self.sums["events with hits"][0], {}
-        for name in self.sums.keys() & self.run.sums.keys() - {"events with hits"} if count else ():
+        count, recorded = self.sums["events with hits"][0], self.run.sums.get("events with hits")
+        if not (count and recorded):
+            return {}
+        found = {}
+        for name in (self.sums.keys() & self.run.sums.keys()) - {"events with hits"}:
             mean, square = self.sums[name] / count
-            before, spread = self.run.sums[name] / self.run.sums["events with hits"], max(square - mean**2, 0) ** 0.5
-            found[name] = abs(mean - before) / (
-                spread * (STANDARD_ERRORS / count**0.5 + MEAN_TOLERANCE) + 1e-4 * abs(before) + 1e-9
-            )
+            allowed = max(square - mean**2, 0) ** 0.5 * (STANDARD_ERRORS / count**0.5 + MEAN_TOLERANCE)
+            if not math.isclose(mean, before := self.run.sums[name] / recorded, rel_tol=SUM_PRECISION):
+                found[name] = abs(mean - before) / allowed if allowed else math.inf
         return found
 
 

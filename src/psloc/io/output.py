@@ -123,7 +123,7 @@ def write_table(
         every = itertools.chain([first], map(counted, chunks))
         if path is None:
             return pa.Table.from_batches(every).replace_schema_metadata(metadata())
-        # Dictionaries, compression and other statistics would each cost more than simulating, and gain little on floats.
+        # Dictionaries, compression and other statistics would each cost more than simulating, for little gain.
         plain = {"use_dictionary": False, "write_statistics": ["event"], "compression": "none"}
         # With no stored Arrow schema, readers take the metadata that is added at the end.
         with pq.ParquetWriter(path, first.schema, store_schema=False, write_page_checksum=True, **plain) as writer:
@@ -149,7 +149,7 @@ def deliver(
 
 
 def check_report(output: PathLike | None, force: bool, inputs: Any = (), also: Sequence[str] = ()) -> None:
-    """Fail now if a report can't go to `output`, which is an .html file, or a folder that may `also` get other files."""
+    """Fail now if a report can't go to `output`, an .html file, or a folder that may `also` get other files."""
     if output is None:
         return
     path = Path(output)

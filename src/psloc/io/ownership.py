@@ -32,7 +32,7 @@ _MARKS = (
 )
 # An empty file or a few words, under a name that psloc's outputs have, only reserve that name. Scripts make them.
 _PLACEHOLDER = re.compile(rb"[\w .!\0-]{0,100}\s*")
-_ENDINGS = re.compile(r"|\.(parquet|safetensors|onnx|csv|root|bin|nii|gz|json|html|png|pdf|svg)", re.IGNORECASE)
+_ENDINGS = re.compile(r"|\.(parquet|safetensors|onnx|csv|root|bin|nii|gz|html|png|pdf|svg)", re.IGNORECASE)
 
 
 def _is_our_table(path: Path) -> bool:
@@ -89,7 +89,7 @@ def spare_inputs(outputs: Iterable[Path], inputs: Any) -> None:
 
 
 def require_replaceable(together: Sequence[Path], force: bool, inputs: Any = ()) -> None:
-    """Refuse unless each of these files is new or may be replaced. The last has the mark, and vouches for the others."""
+    """Refuse unless each of these files is new or may be replaced. The mark of the last vouches for the others."""
     existing = [path for path in reversed(together) if path.exists()]
     spare_inputs(existing, inputs)
     for path in existing:

@@ -1,4 +1,4 @@
-"""Several files or tables as one: their conditions must agree, and each run keeps a range of event numbers to itself."""
+"""Several files or tables as one: their conditions must agree, and each run gets its own event numbers."""
 
 import math
 from collections import defaultdict
@@ -88,7 +88,7 @@ def _require_distinct(pieces: Sequence[Piece]) -> None:
 
 
 def _runs_of(pieces: Sequence[Piece]) -> list[Run]:
-    """The runs of pieces with one numbering. Each piece may have the record of a whole run, or of its own part of it."""
+    """The runs of pieces with one numbering. Each may have the record of a whole run, or of its own part of it."""
     records: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for piece in pieces:
         unrecorded = Run(origin=piece.provenance.origin, first_event=piece.first, last_event=piece.last)

@@ -36,13 +36,10 @@ def _decay_counts(parts: Parts, level: str, history: list[dict[str, Any]]) -> di
 
 def _conditions(provenance: Provenance, rows: int) -> dict[str, Any]:
     """`kept_share` is the table's rows over the events that its runs had when they were made."""
-    runs = [
-        run.model_dump(include={"name", "first_event", "last_event", "shift"})
-        | {"events": run.events, "live_s": run.live_s}
-        for run in provenance.conditions.runs
-        if run.stretches
-    ]
-    kept_share = rows / sum(run["events"] for run in runs) if runs else None
+    counted = [run for run in provenance.conditions.runs if run.stretches]
+    shown = {"name", "first_event", "last_event", "shift"}
+    runs = [run.model_dump(include=shown) | {"events": run.events, "live_s": run.live_s} for run in counted]
+    kept_share = rows / sum(run.events for run in counted) if counted else None
     return provenance.conditions.model_dump(exclude={"runs"}) | {"kept_share": kept_share, "runs": runs}
 
 

@@ -10,30 +10,35 @@ from psloc.errors import InputError, OutputError
 from psloc.io.output import check_report, replacing, writing
 from psloc.io.ownership import is_ours
 from psloc.options import as_json, resolve_seed
-from psloc.version import __version__
 
 # The steps of `scan` and of `reproduce`.
 _STEP_NAMES = re.compile(r"\d+\.json|(Na22|F18)-[\w+-]+\.(parquet|safetensors(\.checkpoint)?)")
+# Keys by which the settings of each study, and a point of a scan, are known.
+_OWN_KEYS = (
+    {"paper_scale", "engine", "seed"},
+    {"vary", "decays", "seed"},
+    {"trigger_efficiency", "three_photon_yield"},
+)
+_MOST_BYTES = 10**7
 # It is there while the report in the folder is still that of an earlier run.
 _MARKER = "REPORT-IS-OLD"
 _REPORT_FILES = ("results.csv", "counts.csv")
 
 
+def read_step(path: Path) -> dict[str, Any] | None:
+    """A JSON file in the work folder, or None unless psloc wrote it."""
+    try:
+        fields = dict(json.loads(path.read_bytes())) if path.is_file() and path.stat().st_size < _MOST_BYTES else {}
+    except (ValueError, TypeError):
+        return None
+    return fields if any(keys <= fields.keys() for keys in _OWN_KEYS) else None
+
+
 def write_step(path: Path, fields: dict[str, Any]) -> None:
-    """A JSON file in the work folder, with psloc's mark."""
-    if path.exists() and not is_ours(path):
+    if path.exists() and not read_step(path):
         raise OutputError(f"{path} is in the way, and psloc did not write it: move it away")
     with replacing(path) as partial:
-        partial.write_text(as_json({"psloc": __version__} | fields))
-
-
-def read_step(path: Path) -> dict[str, Any] | None:
-    """None unless psloc wrote the file."""
-    try:
-        fields = dict(json.loads(path.read_bytes())) if is_ours(path) else {}
-    except (ValueError, TypeError):
-        raise InputError(f"{path} is damaged: remove it, or start again with --force") from None
-    return fields if fields.pop("psloc", None) else None
+        partial.write_text(as_json(fields))
 
 
 def open_work(folder: Path, settings: dict[str, Any], force: bool) -> dict[str, Any]:
@@ -45,9 +50,9 @@ def open_work(folder: Path, settings: dict[str, Any], force: bool) -> dict[str, 
         raise OutputError(f"this command writes a folder, so {folder} should not end in .html")
     work, settings = folder / "work", json.loads(json.dumps(settings))
     stored, report = work / "settings.json", folder / "report.html"
-    if not is_ours(stored) and work.exists() and (not work.is_dir() or any(work.iterdir())):
-        raise OutputError(f"{work} exists, and is not this psloc's: choose another folder, or remove it yourself")
-    if not force and (before := read_step(stored)):
+    if not (before := read_step(stored)) and work.exists() and (not work.is_dir() or any(work.iterdir())):
+        raise OutputError(f"{work} exists, and is not psloc's: choose another folder")
+    if before and not force:
         if report.exists() and not (work / _MARKER).exists():
             raise OutputError(f"{report} is already finished: open it, or start again with --force")
         if changed := [key for key, value in settings.items() if value is not None and before.get(key) != value]:
@@ -61,7 +66,7 @@ def open_work(folder: Path, settings: dict[str, Any], force: bool) -> dict[str, 
     with writing(work):
         work.mkdir(parents=True, exist_ok=True)
         for path in work.iterdir():
-            if _STEP_NAMES.fullmatch(path.name) and is_ours(path):
+            if _STEP_NAMES.fullmatch(path.name) and (read_step(path) if path.suffix == ".json" else is_ours(path)):
                 path.unlink()
         if report.exists():
             (work / _MARKER).touch()
