@@ -27,7 +27,15 @@ PSLOC = [sys.executable, "-m", "psloc"]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/real-runs.md", "docs/positronium.md", "docs/pet.md", "docs/scaling.md", "docs/designing.md"],
+    [
+        "README.md",
+        "docs/real-runs.md",
+        "docs/positronium.md",
+        "docs/pet.md",
+        "docs/scaling.md",
+        "docs/designing.md",
+        "docs/runs.md",
+    ],
 )
 def test_the_tutorials_run(cli, tmp_path, page):
     """Each page's ```sh block that follows an <!-- example --> mark, and each ```python block."""

@@ -32,7 +32,9 @@ _MARKS = (
 )
 # An empty file or a few words, under a name that psloc's outputs have, only reserve that name. Scripts make them.
 _PLACEHOLDER = re.compile(rb"[\w .!\0-]{0,100}\s*")
-_ENDINGS = re.compile(r"|\.(parquet|safetensors|onnx|csv|root|bin|nii|gz|html|png|pdf|svg)", re.IGNORECASE)
+_OUTPUT_NAMES = re.compile(
+    r"[^.]*|.*\.(parquet|safetensors|onnx|csv|root|bin|nii|nii\.gz|html|png|pdf|svg|psloc\.json)"
+)
 
 
 def _is_our_table(path: Path) -> bool:
@@ -50,7 +52,7 @@ def is_ours(path: Path) -> bool:
         start = file.read(_SEARCHED_BYTES)
         file.seek(max(path.stat().st_size - _SEARCHED_BYTES, len(start)))
         end = file.read()
-    if not start or (_PLACEHOLDER.fullmatch(start) and _ENDINGS.fullmatch(path.suffix)):
+    if not start or (_PLACEHOLDER.fullmatch(start) and _OUTPUT_NAMES.fullmatch(path.name.lower())):
         return True
     if start.startswith(b"PAR1"):
         return _is_our_table(path)
