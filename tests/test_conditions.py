@@ -155,7 +155,7 @@ def test_filtering_in_pandas_just_works(runs, tmp_path):
         chosen = frame[frame.event % 3 > 0]
         chosen.to_parquet(tmp_path / "chosen.parquet")
         for table in (chosen, tmp_path / "chosen.parquet", psloc.read(tmp_path / "chosen.parquet")):
-            assert conditions(table) == conditions(runs[0]).changed(runs=conditions(table).runs)
+            assert conditions(table) == conditions(runs[0])
             assert psloc.info(table)["conditions"]["kept_share"] == pytest.approx(2 / 3, abs=1e-3)
             assert Dataset(table).read().equals(runs[0].filter(column(runs[0], "event") % 3 > 0))
 
@@ -179,12 +179,7 @@ def test_export_and_import_again_changes_nothing(tmp_path, raw, runs, scans, end
         assert back.equals(table)
         before, after = (psloc.info(one) for one in (table, back))
         assert all(before[key] == after[key] for key in ("level", "detector", "source", "decay", "unmeasured"))
-        assert kept_record(table) == kept_record(back)
-
-
-def kept_record(table):
-    runs = [run.model_copy(update={"name": ""}) for run in conditions(table).runs]
-    return conditions(table).changed(runs=tuple(runs))
+        assert conditions(table) == conditions(back)
 
 
 def test_an_edited_export_is_not_taken_on_trust(tmp_path, runs):
@@ -212,6 +207,7 @@ def test_a_scan_that_can_not_be_corrected_is_refused(scans):
     for table, cause in (
         (scan.filter(hits.sum(hits.energy_kev) > 800), "mean energy has changed"),
         (scan.filter(hits.sum(hits.z_mm) > 0), "mean z has changed"),
+        (scan.filter(column(scan, "true_x_mm") > 0), "mean x has changed"),
         (psloc.digitize(every_other(deposits)), "before it was digitised"),
         (pa.concat_tables(scans), "more events than were recorded"),
     ):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.events import MEASURED, numbers
 from psloc.io.dataset import Dataset
@@ -45,7 +46,7 @@ class _Left:
         self.sums: dict[str, np.ndarray] = {}
         self.events = self.strangers = 0
 
-    def add(self, events: pa.RecordBatch) -> None:
+    def add(self, events: pa.RecordBatch, detector: Detector) -> None:
         event = numbers(events["event"])
         inside = (event >= self.run.first_event) & (event <= self.run.last_event)
         events = events.filter(inside)
@@ -53,7 +54,7 @@ class _Left:
         self.stretches.append(
             stretches(numbers(events["time_ps"]) if self.is_timed else event[inside] - self.run.shift)
         )
-        hits, of_hits, of_events = summed_values(events)
+        hits, of_hits, of_events = summed_values(events, detector)
         for name, values in ({name: hits.sum(values) for name, values in of_hits.items()} | of_events).items():
             self.sums[name] = self.sums.get(name, 0) + np.array([values.sum(), np.square(values, dtype=float).sum()])
 
@@ -72,7 +73,7 @@ class _Left:
         within = np.diff(np.interp([start, stop], edges.ravel(), covered.ravel()), axis=0)[0] / (stop - start)
         due, variance = recorded[:, EVENTS] @ within, recorded[:, EVENTS] @ (within * (1 - within)).clip(0)
         is_whole = abs(due - self.events) <= STANDARD_ERRORS * np.sqrt(variance) + COUNT_TOLERANCE * due
-        return 1.0 if is_whole else self.events / max(due, 1e-9)
+        return 1.0 if is_whole else float(self.events / max(due, 1e-9))
 
     def changes(self) -> dict[str, float]:
         """How far each mean has moved, in units of what chance and the tolerance allow."""
@@ -97,7 +98,7 @@ def kept(data: Dataset) -> Kept:
     left, first_events = [_Left(run, has_times) for run in runs], np.array([run.first_event for run in runs])
     for chunk in data.chunks((*MEASURED, "time_ns", "time_ps", "pile_up")):
         for index, events in by_run(chunk, first_events):
-            left[index].add(events)
+            left[index].add(events, data.provenance.detector)
 
     shares = [one.share() if one.run.stretches else 1.0 for one in left]
     counted = [one for one in left if one.run.stretches]

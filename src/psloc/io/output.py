@@ -107,7 +107,7 @@ def write_table(
 
     `late_metadata` is what only the end of the stream can tell.
     """
-    census = Census(provenance.runs) if provenance.has_hits else None
+    census = Census(provenance.runs, provenance.detector) if provenance.has_hits else None
 
     def counted(chunk: pa.RecordBatch) -> pa.RecordBatch:
         if census:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ def _runs_of(pieces: Sequence[Piece]) -> list[Run]:
     for piece in pieces:
         unrecorded = Run(origin=piece.provenance.origin, first_event=piece.first, last_event=piece.last)
         for run in piece.provenance.conditions.runs or [unrecorded]:
-            records[run.origin, run.shift].append(run.model_copy(update={"name": run.name or piece.name}))
+            records[run.origin, run.shift].append(run)
     runs = []
     for own in records.values():
         # A record that lies within another is the same events again.
@@ -131,6 +132,8 @@ def joined(pieces: Sequence[Piece]) -> tuple[Provenance, list[int]]:
     for members in groups.values():
         _require_distinct(own := [pieces[index] for index in members])
         runs = _runs_of(own)
+        if len(groups) > 1:
+            runs = [run.model_copy(update={"name": run.name or Path(own[0].name).name}) for run in runs]
         first = min(*(piece.first for piece in own), *(run.first_event for run in runs))
         found.append((first, max(*(piece.last for piece in own), *(run.last_event for run in runs)), members, runs))
 

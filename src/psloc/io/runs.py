@@ -12,6 +12,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from psloc.description import Description
+from psloc.detector.description import Detector
 from psloc.events import Hits, numbers, without_pile_up
 
 # A silence this many times the median wait between events is a pause in the run.
@@ -84,13 +85,17 @@ def merged(rows: np.ndarray, shares: int = 1, most_pauses: int | None = None) ->
     return np.column_stack([start[firsts], *joined])
 
 
-def summed_values(events: pa.RecordBatch) -> tuple[Hits, dict[str, np.ndarray], dict[str, np.ndarray]]:
+def summed_values(
+    events: pa.RecordBatch, detector: Detector
+) -> tuple[Hits, dict[str, np.ndarray], dict[str, np.ndarray]]:
     """What a cut on the events would change the mean of: the hits, values for each hit, and values for each event.
 
     Pile-up is left out, since the analyses skip it whether or not it was removed.
     """
     hits = Hits.of(clean := without_pile_up(events))
-    of_hits = {"energy": hits.energy_kev, "z": hits.z_mm, "z squared": hits.z_mm**2, "crystal number": hits.crystal}
+    of_hits = {"energy": hits.energy_kev, "z": hits.z_mm, "z squared": hits.z_mm**2}
+    centres_mm = detector.layout.centre_mm[:, :2].astype(np.float32)
+    of_hits["x"], of_hits["y"] = centres_mm.take(hits.crystal, axis=0).T
     if "time_ns" in events.schema.names:
         of_hits["delay"] = numbers(clean["time_ns"].flatten())
     counts = np.diff(hits.offsets)
@@ -133,7 +138,8 @@ class Census:
     # Chunks are added up now and then, so that memory stays bounded.
     _MOST_WAITING = 256
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Run], detector: Detector) -> None:
+        self.detector = detector
         self.runs, self.first_events = runs, np.array([run.first_event for run in runs])
         self.pieces: list[list[Run]] = [[] for _ in runs]
         self.is_needed = not all(run.stretches for run in runs)
@@ -142,7 +148,7 @@ class Census:
         for index, rows in by_run(chunk, self.first_events) if self.is_needed else ():
             run, pieces = self.runs[index], self.pieces[index]
             if len(rows) and not run.stretches:
-                pieces.append(_counted(run, rows))
+                pieces.append(_counted(run, rows, self.detector))
             if len(pieces) > self._MOST_WAITING:
                 pieces[:] = [added(pieces, 16 * STRETCHES)]
 
@@ -153,10 +159,10 @@ class Census:
         return tuple(added(pieces, shares) if pieces else run for run, pieces in pairs if pieces or run.stretches)
 
 
-def _counted(run: Run, events: pa.RecordBatch) -> Run:
+def _counted(run: Run, events: pa.RecordBatch, detector: Detector) -> Run:
     event = numbers(events["event"])
     is_timed = "time_ps" in events.schema.names and not events["time_ps"].null_count
-    _, of_hits, of_events = summed_values(events)
+    _, of_hits, of_events = summed_values(events, detector)
     return run.model_copy(
         update={
             "first_event": int(event.min()),
