@@ -52,8 +52,6 @@ class HitTables:
         self.tables: list[Table] = []
         for index, file in enumerate(job.files):
             self.tables += chosen_tables(file, index, job.tables, job.specs, job.detector, job.tally)
-            for note in file.notes:
-                job.tally.note(note)
         for _, summed in groupby(self.tables, lambda table: same_run or table.index):
             require_no_repeats(list(summed), job.detector)
         self._require_one_kind(job.level is not None)

@@ -16,6 +16,7 @@ from psloc.errors import InputError
 from psloc.intake.described import detector_and_source, require_true_deposits, with_detector
 from psloc.intake.images import image_events
 from psloc.intake.joining import digest, event_tables
+from psloc.intake.physical import checked
 from psloc.intake.raw_runs import as_records, from_run
 from psloc.intake.routes import Job, Route
 from psloc.intake.simulations import from_hits, with_truth
@@ -165,6 +166,8 @@ def read(
     target = Target(output, None, None, parts, force, [files, truth, like])
     opened = _opened(as_list(files), layout, is_described=bool(level) or like is not None)
     kind, stored, tally = opened[0].kind, _stored(opened, like, with_readout=detector is None), Tally()
+    for note in (note for file in opened for note in file.notes):
+        tally.note(note)
     calibrated = None if calibration is None else with_detector(Calibration.load(calibration), detector)
     if calibrated and kind != "singles":
         raise InputError(f"a calibration is for a digitiser's run, but {opened[0].path} has {kind}")
@@ -187,19 +190,21 @@ def read(
             raise InputError("a delayed window needs events that are built from time stamps, and these have numbers")
         if truth is not None and route.level not in ("deposits", "events"):
             raise InputError("--truth is for events: run psloc calibrate, and give --calibration")
-        if truth is None and route.has_truth:
-            truth = files
         if route.unmeasured:
             tally.note(f"The data has no {' and no '.join(route.unmeasured)}, so only models that see the image apply.")
-        chunks = _counted(route.chunks if truth is None else with_truth(route, as_list(truth), job), route.level, job)
-        first = next(stack.enter_context(closing(chunks)))
-        if route.level == "deposits" and not chosen:
-            require_true_deposits(first, described, str(opened[0].path))
-
         conditions = _conditions(job, known, bool(calibrated))
         if source or calibrated:
             is_stated = source or (stored and stored.source) or route.is_calibration_run
             conditions = conditions.changed(source_assumed=not is_stated)
+        made_of = route.chunks if truth is None else with_truth(route, as_list(truth), job)
+        # psloc's own tables have been checked, and come through as they are.
+        if route.level in ("deposits", "events") and (calibrated or like is not None or not stored):
+            made_of = checked(made_of, route.level, described, None if conditions.source_assumed else point, tally)
+        chunks = _counted(made_of, route.level, job)
+        first = next(stack.enter_context(closing(chunks)))
+        if route.level == "deposits" and not chosen:
+            require_true_deposits(first, described, str(opened[0].path))
+
         # What else decides the events, by which an unfinished folder knows its own command.
         others = [specs, names, layout, same_run, calibrated and calibrated.model_dump_json(), truth is not None]
         settings = {

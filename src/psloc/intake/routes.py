@@ -39,7 +39,5 @@ class Route:
     chunks: Iterator[pa.RecordBatch]
     shifts: list[int] | None
     unmeasured: tuple[str, ...] = ()
-    # Whether a table of hits repeats each event's true position in its rows.
-    has_truth: bool = False
     # Whether a digitiser's run is the one that its calibration was made from.
     is_calibration_run: bool = False

@@ -10,7 +10,6 @@ from psloc.errors import InputError
 from psloc.intake import restarts, streams
 from psloc.intake.hit_tables import HitTables
 from psloc.intake.numbering import Numbering
-from psloc.intake.physical import checked
 from psloc.intake.routes import Job, Route
 from psloc.intake.table import TRUTH
 from psloc.intake.truth import FILES_COLLIDE, Truth, in_mm, renumbered, truth_blocks
@@ -83,7 +82,6 @@ def from_hits(job: Job, same_run: bool) -> Route:
         chunks = streams.timed_events(
             ((one, one, late) for one, late in pairs), ordered.rows, *options, job.delayed, job.tally
         )
-    chunks = checked(chunks, level, job.detector, job.source, job.tally)
     return HitRoute(level, chunks, shifts, tuple(name for name, lacks in lacking.items() if lacks), tables=tables)
 
 

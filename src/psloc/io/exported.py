@@ -107,9 +107,9 @@ class _Tree(_Export):
     def chunks(self) -> Iterator[pa.RecordBatch]:
         import awkward
 
-        from psloc.io.formats.root import _opened as opened
+        from psloc.io.formats.root import opened_root
 
-        with opened(self.path) as root:
+        with opened_root(self.path) as root:
             tree = root[json.loads(self.schema.metadata[METADATA_KEY.encode()])["level"]]
             for arrays in tree.iterate(filter_name=lambda branch: branch in self.types, step_size=CHUNK_ROWS):
                 table = awkward.to_arrow_table(arrays, extensionarray=False).combine_chunks()
@@ -127,9 +127,9 @@ def _with_nulls(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _as_tree(path: Path) -> _Tree | None:
-    from psloc.io.formats.root import _opened as opened
+    from psloc.io.formats.root import opened_root
 
-    with opened(path) as root:
+    with opened_root(path) as root:
         names = root.keys(cycle=False, filter_classname="TObjString")
         provenance = from_texts(
             {key: str(root[key]) for key in (METADATA_KEY, CONDITIONS_KEY) if key in names}, str(path)

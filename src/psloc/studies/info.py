@@ -84,6 +84,8 @@ def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
         "tables": {name: sheet.rows() for name, sheet in sheets.items()},
         "columns": {name: list(sheet.shape or sheet.columns) for name, sheet in sheets.items()},
     }
+    if file.notes:
+        found["notes"] = list(file.notes)
     if file.parts and provenance:
         found |= provenance.model_dump(mode="json")
         if "event" in file.parts.columns:

@@ -22,7 +22,7 @@ def _table(data: Data) -> Opened:
     sheet = Sheet(
         parts.columns, lambda columns, _: as_blocks(parts.raw_chunks(columns), columns, parts.name), lambda: parts.rows
     )
-    is_events = "crystal" in parts.columns and parts.schemas[0].field("crystal").type.num_fields
+    is_events = "crystal" in parts.columns and parts.schema.field("crystal").type.num_fields
     kind = "events" if is_events else "singles" if set(SINGLES) <= set(parts.columns) else "hits"
     return Opened(Path(parts.name), "Parquet", kind, {kind: sheet}, parts)  # type: ignore[arg-type]
 

@@ -13,7 +13,7 @@ from psloc.io.formats.base import Opened, Sheet, as_blocks
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened_root(path: Path) -> Iterator[Any]:
     try:
         # Given a file object, uproot reads no colon in a name as a tree, and no name as a URL.
         with path.open("rb") as file, uproot.open(file, array_cache=None) as root:
@@ -30,7 +30,7 @@ def _tree(path: Path, name: str, tree: Any) -> Sheet:
     def batches(columns: Sequence[str]) -> Iterator[pa.Table]:
         import awkward
 
-        with _opened(path) as root:
+        with opened_root(path) as root:
             # A filter, since uproot would evaluate a list of names as expressions.
             for arrays in root[name].iterate(filter_name=lambda branch: branch in columns, step_size=1 << 19):
                 yield awkward.to_arrow_table(arrays, extensionarray=False)
@@ -40,7 +40,7 @@ def _tree(path: Path, name: str, tree: Any) -> Sheet:
 
 
 def open_root(path: Path) -> Opened:
-    with _opened(path) as root:
+    with opened_root(path) as root:
         # Without its cycle, a name means the newest.
         names = root.keys(cycle=False, filter_classname=["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"])
         sheets = {name: _tree(path, name, root[name]) for name in names}
