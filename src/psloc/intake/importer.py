@@ -166,8 +166,7 @@ def read(
     target = Target(output, None, None, parts, force, [files, truth, like])
     opened = _opened(as_list(files), layout, is_described=bool(level) or like is not None)
     kind, stored, tally = opened[0].kind, _stored(opened, like, with_readout=detector is None), Tally()
-    for note in (note for file in opened for note in file.notes):
-        tally.note(note)
+    tally.note_all(note for file in opened for note in file.notes)
     calibrated = None if calibration is None else with_detector(Calibration.load(calibration), detector)
     if calibrated and kind != "singles":
         raise InputError(f"a calibration is for a digitiser's run, but {opened[0].path} has {kind}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -13,12 +12,6 @@ from psloc.intake.singles import OVER_THRESHOLD, Run
 from psloc.io.tally import Tally
 from psloc.readout.building import Window, by_time
 from psloc.readout.calibration import Calibration, Converter
-
-
-@dataclass
-class RunRoute(Route):
-    # Whether these records are the ones that the calibration was made from, and so are of its source.
-    is_calibration_run: bool = False
 
 
 def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
@@ -50,7 +43,7 @@ def from_run(job: Job, calibration: Calibration) -> Route:
     convert = Converter(calibration, drift if drifts else None)
     window = Window.of(job.detector, job.window_ns, bool(job.detector.film_half_mm))
     built = ((raw, convert(raw), convert(late)) for raw, late in by_time(run.slabs("Building events"), window))
-    return RunRoute(
+    return Route(
         "events",
         streams.timed_events(
             built, run.rows.rows, job.detector, True, True, job.delayed, job.tally, from_digitiser=True

@@ -70,8 +70,7 @@ class Reader:
     def __init__(self, files: Sequence[Opened], tables: Sequence[str], tally: Tally) -> None:
         self.files, self.sheets, self.tally = files, _chosen(files, tables), tally
         check_copies(files)
-        for note in (note for file in files for note in file.notes):
-            tally.note(note)
+        tally.note_all(note for file in files for note in file.notes)
         # Once all is read: where a file's clock starts again, in words.
         self.restart: str | None = None
         self.recent = np.empty(0, np.uint64)

@@ -1,6 +1,7 @@
 """The count with which every import ends."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -25,6 +26,9 @@ class Tally:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_all(self, texts: Iterable[str]) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *texts]))
 
     def summary(self) -> dict[str, Any]:
         used = self.read - self.dropped.total()

@@ -18,7 +18,7 @@ from psloc.intake.singles import Run
 from psloc.io.channel_map import read_map
 from psloc.io.dataset import Data
 from psloc.io.formats.detect import open_files
-from psloc.io.output import PathLike, check_output, check_report, writing
+from psloc.io.output import PathLike, check_report, writing
 from psloc.io.tally import Tally
 from psloc.options import as_list
 from psloc.readout.building import Window
@@ -61,12 +61,9 @@ def calibrate(
     require_point(experiment.source, "calibration")
     if experiment.detector.layout.exists.sum() > MAX_CRYSTALS:
         raise InputError(f"calibrate takes at most {MAX_CRYSTALS:,} crystals")
-    check_report(output, force)
+    check_report(output, force, [files, channel_map, detector], also=PRODUCTS)
     if output is not None and Path(output).suffix.lower() == ".html":
         raise OutputError(f"calibrate writes a folder, so {output} should not end in .html")
-    if output is not None and Path(output).is_dir():
-        for name in PRODUCTS:
-            check_output(Path(output) / name, force)
     channels, opened, tally = read_map(channel_map, experiment.detector), open_files(as_list(files), layout), Tally()
     if strangers := [file for file in opened if file.kind != "singles"]:
         raise InputError(f"{strangers[0].path} has {strangers[0].kind}, and calibrate needs a digitiser's run")

@@ -59,12 +59,6 @@ class Opened:
     separate_runs: bool = False
 
 
-def singles_sheet(blocks: Callable[[Tally], Iterator[Block]]) -> Sheet:
-    return Sheet(
-        SINGLES, lambda _, tally: blocks(tally), lambda: sum(len(block["channel"]) for block in blocks(Tally()))
-    )
-
-
 def names_particles(column: str) -> bool:
     return "".join(filter(str.isalnum, column.lower())) in _PARTICLE_NAMES
 
