@@ -6,6 +6,14 @@ from typing import Any
 from psloc.options import as_json
 from psloc.report.lifetime_text import component_rows, sentences
 
+_CONDITIONS = {
+    "calibrated": "from a raw run, through a calibration",
+    "source_assumed": "the source is that of the calibration, and was not stated for this run",
+    "delayed": "the hits are those of the delayed window",
+    "steady": "the activity was held steady",
+}
+_RUNS_SHOWN = 10
+
 
 def print_json(results: Mapping[str, Any]) -> None:
     print(as_json(results))
@@ -78,6 +86,24 @@ def print_results(analysis: str, results: Mapping[str, Any], json: bool) -> None
     (print_json if json else printers[analysis])(results)
 
 
+def _condition_lines(conditions: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if conditions["window_ns"]:
+        lines.append(f"coincidence window: {conditions['window_ns']:g} ns")
+    lines += [text for key, text in _CONDITIONS.items() if conditions[key]]
+    for run in conditions["runs"][:_RUNS_SHOWN]:
+        name = f" {run['name']}" if run["name"] else ""
+        line = f"run{name}: {run['events']:,} events, numbered {run['first_event']} to {run['last_event']}"
+        if run["shift"]:
+            line += f" (its own numbers plus {run['shift']})"
+        lines.append(f"{line}, in {run['live_s']:.4g} s" if run["live_s"] else line)
+    if len(conditions["runs"]) > _RUNS_SHOWN:
+        lines.append(f"and {len(conditions['runs']) - _RUNS_SHOWN:,} more runs")
+    if (conditions["kept_share"] or 1) < 1:
+        lines.append(f"kept by selections: {conditions['kept_share']:.2%} of those events")
+    return lines
+
+
 def print_info(found: Mapping[str, Any]) -> None:
     lines = [found["format"] + (f", version {found['format_version']}" if "format_version" in found else "")]
     lines += [
@@ -102,6 +128,8 @@ def print_info(found: Mapping[str, Any]) -> None:
         )
         lines.append(f"source: {source['nuclide']} {place}")
     lines += [f"{name.replace('_', ' ')}: {count:,}" for name, count in found.get("counts", {}).items()]
+    lines += _condition_lines(found["conditions"]) if "conditions" in found else []
+    lines += found.get("notes", [])
     if training := found.get("training"):
         lines.append("trained on {examples:,} events in {seconds:.0f} s".format(**training))
     for step in found.get("history", ()):

@@ -16,10 +16,11 @@ from psloc.errors import InputError
 from psloc.intake.described import detector_and_source, require_true_deposits, with_detector
 from psloc.intake.images import image_events
 from psloc.intake.joining import digest, event_tables
-from psloc.intake.physical import checked
+from psloc.intake.physical import physical_events
 from psloc.intake.raw_runs import as_records, from_run
 from psloc.intake.routes import Job, Route
 from psloc.intake.simulations import from_hits, with_truth
+from psloc.io.arguments import checked
 from psloc.io.conditions import Conditions
 from psloc.io.dataset import Data, Parts
 from psloc.io.exported import as_exported, provenance_of
@@ -74,6 +75,11 @@ def _as_they_are(job: Job) -> Iterator[pa.RecordBatch]:
         raise InputError(f"import {job.files[0].kind} one file at a time")
     sheets = job.files[0].sheets
     names = [name for name in sheets if not job.tables or name.lower() in map(str.lower, job.tables)]
+    if len(names) > 1:
+        # A histogram's file may hold curves that were never filled.
+        names = [
+            name for name in names if any(part["counts"].any() for part in sheets[name].blocks(["counts"], Tally()))
+        ]
     if len(names) != 1:
         raise InputError(f"{job.files[0].path} has the tables {', '.join(sheets)}: choose one with --table")
     for block in sheets[names[0]].blocks(sheets[names[0]].columns, job.tally):
@@ -131,6 +137,7 @@ def _counted(chunks: Iterator[pa.RecordBatch], level: Level, job: Job) -> Chunks
         raise InputError(f"nothing is left of {', '.join(str(file.path) for file in job.files)}. {job.tally}")
 
 
+@checked
 def read(
     files: Data | Sequence[Data],
     output: PathLike | None = None,
@@ -198,7 +205,9 @@ def read(
         made_of = route.chunks if truth is None else with_truth(route, as_list(truth), job)
         # psloc's own tables have been checked, and come through as they are.
         if route.level in ("deposits", "events") and (calibrated or like is not None or not stored):
-            made_of = checked(made_of, route.level, described, None if conditions.source_assumed else point, tally)
+            made_of = physical_events(
+                made_of, route.level, described, None if conditions.source_assumed else point, tally
+            )
         chunks = _counted(made_of, route.level, job)
         first = next(stack.enter_context(closing(chunks)))
         if route.level == "deposits" and not chosen:

@@ -135,7 +135,7 @@ class _Check:
         )
 
 
-def checked(
+def physical_events(
     chunks: Iterable[pa.RecordBatch], level: Level, detector: Detector, source: Source | None, tally: Tally
 ) -> Iterator[pa.RecordBatch]:
     """Deposits or events, without the rare ones that are impossible. If those are many, it is an error."""

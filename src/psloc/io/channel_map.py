@@ -13,6 +13,7 @@ from psloc.description import Description
 from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
+from psloc.io.arguments import checked
 from psloc.io.formats.text import NUMBER, Delimited
 from psloc.io.output import PathLike, write_text
 from psloc.io.tally import Tally
@@ -55,6 +56,7 @@ def map_text(channels: Sequence[Channel], **extra: Sequence[float]) -> str:
     return text.getvalue()
 
 
+@checked
 def channel_map(output: PathLike | None = None, *, detector: DetectorLike = "kapae", force: bool = False) -> str:
     """The CSV of a detector's default channel map, to edit to your cabling. It is also written to `output`."""
     text = map_text(template(load_detector(detector)))

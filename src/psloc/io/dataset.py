@@ -158,13 +158,6 @@ class Parts:
             self.stored, shifts = joined(list(pieces.values()))
             self.shifts = {path: shift for path, shift in zip(pieces, shifts, strict=True) if shift}
 
-    @property
-    def schemas(self) -> list[pa.Schema]:
-        return [self.schema] * len(self.simulated)
-
-    def stored_provenance(self) -> Provenance | None:
-        return self.stored
-
     def require_columns(self, columns: Sequence[str]) -> None:
         if missing := [column for column in columns if column not in self.columns]:
             raise InputError(f"{self.name} lacks the column {', '.join(missing)}: it has {', '.join(self.columns)}")
@@ -235,7 +228,10 @@ class Parts:
         stored = (pq.read_metadata(self.paths[0]).metadata if self.paths else self.schema.metadata) or {}
         noted = read_note(Path(self.name) / SUMMARY) if self.paths else {}
         text = stored.get(COUNTS_KEY.encode(), noted.get(COUNTS_KEY))
-        return json.loads(text) if text else None
+        try:
+            return json.loads(text) if text else None
+        except (ValueError, TypeError, RecursionError):
+            raise InputError(f"{self.name} has damaged psloc metadata") from None
 
 
 class Dataset(Parts):

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.detector.description import Detector
-from psloc.errors import InputError
 from psloc.events import MEASURED, numbers
 from psloc.io.dataset import Dataset
 from psloc.io.runs import END, EVENTS, START, Run, by_run, merged, stretches, summed_values
@@ -120,11 +119,12 @@ def overall_share(data: Dataset) -> float | None:
     return before * min(found.shares)
 
 
-def require_uncut(data: Dataset, found: Kept, result: str) -> None:
-    """For a `result` that is corrected by a simulation, to which the user's cut is not applied."""
-    if found.cut_on:
-        raise InputError(
-            f"{data.name} was cut on what its events measured: {min(found.shares):.0%} are left, and their mean "
-            f"{found.cut_on} has changed. The {result} is corrected by a simulation without that cut, and would be "
-            "wrong. Give the uncut events, or cut only in time or at random"
-        )
+def cut_failure(data: Dataset, found: Kept, result: str) -> str | None:
+    """Why a `result` that rests on a simulation does not hold, if the user made a cut that is not simulated."""
+    if not found.cut_on:
+        return None
+    return (
+        f"the events in {data.name} were cut on what they measured: {min(found.shares):.0%} are left, and their mean "
+        f"{found.cut_on} has changed. The {result} rests on a simulation without that cut, and would be wrong. Give "
+        "the uncut events, or cut only in time or at random"
+    )

@@ -99,10 +99,6 @@ class Provenance(Description):
         first, count = settings.get("first_event"), settings.get("events")
         return range(first, first + count) if isinstance(first, int) and isinstance(count, int) else None
 
-    @property
-    def window_ns(self) -> float | None:
-        return self.conditions.window_ns
-
     def require(self, levels: Iterable[str], name: str) -> None:
         """Refuse a table of another level, and say how to get the right one."""
         if self.level in levels:
@@ -121,7 +117,7 @@ def read_versioned(text: str | bytes, name: str, newest: int) -> dict[str, Any]:
     try:
         fields = json.loads(text)
         too_new = fields["format_version"] > newest
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{name} has damaged psloc metadata") from None
     if too_new:
         raise InputError(
@@ -148,7 +144,7 @@ def from_texts(texts: Mapping[str, Any], name: str) -> Provenance | None:
             conditions = Conditions.from_settings((step.settings for step in provenance.history), name)
         else:
             conditions = Conditions.parse(json.loads(stated), name)
-    except (json.JSONDecodeError, UnicodeDecodeError, TypeError):
+    except (json.JSONDecodeError, UnicodeDecodeError, TypeError, RecursionError):
         raise InputError(f"{name} has damaged psloc metadata") from None
     return provenance.model_copy(update={"conditions": conditions})
 

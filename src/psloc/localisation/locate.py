@@ -95,12 +95,14 @@ def locate(
     """
     data = Dataset(events, "events")
     cut = None if cut is None else choose("cut", cut, Cut)
-    target = Target(output, threads, scheduler, parts, force)
     name = str(method).lower().replace("center", "centre").replace("k-means", "kmeans")
     if name not in (*CLASSICAL, *LEARNED) and not isinstance(method, Model) and not Path(method).exists():
         raise InputError(
             f"the method {str(method)!r} is not a model file, nor one of {', '.join([*CLASSICAL, *LEARNED])}"
         )
+    target = Target(
+        output, threads, scheduler, parts, force, [events, None if name in (*CLASSICAL, *LEARNED) else method]
+    )
     model = None if name in CLASSICAL else model_for(data, method, LEARNED, cut)
     if regions and not (model and model.card.kind == "posterior"):
         raise InputError("only the posterior model gives regions")

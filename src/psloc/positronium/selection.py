@@ -49,9 +49,10 @@ class Selection:
                 sigmas[0] > RESOLUTION_FACTOR * sigmas[1]
             )
             if changed:
+                advice = training_command(provenance, "classifier", None, data.name if data.paths else None)
                 raise InputError(
                     f"{self.model.name} was trained for other times: in {data.name}, {'; '.join(changed)}. "
-                    f"Use --no-timing, or train one with: {training_command(provenance, 'classifier', None)}"
+                    f"Use --no-timing, or train one with: {advice}"
                 )
         two, three = self.network.met[1].tolist()
         # The three-photon share of the physical mixture that the model was trained on.

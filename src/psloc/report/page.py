@@ -35,6 +35,12 @@ class Page:
         self.blocks: list[dict[str, Any]] = []
         self.files: dict[str, bytes] = {}
 
+    def failed(self, failure: str | None) -> None:
+        """If there is a `failure`, say so in the title and before all else."""
+        if failure:
+            self.title = f"Failed fit: {self.title}"
+            self.blocks.insert(0, {"kind": "text", "text": f"{failure[0].upper()}{failure[1:]}."})
+
     def heading(self, text: str) -> None:
         self.blocks.append({"kind": "heading", "text": text})
 

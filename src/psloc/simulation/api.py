@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from psloc.detector.load import DetectorLike
 from psloc.errors import InputError, require_extra
+from psloc.io.arguments import checked
 from psloc.io.conditions import Conditions
 from psloc.io.dataset import Dataset, Generated, piece_rows
 from psloc.io.folder import seed_for
@@ -141,6 +142,7 @@ def as_they_come(data: Dataset, _: int | None) -> Chunks:
     yield from data.raw_chunks()
 
 
+@checked
 def simulate(
     source: SourceLike,
     events: float,
@@ -171,9 +173,10 @@ def simulate(
     if output is None and made.rows > MAX_IN_MEMORY:
         raise InputError(f"over {MAX_IN_MEMORY:,} events do not belong in memory: give an output file")
     table = Table(as_they_come, made.provenance, "Simulating", "nothing was simulated")
-    return Target(output, threads, scheduler, parts, force, experiment.source).make(table, Dataset(made))
+    return Target(output, threads, scheduler, parts, force, [experiment.source, detector]).make(table, Dataset(made))
 
 
+@checked
 def stream(
     source: SourceLike,
     events: float,

@@ -9,6 +9,7 @@ from psloc.description import differences
 from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
 from psloc.io.folder import seed_for
 from psloc.io.kept import overall_share
@@ -26,6 +27,7 @@ def _digitised(digitiser: Digitiser, data: Dataset, threads: int | None) -> Chun
     return run(digitiser, chunks, data.rows, threads, "Digitising")
 
 
+@checked
 def digitize(
     deposits: Data,
     output: PathLike | None = None,

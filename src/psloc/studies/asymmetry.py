@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from psloc.errors import InputError
+from psloc.errors import FitError, InputError
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
-from psloc.io.kept import kept, require_uncut
+from psloc.io.kept import cut_failure, kept
 from psloc.io.output import PathLike, check_report
 from psloc.learn.card import Model
 from psloc.options import resolve_seed, whole_number
-from psloc.positronium.asymmetry import Analysis, Totals, coefficient, mean_and_error
+from psloc.positronium.asymmetry import Analysis, Totals, coefficient, failure_of, mean_and_error
 from psloc.positronium.selection import Selection
 from psloc.readout.building import Window
 from psloc.runner.cluster import Scheduler
@@ -36,6 +37,7 @@ def _own_activity(data: Dataset, flagged: float) -> float:
     return float(-np.log(1 - min(flagged, 0.99)) / (1e-12 * window.after) / TRIGGERS_PER_DECAY)
 
 
+@checked
 def asymmetry(
     events: Data,
     output: PathLike | None = None,
@@ -66,8 +68,8 @@ def asymmetry(
     if data.provenance.source:
         Analysis.require_spin(data.provenance.detector, require_point(data.provenance.source, "asymmetry").position_mm)
     check_report(output, force, [events, model])
-    if check:
-        require_uncut(data, kept(data), "asymmetry")
+    if check and (cut := cut_failure(data, kept(data), "asymmetry")):
+        raise InputError(cut)
     selection = Selection(data, model, timing)
     analysis = Analysis(
         selection, whole_number("decays", decays, 100_000, 10**10 if output is None else 10**8), seed, threads
@@ -81,7 +83,9 @@ def asymmetry(
     response, offset = responses[0, 0], 0.0 if blind is None else blinding_offset(blind)
     (value, error), (plain, plain_error) = map(coefficient, totals.observables, responses[:, 0])
     null, null_error = mean_and_error(totals.null)
+    failure = failure_of(value, error, np.hypot(polarisation_error, responses[0, 1] / response))
     results: dict[str, Any] = {
+        "failure": failure,
         "coefficient": value + offset,
         "error": error,
         "blinded": blind is not None,
@@ -109,7 +113,9 @@ def asymmetry(
             results["controls"].append({"control": name, "expected": sign * INJECTED, "value": value, "error": error})
         results["false_asymmetries"] = analysis.false_asymmetries(response)
         results |= {"activity_bq": activity_bq, "days": analysis.running_days(activity_bq)}
-        asymmetry_page(f"{data.label}: {selection.source} in {selection.detector.name}", results).write(
-            output, results, force
-        )
+        page = asymmetry_page(f"{data.label}: {selection.source} in {selection.detector.name}", results)
+        page.failed(failure)
+        page.write(output, results, force)
+    if failure:
+        raise FitError(failure, results)
     return results

@@ -15,6 +15,7 @@ from psloc.calibration.measure import MAX_CRYSTALS, Calibrator
 from psloc.detector.load import DetectorLike
 from psloc.errors import FitError, InputError, OutputError
 from psloc.intake.singles import Run
+from psloc.io.arguments import checked
 from psloc.io.channel_map import read_map
 from psloc.io.dataset import Data
 from psloc.io.formats.detect import open_files
@@ -37,6 +38,7 @@ def _set_aside(path: Path) -> None:
             path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
+@checked
 def calibrate(
     files: Data | Sequence[Data],
     output: PathLike | None = None,

@@ -8,21 +8,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from psloc.errors import InputError
+from psloc.errors import FitError, InputError
 from psloc.events import answered, answers_batch, numbers
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
+from psloc.io.kept import cut_failure, kept
 from psloc.io.output import PathLike, check_report
 from psloc.io.provenance import Step
 from psloc.learn.card import Model
-from psloc.options import resolve_seed
+from psloc.options import Decay, resolve_seed
 from psloc.positronium.selection import Selection
 from psloc.positronium.share import EDGES, binned, fit_share
 from psloc.runner.cluster import Scheduler
 from psloc.runner.jobs import Table, Target
+from psloc.simulation.experiment import Experiment
 
 EFFICIENCIES = np.arange(5, 100, 5) / 100
 MOST_COMPARED = 2_000_000
 LEAST_OF_EACH = 1000
+FORCED_MODES: tuple[Decay, ...] = ("2gamma", "3gamma")
+# A cut on the events may be one on their truth, which the fit allows for. Any other leaves more misfit than this.
+MISFIT_OF_A_CUT = 0.005
 
 
 def _compared(selection: Selection, events: pa.RecordBatch, ratio: np.ndarray) -> np.ndarray:
@@ -92,13 +98,29 @@ def _write_report(
     from psloc.report.positronium import classes_page
 
     decays = int(np.clip(4 * data.rows, 500_000, 3_000_000))
-    parts = selection.on_simulation(
-        lambda events: _compared(selection, events, selection.ratio(events)), decays, seed, threads
-    )
+    # The paper's forced modes put the annihilations in other places than the physical mixture does.
+    is_forced = data.provenance.decay in FORCED_MODES and not selection.timed
+    modes: tuple[Decay, ...] = FORCED_MODES if is_forced else ("physical",)
+    parts = [
+        part
+        for mode in modes
+        for part in selection.on_simulation(
+            lambda events: _compared(selection, events, selection.ratio(events)),
+            decays // len(modes),
+            seed,
+            threads,
+            experiment=Experiment(selection.detector, selection.source, mode),
+        )
+    ]
     simulated, (counts, stored) = np.concatenate(parts, axis=1), _counts_and_own(selection, data, classes)
     share = fit_share(counts, *(binned(simulated[1, simulated[0] == photons]) for photons in (2, 3)))
     has_both = min((stored[0] == 2).sum(), (stored[0] == 3).sum()) >= LEAST_OF_EACH
+    failure = share.failure
+    if not failure and share.misfit > MISFIT_OF_A_CUT:
+        failure = cut_failure(data, kept(data), "three-photon share")
     results = {
+        "failure": failure,
+        "misfit": share.misfit,
         "three_photon_share": share.share,
         "error": share.error,
         "events": int(counts.sum()),
@@ -108,10 +130,15 @@ def _write_report(
         **_curves(stored if has_both else simulated, selection),
     }
     lead = f"{data.label}: {selection.source} in {selection.detector.name}"
-    classes_page(lead, results, share, EDGES).write(report, results, force)
+    page = classes_page(lead, results, share, EDGES)
+    page.failed(failure)
+    page.write(report, results, force)
+    if failure:
+        raise FitError(f"{failure}. The report in {report} shows it", results)
     logging.getLogger("psloc").info("The fitted three-photon share is %.4f ± %.4f", share.share, share.error)
 
 
+@checked
 def classify(
     events: Data,
     output: PathLike | None = None,

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from psloc.errors import InputError
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
 from psloc.io.output import PathLike, check_report
 from psloc.localisation.scores import Columns, at_the_centre, compare, held_out_in_common, line_residuals
 from psloc.options import as_list
 
 
+@checked
 def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, force: bool = False) -> dict[str, Any]:
     """Score tables of positions, after a first row that always answers the centre. `output` gets a report.
 
@@ -31,7 +33,7 @@ def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, 
         scored, source = held_out_in_common(group), str(group[0].provenance.source or "")
         labels = []
         for data in group:
-            settings = data.provenance.history[-1].settings
+            settings = data.provenance.history[-1].settings if data.provenance.history else {}
             labels.append(
                 {"file": data.label, "source": source} | {k: settings.get(k) for k in ("method", "cut", "inputs")}
             )

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from psloc.errors import InputError
 from psloc.events import numbers
+from psloc.io.arguments import checked
 from psloc.io.channel_map import map_text
 from psloc.io.dataset import Data, Dataset
 from psloc.io.export import write_csv, write_root
@@ -67,6 +68,7 @@ def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool
         channels.write_text(map_text(recorder.channels, true_gain=recorder.gain.tolist(), true_z_length_mm=lengths))
 
 
+@checked
 def export(
     subject: Data | Model,
     output: PathLike,

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from psloc.detector.description import Detector
-from psloc.errors import InputError
+from psloc.errors import FitError, InputError
 from psloc.imaging.finders import Method
 from psloc.imaging.grid import Grid
 from psloc.imaging.picture import Image, Settings, picture
 from psloc.imaging.scanner import Scanner
+from psloc.imaging.spots import failure_of
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset
-from psloc.io.kept import HARMLESS_LOSS, kept, require_uncut
+from psloc.io.kept import HARMLESS_LOSS, cut_failure, kept
 from psloc.io.nifti import Volume, volume_bytes
 from psloc.io.output import PathLike, check_files, check_report, write_files
 from psloc.learn.card import Model
@@ -49,8 +51,8 @@ def _kept_shares(data: Dataset, check: bool) -> list[float]:
         raise InputError(
             f"the runs in {data.name} have no times, and were thinned by different shares: image them apart"
         )
-    if check:
-        require_uncut(data, found, "image")
+    if check and (failure := cut_failure(data, found, "image")):
+        raise InputError(failure)
     return found.shares
 
 
@@ -59,6 +61,7 @@ def _beside(output: PathLike, ending: str) -> Path:
     return path.with_name(path.name[: path.name.lower().rindex(".nii")] + ending)
 
 
+@checked
 def image(
     events: Data,
     output: PathLike | None = None,
@@ -67,7 +70,7 @@ def image(
     method: str | Path | Model = "learned",
     window_sigmas: float | None = None,
     nuclide: str | None = None,
-    voxel_mm: Sequence[float] | None = None,
+    voxel_mm: float | Sequence[float] | None = None,
     updates: int = UPDATES,
     subsets: int | None = None,
     smooth_mm: Sequence[float] | None = None,
@@ -132,14 +135,19 @@ def image(
     scanner = Scanner(detector, nuclide, finder, grid, data.rows, resolve_seed(seed), thread_count(threads))
     made = picture(scanner, scanner.record(data, scheduler, None if output is None else Path(output).parent), settings)
     about = {"program": __version__, "input": data.label, "detector": detector.name, "nuclide": nuclide}
-    made.results.update(about, report=report and str(report))
+    failure = failure_of(made.results["hot_spots"])
+    made.results.update(about, failure=failure, report=report and str(report))
     files, page = {}, None
     if report is not None:
         from psloc.report.imaging import image_page
 
-        page = image_page(made).as_files(report, made.results)
+        shown = image_page(made)
+        shown.failed(failure)
+        page = shown.as_files(report, made.results)
     if output is not None:
         files[_beside(output, ".json")] = as_json(made.results).encode()
         files[Path(output)] = volume_bytes(Volume(made.values, made.affine), output, made.results["units"], about)
     write_files(files, force, page)
+    if failure:
+        raise FitError(failure, made.results)
     return made

@@ -8,6 +8,7 @@ import numpy as np
 
 from psloc.detector.load import PRESETS, load_detector
 from psloc.events import numbers
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Parts
 from psloc.io.exported import as_exported
 from psloc.io.formats.detect import open_files
@@ -23,11 +24,11 @@ def _is_model(path: Path) -> bool:
         return file.read(10)[5:] == b'\0\0\0{"'
 
 
-def _decay_counts(parts: Parts, level: str, history: list[dict[str, Any]]) -> dict[str, int]:
+def _decay_counts(parts: Parts, level: str) -> dict[str, int]:
     """Decays, positrons and triggers are different numbers, so each has its own name."""
     counts = {"decays" if level == "deposits" else "triggers": parts.rows}
-    if level != "deposits" and history and history[0]["command"] == "simulate" and len(parts.simulated) < 2:
-        counts["decays_simulated"] = history[0]["settings"]["events"]
+    if level != "deposits" and None not in parts.simulated:
+        counts["decays_simulated"] = sum(len(span) for span in parts.simulated if span)
     if "true_photons" in parts.columns:
         chunks = parts.chunks(["true_photons"])
         counts["positrons"] = sum(int(np.count_nonzero(numbers(chunk["true_photons"]) > 0)) for chunk in chunks)
@@ -57,6 +58,7 @@ def _volume(path: Path) -> dict[str, Any]:
     }
 
 
+@checked
 def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
     """Describe any file that psloc reads: a table, another program's file, a model, a detector, a phantom or a volume.
 
@@ -90,7 +92,7 @@ def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
         found |= provenance.model_dump(mode="json")
         if "event" in file.parts.columns:
             found["conditions"] = _conditions(provenance, file.parts.rows)
-            found["counts"] = _decay_counts(file.parts, provenance.level, found["history"])
+            found["counts"] = _decay_counts(file.parts, provenance.level)
         if counts := file.parts.import_counts():
             found["import"] = counts
     return found

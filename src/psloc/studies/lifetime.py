@@ -11,6 +11,7 @@ import numpy as np
 
 from psloc.errors import FitError, InputError
 from psloc.events import without_pile_up
+from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Dataset, reading
 from psloc.io.formats.spectra import MAX_CHANNELS, Spectrum, read_spectra
 from psloc.io.output import PathLike, check_report
@@ -137,8 +138,10 @@ def _fit_dataset(
     detector = data.provenance.detector
     if not detector.film_half_mm:
         raise InputError("a lifetime is counted from the film's trigger, and this detector has no film")
+    if "trigger_kev" in data.provenance.unmeasured:
+        raise InputError(f"a lifetime is counted from the film's trigger, and {data.name} has nothing from the film")
     # The fit ends where event building did.
-    window = Window.of(detector, data.provenance.window_ns, triggered=True)
+    window = Window.of(detector, data.provenance.conditions.window_ns, triggered=True)
     first, last = span or (-window.before / 1e3, window.after / 1e3)
     if not first < 0 < last:
         raise InputError("for events, the range is in ns after the trigger, and must run from below 0 to above it")
@@ -153,6 +156,7 @@ def _fit_dataset(
     return fit_events(counts, edges, detector.readout.time_sigma_ns, replace(model, prompt=_has_prompt_peak(data)))
 
 
+@checked
 def lifetime(
     events: Data,
     output: PathLike | None = None,
@@ -177,7 +181,7 @@ def lifetime(
     """
     model = _model(components, gaussians, fix or {}, source_components)
     span = None if range is None else [_number("an end of the range", end, -1e6, 1e9) for end in _pair("range", range)]
-    check_report(output, force)
+    check_report(output, force, events if isinstance(events, str | os.PathLike) else (), also=["spectrum.csv"])
     if histogram := _histogram(events, curve):
         lead, fit = histogram[0], _fit_spectrum(*histogram, channel_ps, span, model)
     else:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.events import numbers
+from psloc.io.arguments import checked
 from psloc.io.dataset import Dataset
 from psloc.io.output import PathLike
 from psloc.learn.card import Model
@@ -49,7 +50,7 @@ def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> O
         return dict(zip(methods, held_out_in_common(located), strict=True))
 
     def trained(name: str, data: Path | None, **options: Any) -> Model:
-        return Model.load(kept(f"{name}.safetensors", train, data, try_faults=False, **options))
+        return Model.load(kept(f"{name}.safetensors", train, data, try_faults=False, check=False, **options))
 
     recipe = "paper" if settings["paper_scale"] else "quick"
     cnns = {cut: trained(f"cnn-{cut}", events, model="cnn", cut=cut, recipe=recipe) for cut in CUTS}
@@ -60,6 +61,7 @@ def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> O
     return Outcome(Dataset(deposits), data, seed, cnns, by_cut, beyond)
 
 
+@checked
 def reproduce(
     output: PathLike,
     *,

@@ -7,9 +7,11 @@ from typing import Any
 
 from psloc.detector.load import DetectorLike
 from psloc.errors import InputError
+from psloc.io.arguments import checked
 from psloc.io.dataset import Dataset
 from psloc.io.folder import seed_for
 from psloc.io.output import PathLike
+from psloc.io.ownership import spare_inputs
 from psloc.learn.card import Model
 from psloc.options import Analysis, Decay, Device, Engine, choose
 from psloc.runner.cluster import Scheduler
@@ -22,6 +24,7 @@ _MODEL_OPTIONS = {"locate": "method", "image": "method", "classify": "model", "a
 _TABLES = ("digitize", "locate", "classify")
 
 
+@checked
 def run(
     analysis: Analysis,
     source: SourceLike,
@@ -53,6 +56,7 @@ def run(
     if parts and analysis not in _TABLES:
         raise InputError(f"{analysis} writes no table, so it has no parts")
     detector = detector or ("kapae-pet" if is_phantom(source) or analysis == "image" else "kapae")
+    spare_inputs([Path(output)] if output else [], detector)
     physics: dict[str, Any] = {"engine": engine, "decay": decay, "cpt": cpt, "position": position, "device": device}
     made = stream(
         source,

@@ -15,6 +15,7 @@ from psloc.detector.description import Detector
 from psloc.detector.load import DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.events import numbers
+from psloc.io.arguments import checked
 from psloc.io.output import PathLike
 from psloc.options import Locator, as_list, choose, private_seed, resolve_seed, whole_number
 from psloc.runner.cluster import Scheduler
@@ -95,6 +96,7 @@ def _measured(settings: Mapping[str, Any], threads: int | None, experiment: Expe
             source=source,
             decays=settings["decays"],
             try_faults=False,
+            check=False,
             seed=seed,
             threads=threads,
         )
@@ -105,6 +107,7 @@ def _measured(settings: Mapping[str, Any], threads: int | None, experiment: Expe
     return found
 
 
+@checked
 def scan(
     vary: Mapping[str, Sequence[Any]] | Sequence[str] | str,
     source: str,

@@ -49,13 +49,13 @@ def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
     from psloc.simulation.fast.engine import FastEngine
 
     experiment = Experiment.of(provenance.detector, provenance.source, None, provenance.decay, cpt)
-    return FastEngine(experiment, resolve_seed(seed)).tracks(event) if len(data.schemas) < 2 else None
+    return FastEngine(experiment, resolve_seed(seed)).tracks(event) if len(data.simulated) < 2 else None
 
 
 def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None) -> Maps | None:
     """The events around the wanted one go along, so that the model's guard has something to judge."""
     start = max(row - 1000, 0)
-    around = pa.table(chunk.slice(start, 2000)).replace_schema_metadata(data.schemas[0].metadata)
+    around = pa.table(chunk.slice(start, 2000)).replace_schema_metadata(data.provenance.metadata())
     try:
         found = maps(around, method=model_for(data, method or "posterior", ("posterior",)))
     except InputError as error:
@@ -115,7 +115,7 @@ def show(
     kind = "png" if output is None else Path(output).suffix.lower().lstrip(".")
     if kind not in ("png", "pdf", "svg"):
         raise InputError(f"{output} should end in .png, .pdf or .svg")
-    check_output(output, force)
+    check_output(output, force, [subject, method])
     named = str(subject).lower() if isinstance(subject, str | Path) else ""
     keys = {str(key).lower() for key in subject} if isinstance(subject, Mapping) else set()
     is_phantom = isinstance(subject, Phantom) or "regions" in keys or (named and is_phantom_file(Path(str(subject))))

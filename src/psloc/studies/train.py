@@ -87,7 +87,7 @@ def train(
     decays: float | None = None,
     minutes: float | None = None,
     try_faults: bool = True,
-    check: bool | None = None,
+    check: bool = True,
     seed: int | None = None,
     threads: int | None = None,
     force: bool = False,
@@ -97,8 +97,8 @@ def train(
     A file is split as in the paper, and trains for `epochs`. The engine supplies `decays` decays, or as many as fit in
     `minutes` (five by default). With `output`, an interrupted training resumes when it is called again. At the end the
     model is tried on faulty data, to learn what it must refuse; without `try_faults` it gets the strictest limits.
-    A training that diverges raises `FitError`. With `check`, which by default follows `try_faults`, so does one that
-    ends no better than an answer that ignores the hits.
+    A training that diverges raises `FitError`. With `check`, so does one that ends no better than an answer that
+    ignores the hits.
     """
     kind, recipe = choose("model", model, ModelKind), choose("recipe", recipe, Recipe)
     inputs = choose("inputs", inputs or ("image" if kind == "cnn" else "hits"), Inputs)
@@ -111,7 +111,7 @@ def train(
         raise InputError("the paper's recipe is for --model cnn, on a file of events")
     if minutes is not None and not 0 < minutes < 1e6:
         raise InputError(f"minutes must be above 0, not {minutes}")
-    check_output(output, force)
+    check_output(output, force, [events, detector])
     resume = None if output is None else Path(f"{output}.checkpoint")
     if seed is None and resume and resume.exists():
         seed = seed_in(resume)
@@ -151,7 +151,7 @@ def train(
         checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan)) if resume else None
         try:
             record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
-            if try_faults if check is None else check:
+            if check:
                 require_skill(network, validation, record)
         except FitError:
             # To resume would only fail again.

@@ -38,7 +38,7 @@ def _simulated(simulator: Simulator, label: str, decays: int, threads: int | Non
 def _stored(table: Data) -> Histograms:
     data = Parts(table)
     data.require_columns(MEASURED)
-    if provenance := data.stored_provenance():
+    if provenance := data.stored:
         provenance.require(["deposits"], data.name)
     if not data.rows:
         raise InputError(f"{data.name} has no rows")
@@ -65,7 +65,7 @@ def validate(
 
     Returns the nine `gaps`, whether all of them agree, and for the engines their `speed`. `output` gets a report.
     """
-    check_report(output, force)
+    check_report(output, force, [first, second])
     results: dict[str, Any] = {}
     if first is not None and second is not None and source is None and detector is None:
         names, lead = ("first", "second"), f"The first is {Parts(first).name}, and the second {Parts(second).name}."

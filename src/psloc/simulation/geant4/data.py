@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from psloc.errors import SetupError, require_extra
+from psloc.io.arguments import checked
 
 
 class DataSet(NamedTuple):
@@ -70,6 +71,7 @@ def worker_environment() -> dict[str, str]:
     return variables | {"GEANT4_DATA_DIR": str(Path(variables["G4LEDATA"]).parent)}
 
 
+@checked
 def setup_geant4(existing: str | PathLike[str] | None = None) -> dict[str, str]:
     """Make Geant4's data ready, and return the variables that point at it.
 
