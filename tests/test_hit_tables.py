@@ -8,7 +8,7 @@ from helpers import column, hits_of
 
 import psloc
 from psloc.intake.numbering import offsets
-from psloc.intake.physical import checked, released_kev
+from psloc.intake.physical import physical_events, released_kev
 from psloc.io.tally import Tally
 from psloc.sources.point import PointSource
 
@@ -238,4 +238,4 @@ def test_real_events_and_their_pile_up_pass(deposits, events, aerogel_events):
     busy = psloc.digitize(deposits, activity_bq=1e7, seed=3)
     for table, level in ((deposits, "deposits"), (events, "events"), (busy, "events"), (aerogel_events, "events")):
         source = PointSource(nuclide="Na22") if table is aerogel_events else F18
-        assert sum(map(len, checked(table.to_batches(), level, KAPAE, source, Tally()))) == len(table)
+        assert sum(map(len, physical_events(table.to_batches(), level, KAPAE, source, Tally()))) == len(table)

@@ -71,7 +71,7 @@ def test_training_from_the_engine_resumes_to_the_same_model(tmp_path, monkeypatc
 
 
 def test_a_time_budget_ends_training():
-    training = psloc.train(source="F18", model="classifier", minutes=0.01, try_faults=False, check=True).card.training
+    training = psloc.train(source="F18", model="classifier", minutes=0.01, try_faults=False).card.training
     assert training["seconds"] >= 0.6
     assert training["curve"]
 

@@ -115,6 +115,11 @@ def _fit_spectrum(name: str, found: Spectrum, channel_ps: float | None, span: An
     fit = fit_histogram(found.counts, found.first_channel, width / 1e3, span, model)
     if found.channel_ps is not None and not math.isclose(width, found.channel_ps):
         fit.results["notes"].append(f"A channel is {width:g} ps as asked, and not the file's {found.channel_ps:g} ps.")
+    if not model.source:
+        fit.results["notes"].append(
+            "Annihilations in the source itself are not subtracted, and raise the lifetimes that they can't be told "
+            "from. Give their part with --source-component."
+        )
     return fit
 
 
