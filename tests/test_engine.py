@@ -128,7 +128,7 @@ def test_the_engine_and_the_importer_agree_on_where_crystals_are(detector):
     points = (np.random.default_rng(0).uniform(-1.1, 1.1, (300, 3)) * detector.crystals.half_size_mm).astype(np.float32)
     geometry = build_geometry(Experiment.of(detector, "F18"))
     found = np.array([locate(geometry, tuple(point))[1] for point in points])
-    assert np.mean(found.clip(-2) == crystal_at(detector, *points.T).clip(-2)) > 0.97
+    assert np.mean(found.clip(-2) == crystal_at(detector, *points.T, 0.0).clip(-2)) > 0.97
 
 
 def test_tracks_replay_the_event(deposits):
