@@ -1,6 +1,8 @@
 """A run's conditions go on through joins, selections, other programs, and export and import."""
 
+import contextlib
 import itertools
+import json
 import shutil
 
 import numpy as np
@@ -259,6 +261,29 @@ def test_zeros_in_a_file_are_refused(tmp_path):
             assert Dataset(path).read().equals(pq.read_table(pa.BufferReader(sound)))
         except psloc.InputError as error:
             assert "events.parquet" in str(error)
+
+
+@settings(max_examples=150)
+@given(data=st.data(), value=st.sampled_from([None, -1, 0, 10**30, 0.5, "x", [], {}, [[0, 0, 0, 0]], "time_ps"]))
+def test_damaged_conditions_give_no_traceback(scans, data, value):
+    some = scans[0].slice(0, 50)
+    stated = json.loads(some.schema.metadata[b"psloc.conditions"])
+    target = data.draw(st.sampled_from([stated, stated["runs"][0], stated["runs"][0]["sums"]]))
+    target[data.draw(st.sampled_from(sorted(target)))] = value
+    damaged = some.replace_schema_metadata(some.schema.metadata | {b"psloc.conditions": json.dumps(stated)})
+    for use in (psloc.info, trigger_rate, lambda table: psloc.read([table, scans[1].slice(0, 50)])):
+        with contextlib.suppress(psloc.InputError):
+            assert use(damaged)
+
+
+def test_runs_that_continue_one_another_are_one_run():
+    halves = [psloc.simulate("mouse", 5000, detector="kapae-pet", seed=1, first_event=first) for first in (0, 5000)]
+    whole = psloc.digitize(psloc.simulate("mouse", 10_000, detector="kapae-pet", seed=1), seed=1)
+    assert psloc.digitize(psloc.read(halves), seed=1).equals(whole)
+    assert Dataset(psloc.read(halves)).last_event() == 9999
+    lit = psloc.read(halves).filter(np.diff(hits_of(psloc.read(halves)).offsets) > 0)
+    assert len(lit) < 9900
+    assert conditions(psloc.digitize(lit)).kept_before == 1
 
 
 STEPS = st.sampled_from(["join", "split", "thin", "frame", "shuffle", "pandas", "bare", "csv", "root", "parts"])

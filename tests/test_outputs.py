@@ -11,6 +11,7 @@ import uproot
 from helpers import DATA
 
 import psloc
+from psloc.io.nifti import Volume, volume_bytes
 from psloc.io.ownership import is_ours
 from psloc.learn.guard import SHIPPED
 from psloc.studies import scan
@@ -91,7 +92,9 @@ def test_force_replaces_each_kind_of_file_that_psloc_writes(cli, files):
         cli(command)
         assert "replace it with --force" in cli(command, status=1)
         cli(f"{command} --force")
-    assert all(map(is_ours, (*DATA.glob("format-1/*.parquet"), files / "cnn.safetensors")))
+    for name in ("image.nii", "image.nii.gz"):
+        (files / name).write_bytes(volume_bytes(Volume(np.ones((9, 9, 9)), np.eye(4)), name, "Bq/ml", {}))
+    assert all(map(is_ours, (*DATA.glob("format-1/*.parquet"), files / "cnn.safetensors", *files.glob("image.*"))))
 
 
 @pytest.mark.parametrize("parts", ["", "--parts"])

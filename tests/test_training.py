@@ -9,6 +9,7 @@ from helpers import column, one_chunk
 import psloc
 from psloc.imaging.interactions import Interactions
 from psloc.io.channel_map import template
+from psloc.io.ownership import is_ours
 from psloc.learn import fit
 from psloc.learn.card import Model
 from psloc.learn.guard import SHIPPED
@@ -106,6 +107,7 @@ def test_the_model_of_first_interactions_exports_to_onnx(tmp_path, monkeypatch):
     monkeypatch.setattr("psloc.learn.network.has_fast_bfloat16", lambda _: False)
     name, events = "interactions-kapae-pet-F18", one_chunk(psloc.run("digitize", "mouse", 300, seed=1))
     session = runtime.InferenceSession(psloc.export(name, tmp_path / "model.onnx"))
+    assert is_ours(tmp_path / "model.onnx")
     padded = Padded.of(events, 0, torch.device("cpu"))._asdict()
     answers = session.run(
         None, {one.name: padded[one.name.removeprefix("hit_")].numpy() for one in session.get_inputs()}

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ def _share_a_clock(runs: Sequence[Run], exposures: dict[int, Exposure]) -> bool:
     spans = []
     for index, exposure in exposures.items():
         run, last_ps = runs[index], exposure.first_ps + 1e12 * exposure.spans_s[1, -1]
-        is_recorded = run.clock == "time_ps"
+        is_recorded = run.clock == "time_ps" and run.stretches
         spans.append((run.stretches[0][START], run.stretches[-1][END]) if is_recorded else (exposure.first_ps, last_ps))
     return all(before[1] <= after[0] + BACKWARDS_PS for before, after in pairwise(sorted(spans)))
 
@@ -108,8 +109,8 @@ def scan_time(
 ) -> ScanTime | None:
     """None if the events span no time. Runs with clocks of their own each decay from their own first event."""
     exposures = {}
-    for index in {part.run for part in parts}:
-        own = [part for part in parts if part.run == index]
+    for index, group in groupby(sorted(parts, key=attrgetter("run")), attrgetter("run")):
+        own = list(group)
         _require_one_clock(*np.concatenate([part.ends for part in own], axis=1))
         exposures[index] = Exposure([part.stretches for part in own], half_life_s, kept[index])
     every = list(exposures.values())

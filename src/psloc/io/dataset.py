@@ -123,7 +123,7 @@ class Parts:
                 raise InputError(f"expected a path or a table, not {type(data).__name__}") from None
             self.name = self.label = "the table"
             schema, self.rows = self.table.schema, len(self.table)
-        self.stored = read_provenance(schema, self.name) or from_texts(getattr(data, "attrs", {}), self.name)
+        self.stored = read_provenance(schema, self.name) or from_texts(getattr(data, "attrs", None) or {}, self.name)
         self.simulated.add(self.stored.simulated_events if self.stored else None)
         self._take_schema(schema)
 
@@ -260,7 +260,7 @@ class Dataset(Parts):
 
     def last_event(self) -> int:
         """The highest number that an event has, or may have by the simulations that it came from."""
-        if None not in self.simulated and len(self.provenance.runs) == 1:
+        if None not in self.simulated:
             return max(span[-1] for span in self.simulated if span)
         return max(int(chunk["event"].to_numpy().max(initial=0)) for chunk in self.chunks(["event"]))
 

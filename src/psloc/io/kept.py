@@ -61,6 +61,9 @@ class _Left:
         run = self.run
         if not self.events or self.events == run.events:
             return 1.0
+        # Only events that no analysis uses were removed.
+        if self.sums["events with hits"][0] == run.sums.get("events with hits"):
+            return 1.0
         recorded = np.array(run.stretches)
         if run.clock == "time_ps" and not self.is_timed:
             recorded = np.array([[run.first_event - run.shift, run.last_event - run.shift, 0, run.events]])

@@ -14,7 +14,7 @@ from psloc.description import differences
 from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.io.provenance import Provenance
-from psloc.io.runs import Run, added, shares_for
+from psloc.io.runs import START, Run, added, shares_for
 
 # Two calibrations of one detector differ by this much, which changes no answer.
 READOUT_TOLERANCE, THRESHOLD_TOLERANCE_KEV = 0.05, 5.0
@@ -117,10 +117,12 @@ def _require_each_once(runs: Sequence[Run]) -> None:
         for before, after in pairwise(same):
             if after.first_event - after.shift <= before.last_event - before.shift:
                 raise _twice(before.name, after.name)
-    seen: dict[tuple[int, float], Run] = {}
+    seen: dict[tuple[int, float | None], Run] = {}
     for run in runs:
-        if run.clock == "time_ps" and seen.setdefault((run.stretches[0][0], run.sums["energy"]), run) is not run:
-            raise _twice(seen[run.stretches[0][0], run.sums["energy"]].name, run.name)
+        if run.clock == "time_ps" and run.stretches:
+            twin = seen.setdefault((run.stretches[0][START], run.sums.get("energy")), run)
+            if twin is not run:
+                raise _twice(twin.name, run.name)
 
 
 def joined(pieces: Sequence[Piece]) -> tuple[Provenance, list[int]]:

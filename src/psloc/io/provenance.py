@@ -14,7 +14,7 @@ from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.io.conditions import Conditions
 from psloc.io.runs import Run
-from psloc.options import Decay, Level
+from psloc.options import MAX_EVENTS, Decay, Level
 from psloc.sources.load import Source
 from psloc.version import __version__
 
@@ -95,9 +95,13 @@ class Provenance(Description):
 
     @property
     def simulated_events(self) -> range | None:
+        """The numbers of the decays in the one simulation that the table is from, if it is from one."""
         settings = self.history[0].settings if self.history else {}
         first, count = settings.get("first_event"), settings.get("events")
-        return range(first, first + count) if isinstance(first, int) and isinstance(count, int) else None
+        if not (isinstance(first, int) and isinstance(count, int) and 0 < count <= MAX_EVENTS):
+            return None
+        span = range(first, first + count)
+        return span if all(run.first_event in span and run.last_event in span for run in self.conditions.runs) else None
 
     def require(self, levels: Iterable[str], name: str) -> None:
         """Refuse a table of another level, and say how to get the right one."""

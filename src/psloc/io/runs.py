@@ -5,7 +5,7 @@ shows what a selection removed.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,8 @@ MOST_STRETCHES_IN_TABLE, MOST_PAUSES = 4096, 1000
 # The columns of an array of stretches. A silence up to LONGEST_WAIT is no pause.
 START, END, LONGEST_WAIT, EVENTS = range(4)
 
+Int64 = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+
 
 class Run(Description):
     """One acquisition or simulation. In the table, its events' own numbers have `shift` added.
@@ -34,11 +36,11 @@ class Run(Description):
 
     origin: str
     name: str = ""
-    first_event: int = 0
-    last_event: int = 0
-    shift: int = 0
+    first_event: Int64 = 0
+    last_event: Int64 = 0
+    shift: Int64 = 0
     clock: Literal["time_ps", "event"] = "event"
-    stretches: tuple[tuple[int, int, int, int], ...] = ()
+    stretches: tuple[tuple[Int64, Int64, Int64, Annotated[Int64, Field(gt=0)]], ...] = ()
     sums: dict[str, float] = Field(default_factory=dict)
 
     @property

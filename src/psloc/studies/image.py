@@ -99,8 +99,6 @@ def image(
             f"{data.name} only says that its calibration was made with {provenance.source}, and not which nuclide "
             "decayed in this scan: give --nuclide"
         )
-    if provenance.conditions.delayed:
-        raise InputError(f"{data.name} holds the hits of the delayed window, which are random and make no image")
     nuclide = nuclide_name(nuclide or getattr(provenance.source, "nuclide", ""))
     if smooth_mm is not None and (len(smooth_mm) != 2 or not all(0 <= mm < 1000 for mm in smooth_mm)):
         raise InputError(f"the smoothing needs a σ across and one along z, in mm and from 0 up, not {smooth_mm}")

@@ -10,7 +10,6 @@ from psloc.detector.load import PRESETS, load_detector
 from psloc.events import numbers
 from psloc.io.arguments import checked
 from psloc.io.dataset import Data, Parts
-from psloc.io.exported import as_exported
 from psloc.io.formats.detect import open_files
 from psloc.io.provenance import Provenance
 from psloc.learn.card import Model
@@ -78,7 +77,7 @@ def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
         sizes = {"crystals": int(detector.layout.exists.sum()), "energy_fwhm": detector.energy_fwhm}
         return {"format": "psloc detector", "tables": {}, **sizes, "detector": detector.model_dump(mode="json")}
 
-    (file,) = open_files([as_exported(subject, is_described=True)], layout)
+    (file,) = open_files([subject], layout)
     provenance = file.parts and file.parts.stored
     sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
     found: dict[str, Any] = {

@@ -143,8 +143,6 @@ def _fit_dataset(
     detector = data.provenance.detector
     if not detector.film_half_mm:
         raise InputError("a lifetime is counted from the film's trigger, and this detector has no film")
-    if "trigger_kev" in data.provenance.unmeasured:
-        raise InputError(f"a lifetime is counted from the film's trigger, and {data.name} has nothing from the film")
     # The fit ends where event building did.
     window = Window.of(detector, data.provenance.conditions.window_ns, triggered=True)
     first, last = span or (-window.before / 1e3, window.after / 1e3)
