@@ -151,7 +151,8 @@ def test_a_failed_fit_is_no_answer(counts, options, message):
         ({"channel_ps": None}, "--channel-ps"),
         ({"channel_ps": -5}, "channel width"),
         ({"range": (10, 5000)}, "0 to 4095"),
-        ({"range": 10}, "two numbers"),
+        ({"range": 10}, "range must be a list"),
+        ({"range": [10]}, "two numbers"),
         ({"fix": {"tau": 1}}, "lifetime_ns"),
         ({"fix": {"lifetime_ns": [1, 2]}, "components": 1}, "more lifetimes"),
         ({"source_components": [(0.38, 12)]}, "from 0 to 1"),
@@ -175,6 +176,20 @@ def test_the_command_prints_and_reports_and_a_failure_exits(cli, tmp_path):
     assert "lifetime_ns" not in cli(f"{command} 1 --json -o report", 1)
     assert "the fit failed" in (tmp_path / "report/report.html").read_text()
     assert json.loads((tmp_path / "report/results.json").read_text())["failures"]
+
+
+def test_every_option_reaches_the_fit_from_the_command_line(cli):
+    np.savetxt("spectrum.txt", histogram(1e6, {0.3: 0.63, 2.0: 0.27, 0.38: 0.08, 1.0: 0.02}), fmt="%d")
+    command = "lifetime spectrum.txt --channel-ps 10 --curve 0 --threads 1 --range 500 3000 --gaussians 1 --json"
+    fixed = "--fix lifetime_ns=0.3 --fix lifetime_ns=2 --fix fwhm_ns=0.25 --fix background_per_ns=1220"
+    results = json.loads(cli(f"{command} {fixed} --source-component 0.38:0.08 --source-component 1:0.02"))
+    assert [one["lifetime_ns"] for one in results["components"]] == pytest.approx(list(TWO))
+    assert results["components"][0]["intensity"] == pytest.approx(0.7, abs=0.005)
+    assert [results["fwhm_ns"], results["background_per_ns"], *results["range"]] == pytest.approx(
+        [0.25, 1220, 500, 3000]
+    )
+    for wrong in ("--fix 0.3", "--fix lifetime_ns=0,3", "--source-component 0.38", "--source-component 0.38:12%"):
+        assert "is written as in" in cli(f"{command} {wrong}", 1)
 
 
 def test_the_lifetimes_of_events_come_back(aerogel_events, tmp_path):

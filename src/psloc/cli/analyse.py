@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +13,7 @@ import psloc
 from psloc.cli import options as o
 from psloc.cli.options import without
 from psloc.cli.printing import print_json, print_results, print_scores, print_table
+from psloc.errors import InputError
 from psloc.options import UPDATES, Inputs, ModelKind, Recipe
 
 commands = Typer()
@@ -112,6 +115,14 @@ def classify(
     psloc.classify(**locals())
 
 
+@contextmanager
+def _written_as(option: str, example: str, text: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError:
+        raise InputError(f"{option} is written as in {example}, not {text!r}") from None
+
+
 @commands.command()
 def lifetime(
     events: Annotated[Path, Argument(metavar="SPECTRUM", help="A histogram saved as text, or a table of events.")],
@@ -136,10 +147,16 @@ def lifetime(
 ) -> None:
     """Fit a lifetime spectrum."""
     options = without(locals(), "json", "fix", "source_component")
-    fixed: dict[str, list[str]] = {}
-    for name, _, value in (text.partition("=") for text in fix or ()):
-        fixed.setdefault(name, []).append(value)
-    source = [text.split(":") for text in source_component or ()]
+    fixed: dict[str, list[float]] = {}
+    for text in fix or ():
+        name, _, value = text.partition("=")
+        with _written_as("--fix", "lifetime_ns=0.125", text):
+            fixed.setdefault(name, []).append(float(value))
+    source = []
+    for text in source_component or ():
+        with _written_as("--source-component", "0.38:0.12", text):
+            lifetime_ns, share = map(float, text.split(":"))
+        source.append((lifetime_ns, share))
     print_results("lifetime", psloc.lifetime(**options, fix=fixed, source_components=source), json)
 
 
