@@ -97,6 +97,7 @@ def test_a_join_names_its_conflict(raw, runs, deposits):
         ([psloc.simulate("F18", 10, decay=decay) for decay in ("3gamma", "physical")], "physical, not 3gamma"),
         ([runs[0], runs[0].slice(5, 10)], "the same events"),
         ([runs[1], psloc.read(runs)], "the same events"),
+        ([runs[0], psloc.read(psloc.read(raw[0]), calibration=calibration, window_ns=300)], "the same events"),
     ):
         with pytest.raises(psloc.InputError, match=cause):
             psloc.read(tables)
@@ -108,6 +109,26 @@ def test_a_join_names_its_conflict(raw, runs, deposits):
     with pytest.raises(psloc.InputError, match="threshold_kev is 40"):
         psloc.read(read_out)
     assert len(psloc.read(read_out, detector="kapae")) == sum(map(len, read_out))
+
+
+def test_the_fitted_share_allows_for_a_short_window(raw, tmp_path):
+    calibration = true_calibration("kapae-aerogel", "Na22")
+    events = psloc.read(raw[0], calibration=calibration, window_ns=100, truth=raw[0].with_suffix(".truth.parquet"))
+    classes = psloc.classify(events, report=tmp_path / "report", seed=1)
+    true = np.mean(column(classes, "true_photons")[np.isfinite(column(classes, "p_three_photon"))] == 3)
+    fitted = json.loads((tmp_path / "report" / "results.json").read_text())
+    assert fitted["three_photon_share"] == pytest.approx(true, abs=3 * fitted["error"])
+    assert fitted["error"] < 0.05 * true
+
+
+def test_a_missing_board_is_named(raw, tmp_path):
+    calibration, records = true_calibration("kapae-aerogel", "Na22"), psloc.read(raw[0])
+    channels = tuple(one.model_copy(update={"records": 1000}) for one in calibration.channels)
+    calibration = calibration.model_copy(update={"channels": channels})
+    events = psloc.read(records.filter(column(records, "board") != 2), calibration=calibration)
+    assert "64 channels on board 2" in psloc.info(events)["import"]["notes"][0]
+    with pytest.raises(psloc.InputError, match="the trigger, which is board 6"):
+        psloc.read(records.filter(column(records, "board") != 6), calibration=calibration)
 
 
 def test_a_file_is_not_taken_twice(raw, tmp_path):
@@ -167,6 +188,8 @@ def test_like_restores_what_another_program_dropped(runs, events):
     for table in (bare, events.replace_schema_metadata()):
         with pytest.raises(psloc.InputError, match="--like"):
             psloc.read(table)
+    with pytest.raises(psloc.InputError, match="was not made from"):
+        psloc.read(bare, like=runs[1])
     restored = psloc.read(bare, like=runs[0])
     assert (psloc.info(restored)["level"], conditions(restored).window_ns) == ("events", 300)
     assert psloc.info(psloc.classify(restored))["history"][-1]["settings"]["timing"]

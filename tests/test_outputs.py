@@ -70,11 +70,16 @@ def test_force_does_not_replace_what_another_program_wrote(cli, files):
     nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 2), np.float32), np.eye(4)), files / "ct.nii.gz")
     (files / "thesis.tex").write_text("psloc")
     (files / "hits.csv").write_text("event,crystal,energy_kev\n1,5,511\n")
+    (files / "cabling.csv").write_text(
+        psloc.channel_map().replace("0,0,0,low", "0,0,0,high").replace("0,1,0,high", "0,1,0,low")
+    )
+    (files / "notes.csv").write_text("tau3 2.05 ns")
     (files / "report").mkdir()
     (files / "report" / "results.json").write_text("mine")
     before = contents(files)
     commands = [f"{SIMULATE} -o {name}" for name in ("measured.BIN", "table.parquet", "ct.nii.gz", "thesis.tex")]
-    commands += [f"export events.parquet -o {name}" for name in ("measured.BIN", "hits.root", "hits.csv")]
+    commands += [f"export events.parquet -o {name}" for name in ("measured.BIN", "hits.root", "hits.csv", "notes.csv")]
+    commands += ["channel-map -o cabling.csv"]
     for command in (*commands, f"{SIMULATE} --parts -o table.parquet", "evaluate positions.parquet -o report"):
         assert "not written by psloc" in cli(f"{command} --force", status=1)
     assert contents(files) == before

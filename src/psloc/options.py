@@ -23,6 +23,8 @@ Inputs = Literal["image", "crystals", "crystals+z", "hits"]
 CUTS: tuple[Cut, ...] = get_args(Cut)
 # How often `image` updates its image by default.
 UPDATES = 64
+# Of the default channel map.
+CHANNELS_PER_BOARD = 64
 MAX_EVENTS = 10**12
 MAX_SEED = 2**63 - 1
 MAX_THREADS = 1024

@@ -58,7 +58,7 @@ def _stored(files: Sequence[Opened], like: Data | None, with_readout: bool) -> P
     if like is not None:
         if files[0].kind not in ("events", "hits"):
             raise InputError(f"--like is for deposits and events, but {files[0].path} has {files[0].kind}")
-        original = provenance_of(like)
+        original = provenance_of(like, tables if files[0].kind == "events" else ())
         original.require(("deposits", "events"), "the table given to --like")
         for table in tables:
             table.stored = original

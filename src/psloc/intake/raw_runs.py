@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pyarrow as pa
 
+from psloc.errors import InputError
 from psloc.intake import streams
 from psloc.intake.records import SATURATED, TYPES, Reader
 from psloc.intake.routes import Job, Route
@@ -12,6 +13,9 @@ from psloc.intake.singles import OVER_THRESHOLD, Run
 from psloc.io.tally import Tally
 from psloc.readout.building import Window, by_time
 from psloc.readout.calibration import Calibration, Converter
+
+# A channel that should have had this many records has none by chance once in 10⁸ runs.
+_RECORDS_DUE = 20
 
 
 def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
@@ -29,11 +33,29 @@ def as_records(job: Job) -> Route:
     return Route("singles", _as_they_are(reader, job.tally), None)
 
 
+def _check_silent_channels(run: Run, calibration: Calibration, tally: Tally) -> None:
+    """A channel that fired in the calibration, and never in this run, is in a file that was left out, or has died."""
+    share = run.counts.sum() / max(sum(one.records for one in calibration.channels), 1)
+    silent = [one for one, count in zip(calibration.channels, run.counts, strict=True) if one.gain and not count]
+    if trigger := next((one for one in silent if one.end == "trigger"), None):
+        raise InputError(
+            f"the trigger, which is board {trigger.board}, channel {trigger.channel}, has no records: give all the "
+            "files of the run"
+        )
+    if silent := [one for one in silent if share * one.records > _RECORDS_DUE]:
+        boards = ", ".join(map(str, sorted({one.board for one in silent})))
+        tally.note(
+            f"{len(silent):,} channels on board {boards} fired in the calibration, and never in this run. Is a file "
+            "missing? If they have died, list their crystals in readout.dead_crystals of --detector."
+        )
+
+
 def from_run(job: Job, calibration: Calibration) -> Route:
     dead = Converter(calibration, None).dead
     run = job.stack.enter_context(
         closing(Run(job.files, job.tables, calibration.channels, dead, job.tally, job.scratch))
     )
+    _check_silent_channels(run, calibration, job.tally)
     if job.tally.figures[SATURATED]:
         job.tally.note("An event with a saturated record has pile_up set, so that the analyses skip it.")
     drift = calibration.drift

@@ -17,10 +17,10 @@ from psloc.io.arguments import checked
 from psloc.io.formats.text import NUMBER, Delimited
 from psloc.io.output import PathLike, write_text
 from psloc.io.tally import Tally
+from psloc.options import CHANNELS_PER_BOARD
 
 End = Literal["low", "high", "cap", "trigger", "unused"]
 COLUMNS = ("board", "channel", "crystal", "end")
-CHANNELS_PER_BOARD = 64
 MAX_MAP_BYTES = 10_000_000
 # The highest board's number times the highest channel's, which is the size of the table that looks records up.
 MAX_PLACES = 1 << 24

@@ -3,21 +3,23 @@
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from psloc.errors import InputError
-from psloc.events import COLUMNS, numbers
+from psloc.events import COLUMNS, MEASURED, numbers
 from psloc.io.dataset import CHUNK_ROWS, Data, Generated, Parts, reading
 from psloc.io.provenance import CONDITIONS_KEY, METADATA_KEY, Provenance, from_texts
 
 SIDE_ENDING = ".psloc.json"
 MAX_SIDE_BYTES = 100_000_000
+_COMPARED_EVENTS = 20
 # The columns that have a value for each hit.
 OF_HITS = ("crystal", "energy_kev", "z_mm", "time_ns")
 
@@ -174,8 +176,24 @@ def as_exported(given: Data, is_described: bool) -> Data:
     return given
 
 
-def provenance_of(original: Data) -> Provenance:
-    """Of a table, an export or a CSV file's side file, for what was made from it."""
+def _require_same_hits(table: Parts, original: Parts) -> None:
+    """The first events of `table` are looked up in `original`, and must have hits in no other crystals."""
+    some = next(table.chunks(["event", "crystal"])).slice(0, _COMPARED_EVENTS)
+    wanted = dict(zip(some["event"].to_pylist(), some["crystal"].to_pylist(), strict=True))
+    for chunk in original.chunks(["event", "crystal"]):
+        for row in chunk.filter(pc.is_in(chunk["event"], some["event"])).to_pylist():
+            if set(wanted.get(row["event"]) or ()) <= set(row["crystal"] or ()):
+                wanted.pop(row["event"], None)
+        if not wanted:
+            return
+    raise InputError(
+        f"{table.name} was not made from {original.name}, which has no event {min(wanted, key=str)} with those hits: "
+        "give --like the table that it came from, and leave the event numbers as they were"
+    )
+
+
+def provenance_of(original: Data, made_from_it: Sequence[Parts]) -> Provenance:
+    """Of a table, an export or a CSV file's side file, for the tables that were made from it."""
     if isinstance(original, str | os.PathLike):
         path = Path(original)
         for side in (path, side_file(path)):
@@ -184,4 +202,7 @@ def provenance_of(original: Data) -> Provenance:
     parts = Parts(as_exported(original, is_described=True))
     if parts.stored is None:
         raise InputError(f"{parts.name} is not one of psloc's tables, so --like has nothing to take from it")
+    for table in made_from_it if parts.stored.has_hits else ():
+        table.require_columns(MEASURED)
+        _require_same_hits(table, parts)
     return parts.stored

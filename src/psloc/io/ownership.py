@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from psloc.errors import OutputError
+from psloc.options import CHANNELS_PER_BOARD
 from psloc.sources.phantom import Phantom
 
 # How much of a file's start and end is searched for a mark.
@@ -28,10 +29,11 @@ _MARKS = (
     (rb"\x5c\x01\0\0.{144}psloc, ", b""),  # NIfTI, in the header's description
     (rb"\x08", rb"\n\x05psloc"),  # ONNX, as a key of its metadata
     (rb'\{\s*"psloc":', b""),
-    (rb"board,channel,crystal,end[,\n]", b""),
 )
+_CHANNEL_ROW = re.compile(rb"(\d{1,9}),(\d{1,9}),(\d{0,9}),(low|high|cap|trigger)")
+_LARGEST_MAP_BYTES = 1 << 20
 # An empty file or a few words, under a name that psloc's outputs have, only reserve that name. Scripts make them.
-_PLACEHOLDER = re.compile(rb"[\w .!\0-]{0,100}\s*")
+_PLACEHOLDER = re.compile(rb"[A-Za-z .!\0-]{0,100}\s*")
 _OUTPUT_NAMES = re.compile(
     r"[^.]*|.*\.(parquet|safetensors|onnx|csv|root|bin|nii|nii\.gz|html|png|pdf|svg|psloc\.json)"
 )
@@ -42,6 +44,17 @@ def _is_our_table(path: Path) -> bool:
         return any(key.startswith(b"psloc") for key in pq.read_metadata(path).metadata or {})
     except (pa.ArrowException, OSError):
         return False
+
+
+def _is_unedited_channel_map(text: bytes) -> bool:
+    """As psloc writes it: boards filled channel by channel, with the bars' ends, the caps and the trigger in order."""
+    header, *lines = text.splitlines()
+    if header != b"board,channel,crystal,end" or not all(rows := [_CHANNEL_ROW.fullmatch(line) for line in lines]):
+        return False
+    cells = [row.groups() for row in rows if row]
+    sensors = [(end == b"trigger", end == b"cap", int(crystal or 0), end == b"high") for *_, crystal, end in cells]
+    places = [(int(board), int(channel)) for board, channel, *_ in cells]
+    return sensors == sorted(sensors) and places == [divmod(index, CHANNELS_PER_BOARD) for index in range(len(cells))]
 
 
 def is_ours(path: Path) -> bool:
@@ -56,6 +69,8 @@ def is_ours(path: Path) -> bool:
         return True
     if start.startswith(b"PAR1"):
         return _is_our_table(path)
+    if start.startswith(b"board,") and path.stat().st_size < _LARGEST_MAP_BYTES:
+        return _is_unedited_channel_map(path.read_bytes())
     if start.startswith(b"\x1f\x8b"):
         try:
             start = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, _SEARCHED_BYTES)

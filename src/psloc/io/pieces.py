@@ -14,7 +14,7 @@ from psloc.description import differences
 from psloc.detector.description import Detector
 from psloc.errors import InputError
 from psloc.io.provenance import Provenance
-from psloc.io.runs import START, Run, added, shares_for
+from psloc.io.runs import END, START, Run, added, shares_for
 
 # Two calibrations of one detector differ by this much, which changes no answer.
 READOUT_TOLERANCE, THRESHOLD_TOLERANCE_KEV = 0.05, 5.0
@@ -72,6 +72,8 @@ def require_alike(named: Sequence[tuple[str, Provenance]], with_readout: bool = 
 
 
 def _twice(first: str, second: str) -> InputError:
+    if first == second:
+        second = "a table that it has already been joined to"
     return InputError(f"{first} and {second} hold the same events, which would count twice: leave one out")
 
 
@@ -117,11 +119,11 @@ def _require_each_once(runs: Sequence[Run]) -> None:
         for before, after in pairwise(same):
             if after.first_event - after.shift <= before.last_event - before.shift:
                 raise _twice(before.name, after.name)
-    seen: dict[tuple[int, float | None], Run] = {}
+    seen: dict[tuple[int, int, int, float | None], Run] = {}
     for run in runs:
         if run.clock == "time_ps" and run.stretches:
-            twin = seen.setdefault((run.stretches[0][START], run.sums.get("energy")), run)
-            if twin is not run:
+            start, end = run.stretches[0][START], run.stretches[-1][END]
+            if (twin := seen.setdefault((start, end, run.events, run.sums.get("number of hits")), run)) is not run:
                 raise _twice(twin.name, run.name)
 
 

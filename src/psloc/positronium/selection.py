@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from psloc.description import differences
 from psloc.errors import InputError
-from psloc.events import ANALYSED, numbers
+from psloc.events import ANALYSED, keep_hits, numbers
 from psloc.io.dataset import Dataset, piece_rows
 from psloc.learn.apply import apply
 from psloc.learn.card import Model
@@ -36,6 +36,7 @@ class Selection:
         self.is_physical = provenance.decay == "physical" or provenance.conditions.calibrated
         self.timed = ("time_ns" in data.columns and self.is_physical) if timing is None else timing
         self.detector, self.source = provenance.detector, self.model.card.source
+        self.window_ns = provenance.conditions.window_ns
         if self.timed:
             data.require_times()
             ours, theirs = self.detector, self.model.card.detector
@@ -94,16 +95,24 @@ class Selection:
         experiment: Experiment | None = None,
         activity_bq: float = 0.0,
     ) -> list[Result]:
-        """`function` of fresh physical events, by default in the file's own detector, with randoms at `activity_bq`."""
+        """`function` of fresh physical events, in the file's window and by default in its detector.
+
+        They have randoms at `activity_bq`.
+        """
         experiment = experiment or Experiment(self.detector, self.source)
         # Randoms are those of event building alone, as in the raw runs that psloc rehearses.
         detector = experiment.detector.with_readout(gain_spread=0.0, integration_ns=0.0, dead_time_ns=0.0)
         seed = private_seed(seed, "twin")
-        digitiser = Digitiser(detector, seed, activity=Activity(activity_bq) if activity_bq else None)
+        activity = Activity(activity_bq) if activity_bq else None
+        digitiser = Digitiser(detector, seed, activity=activity, window_ns=self.window_ns)
 
         def simulated(numbered: range, engine: FastEngine) -> Result:
             events = digitiser(engine(numbered))
-            return function(events.filter(~numbers(events["pile_up"])) if activity_bq else events)
+            if activity:
+                events = events.filter(~numbers(events["pile_up"]))
+            elif self.window_ns and "time_ns" in events.schema.names:
+                events = keep_hits(events, numbers(events["time_ns"].flatten()) <= self.window_ns)
+            return function(events)
 
         threads = threads if scheduler is None else 1
 
