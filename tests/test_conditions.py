@@ -226,6 +226,32 @@ def test_the_activity_is_that_of_the_source_however_its_events_are_joined_or_cho
         assert psloc.image(table, **IMAGE).results["total"] == pytest.approx(true, rel=0.05)
 
 
+def test_a_clock_that_the_user_moved_changes_no_share(scans):
+    def moved(table, by_ps):
+        index = table.column_names.index("time_ps")
+        return table.set_column(index, "time_ps", pa.array(column(table, "time_ps") + by_ps))
+
+    frame = scans[0].slice(len(scans[0]) // 2)
+    for table in (frame, every_other(frame)):
+        from_zero = moved(table, -column(frame, "time_ps")[0])
+        assert kept(Dataset(from_zero)).shares == [pytest.approx(len(table) / len(frame), abs=0.002)]
+    # Moved to follow the first, the second scan decays from the first's start.
+    both = Dataset(psloc.read([scans[0], moved(scans[1], 10**12)]))
+    times = [part for chunk in both.chunks() for part in clocked(chunk, both.provenance.runs)]
+    found = scan_time(times, both.provenance.runs, [1, 1], half_life_s=1)
+    alone = 1 - 0.5 ** (found.seconds / 2)
+    assert found.decays_per_bq == pytest.approx(1.5 * alone / np.log(2), rel=0.01)
+
+
+def test_runs_whose_clocks_were_laid_end_to_end_give_no_activity():
+    time_s = np.tile(np.repeat(np.arange(1000) / 100, 2), 2)
+    hits = {"run": np.repeat([0, 1], 2000), "crystal": [0, 195] * 2000, "energy_kev": [511.0] * 4000}
+    table = pa.table(hits | {"time_s": time_s, "z_mm": [0.0] * 4000})
+    events = psloc.read(table, detector="kapae-pet", source="O15", level="events")
+    with pytest.raises(psloc.InputError, match="end to end"):
+        psloc.image(events, **IMAGE)
+
+
 def test_a_scan_that_can_not_be_corrected_is_refused(scans):
     scan, hits = scans[0], hits_of(scans[0])
     deposits = psloc.simulate("mouse", 2e4, detector="kapae-pet", seed=1)
@@ -234,7 +260,7 @@ def test_a_scan_that_can_not_be_corrected_is_refused(scans):
         (scan.filter(hits.sum(hits.z_mm) > 0), "mean z has changed"),
         (scan.filter(column(scan, "true_x_mm") > 0), "mean x has changed"),
         (psloc.digitize(every_other(deposits)), "before it was digitised"),
-        (pa.concat_tables(scans), "more events than were recorded"),
+        (pa.concat_tables(scans), "more events than its runs had"),
     ):
         with pytest.raises(psloc.InputError, match=cause):
             psloc.image(table, **IMAGE)
@@ -287,7 +313,10 @@ def test_zeros_in_a_file_are_refused(tmp_path):
 
 
 @settings(max_examples=150)
-@given(data=st.data(), value=st.sampled_from([None, -1, 0, 10**30, 0.5, "x", [], {}, [[0, 0, 0, 0]], "time_ps"]))
+@given(
+    data=st.data(),
+    value=st.sampled_from([None, -1, 0, 10**30, 0.5, "x", [], {}, [[0] * 6], [[9, 0, 0, 9, 0, 1]], "time_ps"]),
+)
 def test_damaged_conditions_give_no_traceback(scans, data, value):
     some = scans[0].slice(0, 50)
     stated = json.loads(some.schema.metadata[b"psloc.conditions"])

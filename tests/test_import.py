@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import uproot
-from helpers import SHARED, assert_same_hits, column, hits_of, needs_shared
+from helpers import SHARED, assert_same_hits, column, hits_of, needs_shared, with_hits
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -139,6 +139,8 @@ def test_crystals_and_film_in_trees_or_files_of_their_own(tmp_path, steps, some)
     assert_same_decays(psloc.read(write_root(tmp_path / "both.root", Hits_film=film, Hits_bars=bars)), some)
     files = [write_root(tmp_path / "film.root", Hits=film), write_root(tmp_path / "bars.root", Hits=bars)]
     assert_same_decays(psloc.read(files, same_run=True), some)
+    with pytest.raises(psloc.InputError, match=r"only the film .* --same-run"):
+        psloc.read(files)
     assert psloc.info(psloc.read(files[1]))["unmeasured"] == ["trigger_kev"]
 
 
@@ -177,6 +179,7 @@ def test_geant4_threads_whose_numbers_both_start_at_zero(tmp_path, steps, some):
         psloc.read(files, columns=G4_COLUMNS, truth=truth)
     found = psloc.read(files, columns=G4_COLUMNS, truth=[truth, truth])
     assert len(set(column(found, "event"))) == 2 * len(some)
+    assert any("count twice" in note for note in counts(found)["notes"])
     assert_same_decays(found, pa.concat_tables([some, some]))
     np.testing.assert_array_equal(true_positions(found), np.tile(true_positions(some), (2, 1)))
 
@@ -271,6 +274,14 @@ def test_arrays_as_the_paper_used(tmp_path, events):
     np.save(tmp_path / "objects.npy", np.empty((1, 14, 14), object))
     with pytest.raises(psloc.InputError, match="not numbers"):
         psloc.read(tmp_path / "objects.npy", columns=["energy=keV"])
+
+
+def test_lengths_in_the_wrong_unit_are_refused(some):
+    bare = some.replace_schema_metadata()
+    far = bare.set_column(bare.column_names.index("true_x_mm"), "true_x_mm", pa.array(1e3 * column(some, "true_x_mm")))
+    for table, cause in ((with_hits(bare, z_mm=10 * hits_of(some).z_mm), "beyond the ends"), (far, "far outside")):
+        with pytest.raises(psloc.InputError, match=cause):
+            psloc.read(table)
 
 
 def test_tables_with_our_columns(some):

@@ -102,6 +102,18 @@ def test_force_replaces_each_kind_of_file_that_psloc_writes(cli, files):
     assert all(map(is_ours, (*DATA.glob("format-1/*.parquet"), files / "cnn.safetensors", *files.glob("image.*"))))
 
 
+def test_a_file_that_took_the_place_of_one_of_psloc_is_not_replaced(cli, files):
+    for command, name in (
+        ("export events.parquet -o out.csv", "out.csv"),
+        ("export events.parquet -o out.BIN", "out.BIN"),
+        ("evaluate positions.parquet -o report", "report/results.json"),
+    ):
+        cli(command)
+        (files / name).write_text("a,b\n1,2\n")
+        assert f"{name} exists, and" in cli(f"{command} --force", status=1)
+        assert (files / name).read_text() == "a,b\n1,2\n"
+
+
 @pytest.mark.parametrize("parts", ["", "--parts"])
 def test_a_link_is_written_through(cli, tmp_path, parts):
     (tmp_path / "disk").mkdir()

@@ -10,6 +10,7 @@ _CONDITIONS = {
     "calibrated": "from a raw run, through a calibration",
     "source_assumed": "the source is that of the calibration, and was not stated for this run",
     "delayed": "the hits are those of the delayed window",
+    "clocks_moved": "the clocks of several runs were laid end to end",
     "steady": "the activity was held steady",
 }
 _RUNS_SHOWN = 10

@@ -55,7 +55,8 @@ class Exposure:
 
     def __init__(self, parts: Iterable[np.ndarray], half_life_s: float | None, kept: float = 1.0) -> None:
         spans = merged(np.concatenate(list(parts)))
-        self.first_ps, self.events = int(spans[0, START]), int(spans[:, EVENTS].sum())
+        self.first_ps, self.last_ps = int(spans[0, START]), int(spans[-1, END])
+        self.events = int(spans[:, EVENTS].sum())
         self.spans_s = (spans[:, [START, END]].T - self.first_ps) / 1e12
         self.per_s, self.kept = math.log(2) / half_life_s if half_life_s else 0.0, kept
 
@@ -86,9 +87,12 @@ def _share_a_clock(runs: Sequence[Run], exposures: dict[int, Exposure]) -> bool:
     """Runs that followed one another on one clock never took data at the same time."""
     spans = []
     for index, exposure in exposures.items():
-        run, last_ps = runs[index], exposure.first_ps + 1e12 * exposure.spans_s[1, -1]
-        is_recorded = run.clock == "time_ps" and run.stretches
-        spans.append((run.stretches[0][START], run.stretches[-1][END]) if is_recorded else (exposure.first_ps, last_ps))
+        run, span = runs[index], (exposure.first_ps, exposure.last_ps)
+        if run.clock == "time_ps" and run.stretches:
+            # A frame stands for its whole run, unless the user has moved its clock.
+            whole = run.stretches[0][START], run.stretches[-1][END]
+            span = whole if whole[0] <= span[0] and span[1] <= whole[1] else span
+        spans.append(span)
     return all(before[1] <= after[0] + BACKWARDS_PS for before, after in pairwise(sorted(spans)))
 
 

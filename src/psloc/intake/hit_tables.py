@@ -1,6 +1,7 @@
 """Tables with a row for each hit or step, from any simulation, to rows for event building."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -180,10 +181,34 @@ class HitTables:
                 "in GATE 10), or name its column with --column event=NAME"
             )
 
+    def _check_renumbered(self, numbering: Numbering, in_film: dict[int, set[bool]]) -> None:
+        """Files whose event numbers collide may be parts of one run, or copies, and not other runs."""
+        names = {table.index: table.file.path for table in self.tables}
+        film = [names[index] for index, kinds in in_film.items() if kinds == {True}]
+        crystals = [names[index] for index, kinds in in_film.items() if kinds == {False}]
+        if film and crystals and len({group.file for group in numbering.shifts}) > 1:
+            if not self.tables[0].file.separate_runs:
+                raise InputError(
+                    f"{film[0]} has only the film and {crystals[0]} only crystals, with the same event numbers. "
+                    "If they are one run, give --same-run, and otherwise --layout separate-runs"
+                )
+        elif numbering.has_twins():
+            self.tally.note(
+                "Two of the runs have exactly the same event numbers, with the same gaps, and were kept apart. If they "
+                "are the same decays, these now count twice: give each file once, and one stage of a digitiser."
+            )
+
     def rows(self) -> Iterator[np.ndarray]:
         """The rows in crystals and in the film. After the last, it is an error if too many were neither."""
+        # For each file, whether its rows are in the film, in crystals or in both.
+        in_film: dict[int, set[bool]] = defaultdict(set)
         for table in self.tables:
-            yield from self._rows_of(table)
+            for rows in self._rows_of(table):
+                is_film = (rows["crystal"] == FILM) & (rows["first"] > 0)
+                in_film[table.index] |= {bool(is_film.any()), bool(is_film.all())}
+                yield rows
+        if self.numbering and any(self.numbering.shifts.values()):
+            self._check_renumbered(self.numbering, in_film)
         if not self.tally.read:
             names = ", ".join(table.name for table in self.tables)
             raise InputError(". ".join([f"{names} has no rows", *self.tables[0].file.notes]))

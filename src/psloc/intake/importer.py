@@ -110,7 +110,7 @@ def _route(job: Job, known: Provenance, calibration: Calibration | None, same_ru
     return route, known.model_copy(update={"history": ()})
 
 
-def _conditions(job: Job, known: Provenance, is_calibrated: bool) -> Conditions:
+def _conditions(job: Job, known: Provenance, route: Route, is_calibrated: bool) -> Conditions:
     """A table that has a history keeps the window that its events were built with."""
     before = known.conditions
     default_ns = Window.of(job.detector, None, triggered=False).after / 1e3
@@ -123,6 +123,7 @@ def _conditions(job: Job, known: Provenance, is_calibrated: bool) -> Conditions:
     return before.changed(
         window_ns=None if window_ns == default_ns else window_ns,
         delayed=job.delayed or before.delayed,
+        clocks_moved=route.clocks_moved or before.clocks_moved,
         calibrated=is_calibrated or before.calibrated,
     )
 
@@ -198,7 +199,7 @@ def read(
             raise InputError("--truth is for events: run psloc calibrate, and give --calibration")
         if route.unmeasured:
             tally.note(f"The data has no {' and no '.join(route.unmeasured)}, so only models that see the image apply.")
-        conditions = _conditions(job, known, bool(calibrated))
+        conditions = _conditions(job, known, route, bool(calibrated))
         if source or calibrated:
             is_stated = source or (stored and stored.source) or route.is_calibration_run
             conditions = conditions.changed(source_assumed=not is_stated)

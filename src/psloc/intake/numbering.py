@@ -20,6 +20,8 @@ Name = TypeVar("Name")
 _ROUNDED = ((2**24, 2, "float32"), (10**6, 10, "six printed digits"))
 # So many numbers are not all multiples by chance.
 _LEAST_MULTIPLES = 30
+# Nor are so many missing from two runs alike.
+_LEAST_GAPS = 10
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
@@ -98,6 +100,13 @@ class Numbering:
                     seen[group].append(numbers)
         self.numbers = {group: distinct(np.concatenate(parts)) for group, parts in seen.items()}
         self.shifts = offsets(self.numbers, tally)
+
+    def has_twins(self) -> bool:
+        """Whether two groups lack just the same event numbers, as independent runs never do."""
+        gapped = [
+            hash(own.tobytes()) for own in self.numbers.values() if len(own) and np.ptp(own) >= len(own) + _LEAST_GAPS
+        ]
+        return len(set(gapped)) < len(gapped)
 
     def _of_a_file(
         self, tables: Sequence[Table], detector: Detector, same_run: bool, tally: Tally

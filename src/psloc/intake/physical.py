@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from psloc.detector.description import Annihilation, Detector
 from psloc.errors import InputError
-from psloc.events import numbers
+from psloc.events import numbers, true_positions
 from psloc.io.tally import Tally
 from psloc.options import Level
 from psloc.physics.constants import ELECTRON_KEV
@@ -36,10 +36,15 @@ FAINT_KEV = 5.0
 RARE = 0.05
 # So many events show whether they are rare, without reading on.
 ENOUGH_EVENTS = 100_000
+# So many true positions show where they typically lie.
+LEAST_TRUTHS = 20
+# Leaves room for a position that was rounded.
+ROUNDING_MM = 1.0
 # A damaged value is cut off here, so that it overflows no float32 and swamps no running sum.
 ABSURD = 1e12
 
 _ENERGY, _TIME = "events with more energy than decays release", "events whose hits are too far apart in time"
+_PLACE = "events with a hit beyond the ends of the bars"
 _MERGED = "different decays were merged, because event numbers repeat or nothing separates the events"
 
 
@@ -84,6 +89,8 @@ def _most_decays(chunk: pa.RecordBatch) -> float:
 class _Check:
     def __init__(self, level: Level, detector: Detector, source: Source | None) -> None:
         self.source, self.delay_ns = source, longest_delay_ns(detector)
+        self.most_z_mm = detector.crystals.length_mm / 2 + SIGMAS["events"] * detector.readout.z_sigma_mm + ROUNDING_MM
+        self.world_half_mm = detector.world_half_mm
         self.most_kev = partial(_most_kev, level, detector, source)
         self.impossible: Counter[str] = Counter()
         self.examples: dict[str, float] = {}
@@ -105,10 +112,24 @@ class _Check:
             if late.any():
                 found[_TIME], self.examples[_TIME] = _sums(energy, late) > 0, float(np.median(time[late]))
                 found[_ENERGY] &= ~found[_TIME]
+        z = abs(numbers(chunk["z_mm"].flatten()))
+        if (beyond := z > self.most_z_mm).any():
+            found[_PLACE] = (_sums(energy, beyond) > 0) & ~np.logical_or.reduce(list(found.values()))
+            self.examples[_PLACE] = float(np.median(z[beyond]))
+        self._require_truth_inside(chunk)
         self.events, self.lit = self.events + len(chunk), self.lit + int(np.count_nonzero(in_crystals))
         self.faint += int(np.count_nonzero((in_crystals > 0) & (in_crystals < FAINT_KEV)))
         self.impossible.update({reason: int(mask.sum()) for reason, mask in found.items()})
         return found
+
+    def _require_truth_inside(self, chunk: pa.RecordBatch) -> None:
+        """A positron can escape, but not most of them."""
+        reach = np.fmax.reduce(abs(true_positions(chunk.slice(0, 1000))), axis=1)
+        if len(reach := reach[np.isfinite(reach)]) >= LEAST_TRUTHS and np.median(reach) > self.world_half_mm:
+            raise InputError(
+                f"the true annihilation points lie typically {np.median(reach):,.0f} mm from the centre, far outside "
+                "the detector: check their unit and origin"
+            )
 
     def require_rare(self) -> None:
         if self.faint > (1 - RARE) * self.lit:
@@ -120,6 +141,11 @@ class _Check:
         if not count or (count <= max(RARE * self.events, 1) and count < self.events):
             return
         reason, share = self.impossible.most_common(1)[0][0], f"{count:,} of {self.events:,} events"
+        if reason == _PLACE:
+            raise InputError(
+                f"{share} have a hit beyond the ends of the bars, typically at z = ±{self.examples[_PLACE]:,.0f} mm: "
+                "check --detector, and the unit and origin of z"
+            )
         if reason == _TIME:
             raise InputError(
                 f"{share} have hits too far apart in time to be of one decay, typically by "

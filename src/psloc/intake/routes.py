@@ -39,5 +39,7 @@ class Route:
     chunks: Iterator[pa.RecordBatch]
     shifts: list[int] | None
     unmeasured: tuple[str, ...] = ()
+    # Whether the clocks of several runs were laid end to end.
+    clocks_moved: bool = False
     # Whether a digitiser's run is the one that its calibration was made from.
     is_calibration_run: bool = False

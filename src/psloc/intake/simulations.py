@@ -82,7 +82,9 @@ def from_hits(job: Job, same_run: bool) -> Route:
         chunks = streams.timed_events(
             ((one, one, late) for one, late in pairs), ordered.rows, *options, job.delayed, job.tally
         )
-    return HitRoute(level, chunks, shifts, tuple(name for name, lacks in lacking.items() if lacks), tables=tables)
+    unmeasured = tuple(name for name, lacks in lacking.items() if lacks)
+    clocks_moved = bool(tables.clock and tables.clock.shifts_ps)
+    return HitRoute(level, chunks, shifts, unmeasured, clocks_moved, tables=tables)
 
 
 def with_truth(route: Route, truth: list[Data], job: Job) -> Iterator[pa.RecordBatch]:

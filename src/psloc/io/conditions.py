@@ -24,6 +24,8 @@ class Conditions(Description):
     activity_bq: float | None = Field(None, ge=0)
     # Whether the activity was held steady, in place of decaying.
     steady: bool = False
+    # Whether an import laid the clocks of several runs end to end, so that the time between them is not known.
+    clocks_moved: bool = False
     # The share of the decays that selections had kept before the runs were counted, or None if that is not known.
     kept_before: float | None = Field(1.0, gt=0)
     # In the order of their event numbers.

@@ -12,7 +12,8 @@ import pyarrow.csv
 
 from psloc.events import numbers
 from psloc.io.dataset import Dataset
-from psloc.io.exported import OF_HITS, checksum
+from psloc.io.exported import OF_HITS
+from psloc.io.ownership import voucher_for
 
 
 def _plain(data: Dataset) -> Iterator[pa.RecordBatch]:
@@ -53,7 +54,7 @@ def write_csv(data: Dataset, path: Path, side: Path) -> None:
             options = pyarrow.csv.WriteOptions(include_header=not index)
             pyarrow.csv.write_csv(pa.record_batch(columns, flat.schema.names), file, options)
     types = {field.name: str(field.type) for field in flat.schema if not field.type.num_fields}
-    about = {"columns": types, "rows": data.rows, "crc32": checksum(path)}
+    about = {"columns": types, "rows": data.rows, "voucher": voucher_for([path])}
     side.write_text(json.dumps(data.provenance.texts() | about, indent=1))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import pyarrow.csv
 from psloc.errors import InputError
 from psloc.events import COLUMNS, MEASURED, numbers
 from psloc.io.dataset import CHUNK_ROWS, Data, Generated, Parts, reading
+from psloc.io.ownership import voucher_for
 from psloc.io.provenance import CONDITIONS_KEY, METADATA_KEY, Provenance, from_texts
 
 SIDE_ENDING = ".psloc.json"
@@ -29,21 +29,13 @@ def side_file(csv: Path) -> Path:
     return csv.with_name(csv.name + SIDE_ENDING)
 
 
-def checksum(path: Path) -> int:
-    total = 0
-    with reading(path, "CSV"), path.open("rb") as file:
-        while block := file.read(1 << 22):
-            total = zlib.crc32(block, total)
-    return total
-
-
 def _read_side(path: Path) -> tuple[Provenance, dict[str, Any]]:
     try:
         with reading(path, "JSON"), path.open("rb") as file:
             side = json.loads(file.read(MAX_SIDE_BYTES))
         types = {name: pa.type_for_alias(alias) for name, alias in side["columns"].items()}
         if provenance := from_texts(side, str(path)):
-            return provenance, {"types": types, "rows": int(side["rows"]), "crc32": side["crc32"]}
+            return provenance, {"types": types, "rows": int(side["rows"]), "voucher": side["voucher"]}
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -166,7 +158,7 @@ def as_exported(given: Data, is_described: bool) -> Data:
     if not side_file(path).is_file():
         return given
     provenance, side = _read_side(side_file(path))
-    if side["crc32"] == checksum(path):
+    if side["voucher"] == voucher_for([path]):
         return _Csv(path, provenance, side["types"], side["rows"])
     if not is_described:
         raise InputError(

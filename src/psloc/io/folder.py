@@ -52,6 +52,10 @@ def part_paths(path: Path) -> list[Path]:
     parts, due = sorted(one for one in path.iterdir() if one.name[0] not in "_."), read_note(path / SUMMARY)["parts"]
     if not parts:
         raise InputError(f"the folder {path} has no Parquet files")
+    if inner := next((one for one in parts if one.is_dir()), None):
+        raise InputError(
+            f"{path} holds the folder {inner.name}, and a data set has only files: give psloc import those"
+        )
     if len(parts) < due:
         raise InputError(f"{path} has only {len(parts)} of its {due} parts: delete {SUMMARY} to read just those")
     if 0 < due < len(parts):

@@ -14,7 +14,7 @@ import pyarrow as pa
 from psloc.detector.description import Detector
 from psloc.events import MEASURED, numbers
 from psloc.io.dataset import Dataset
-from psloc.io.runs import END, EVENTS, START, Run, by_run, merged, stretches, summed_values
+from psloc.io.runs import EVENTS, FIRST, LAST, Run, by_run, merged, stretches_of, summed_values
 
 # How far a count or a mean may lie from the record: so many standard errors, and this share of it besides. The share
 # allows for a rate or a gain that changes within the run.
@@ -39,8 +39,8 @@ class Kept(NamedTuple):
 class _Left:
     """What is left of one run."""
 
-    def __init__(self, run: Run, has_times: bool) -> None:
-        self.run, self.is_timed = run, run.clock == "time_ps" and has_times
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.stretches: list[np.ndarray] = []
         self.sums: dict[str, np.ndarray] = {}
         self.events = self.strangers = 0
@@ -50,9 +50,7 @@ class _Left:
         inside = (event >= self.run.first_event) & (event <= self.run.last_event)
         events = events.filter(inside)
         self.events, self.strangers = self.events + len(events), self.strangers + len(inside) - len(events)
-        self.stretches.append(
-            stretches(numbers(events["time_ps"]) if self.is_timed else event[inside] - self.run.shift)
-        )
+        self.stretches.append(stretches_of(events, self.run.shift))
         hits, of_hits, of_events = summed_values(events, detector)
         for name, values in ({name: hits.sum(values) for name, values in of_hits.items()} | of_events).items():
             self.sums[name] = self.sums.get(name, 0) + np.array([values.sum(), np.square(values, dtype=float).sum()])
@@ -64,15 +62,14 @@ class _Left:
         # Only events that no analysis uses were removed.
         if self.sums["events with hits"][0] == run.sums.get("events with hits"):
             return 1.0
-        recorded = np.array(run.stretches)
-        if run.clock == "time_ps" and not self.is_timed:
-            recorded = np.array([[run.first_event - run.shift, run.last_event - run.shift, 0, run.events]])
-        spans, zero = merged(np.concatenate(self.stretches)), recorded[0, START]
-        edges = np.column_stack([spans[:, START], spans[:, END] + 1]) - zero
+        # The stretches are compared by their event numbers, which stay the same if the user has moved the clock.
+        recorded, spans = np.array(run.stretches), merged(np.concatenate(self.stretches))
+        zero, spans = recorded[0, FIRST], spans[np.argsort(spans[:, FIRST])]
+        edges = np.maximum.accumulate((spans[:, [FIRST, LAST]] + (0, 1) - zero).ravel()).reshape(-1, 2)
         lengths = np.diff(edges)[:, 0]
         covered = np.column_stack([np.cumsum(lengths) - lengths, np.cumsum(lengths)])
-        start, stop = recorded[:, START] - zero, recorded[:, END] + 1 - zero
-        within = np.diff(np.interp([start, stop], edges.ravel(), covered.ravel()), axis=0)[0] / (stop - start)
+        start, stop = recorded[:, FIRST] - zero, recorded[:, LAST] + 1 - zero
+        within = np.diff(np.interp([start, stop], edges.ravel(), covered.ravel()), axis=0)[0] / (stop - start).clip(1)
         due, variance = recorded[:, EVENTS] @ within, recorded[:, EVENTS] @ (within * (1 - within)).clip(0)
         is_whole = abs(due - self.events) <= STANDARD_ERRORS * np.sqrt(variance) + COUNT_TOLERANCE * due
         return 1.0 if is_whole else float(self.events / max(due, 1e-9))
@@ -96,8 +93,7 @@ def kept(data: Dataset) -> Kept:
     runs = data.provenance.runs
     if not any(run.stretches for run in runs) or data.rows == sum(run.events for run in runs):
         return Kept([1.0] * len(runs))
-    has_times = "time_ps" in data.columns and not any(chunk["time_ps"].null_count for chunk in data.chunks(["time_ps"]))
-    left, first_events = [_Left(run, has_times) for run in runs], np.array([run.first_event for run in runs])
+    left, first_events = [_Left(run) for run in runs], np.array([run.first_event for run in runs])
     for chunk in data.chunks((*MEASURED, "time_ns", "time_ps", "pile_up")):
         for index, events in by_run(chunk, first_events):
             left[index].add(events, data.provenance.detector)
@@ -105,7 +101,9 @@ def kept(data: Dataset) -> Kept:
     shares = [one.share() if one.run.stretches else 1.0 for one in left]
     counted = [one for one in left if one.run.stretches]
     if max(shares) > 1 or any(one.events > one.run.events for one in counted):
-        return Kept([], unknown="it has more events than were recorded: join tables with psloc import")
+        return Kept(
+            [], unknown="it has more events than its runs had. Tables are joined by psloc import, and not by pasting"
+        )
     # A folder that was read as one table has only its first part's record. If that part is whole, so is the rest.
     if any(one.strangers and one.events < one.run.events for one in counted):
         return Kept([], unknown="it has events that its record does not cover: import it with --like and its original")

@@ -1,13 +1,14 @@
 """What may be replaced or removed: never an input, and never a file that psloc did not write.
 
 A file that psloc wrote is known by a mark in its content. Formats with no room for one, such as a raw run or a report's
-table of numbers, are written together with a marked file, which vouches for them.
+table of numbers, are written together with a marked file, which vouches for them by their checksums.
 """
 
 import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _MARKS = (
     (rb"\x08", rb"\n\x05psloc"),  # ONNX, as a key of its metadata
     (rb'\{\s*"psloc":', b""),
 )
+_VOUCHER = "Written by psloc with the files of CRC-32 "
 _CHANNEL_ROW = re.compile(rb"(\d{1,9}),(\d{1,9}),(\d{0,9}),(low|high|cap|trigger)")
 _LARGEST_MAP_BYTES = 1 << 20
 # An empty file or a few words, under a name that psloc's outputs have, only reserve that name. Scripts make them.
@@ -57,26 +59,53 @@ def _is_unedited_channel_map(text: bytes) -> bool:
     return sensors == sorted(sensors) and places == [divmod(index, CHANNELS_PER_BOARD) for index in range(len(cells))]
 
 
-def is_ours(path: Path) -> bool:
-    """Whether a file has psloc's mark, or holds nothing."""
-    if not path.is_file():
-        return False
+def _ends_of(path: Path) -> tuple[bytes, bytes]:
+    """A file's start, unpacked if it is gzip, and its end."""
     with path.open("rb") as file:
         start = file.read(_SEARCHED_BYTES)
         file.seek(max(path.stat().st_size - _SEARCHED_BYTES, len(start)))
         end = file.read()
+    if start.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            return zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, _SEARCHED_BYTES) or start, b""
+    return start, end
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a file has psloc's mark, or holds nothing."""
+    if not path.is_file():
+        return False
+    start, end = _ends_of(path)
     if not start or (_PLACEHOLDER.fullmatch(start) and _OUTPUT_NAMES.fullmatch(path.name.lower())):
         return True
     if start.startswith(b"PAR1"):
         return _is_our_table(path)
     if start.startswith(b"board,") and path.stat().st_size < _LARGEST_MAP_BYTES:
         return _is_unedited_channel_map(path.read_bytes())
-    if start.startswith(b"\x1f\x8b"):
-        try:
-            start = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(start, _SEARCHED_BYTES)
-        except zlib.error:
-            return False
     return any(re.match(begins, start, re.DOTALL) and re.search(mark, start + end) for begins, mark in _MARKS)
+
+
+def checksum(content: Path | bytes) -> str:
+    if isinstance(content, bytes):
+        return f"{zlib.crc32(content):08x}"
+    total = 0
+    with content.open("rb") as file:
+        while block := file.read(1 << 22):
+            total = zlib.crc32(block, total)
+    return f"{total:08x}"
+
+
+def voucher_for(companions: Iterable[Path | bytes]) -> str:
+    """The text by which a marked file vouches for those that are written with it."""
+    return f"{_VOUCHER}{' '.join(map(checksum, companions))}."
+
+
+def _vouches(marked: Path, companion: Path) -> bool:
+    """The reports and images of psloc 0.1.0 list no checksums, and vouch for their companions by name."""
+    if not is_ours(marked):
+        return False
+    listed = re.search(_VOUCHER.encode() + rb"([0-9a-f ]*)\.", b"".join(_ends_of(marked)))
+    return listed is None or checksum(companion).encode() in listed[1].split()
 
 
 def _files_among(inputs: Any) -> Iterator[Path]:
@@ -112,10 +141,10 @@ def require_replaceable(together: Sequence[Path], force: bool, inputs: Any = ())
     for path in existing:
         if not path.is_file():
             raise OutputError(f"{path} is a folder or a device: name a file")
-        if not (is_ours(together[-1]) or is_ours(path)):
+        if not (is_ours(path) or _vouches(together[-1], path)):
             raise OutputError(
-                f"{path} exists, and is damaged or was not written by psloc, so even --force does not replace it: "
-                "choose another name, or remove it yourself"
+                f"{path} exists, and is damaged, has been edited or was not written by psloc, so even --force does not "
+                "replace it: choose another name, or remove it yourself"
             )
     if existing and not force:
         raise OutputError(f"{existing[0]} exists: choose another name, or replace it with --force")

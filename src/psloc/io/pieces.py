@@ -160,6 +160,7 @@ def joined(pieces: Sequence[Piece]) -> tuple[Provenance, list[int]]:
     together = conditions[0].changed(
         runs=tuple(every),
         source_assumed=any(one.source_assumed for one in conditions),
+        clocks_moved=any(one.clocks_moved for one in conditions),
         kept_before=kept.pop() if len(kept) == 1 else None,
     )
     unmeasured = tuple(dict.fromkeys(name for piece in pieces for name in piece.provenance.unmeasured))

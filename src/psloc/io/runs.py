@@ -21,8 +21,9 @@ PAUSE = 300
 STRETCHES = 32
 # These bound the size of a table's metadata. Past the second, only the longest pauses are recorded.
 MOST_STRETCHES_IN_TABLE, MOST_PAUSES = 4096, 1000
-# The columns of an array of stretches. A silence up to LONGEST_WAIT is no pause.
-START, END, LONGEST_WAIT, EVENTS = range(4)
+# The columns of an array of stretches: when each began and ended, the longest silence in it that is no pause, the run's
+# own numbers of its first and last event, and how many it had.
+START, END, LONGEST_WAIT, FIRST, LAST, EVENTS = range(6)
 
 Int64 = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
@@ -40,7 +41,7 @@ class Run(Description):
     last_event: Int64 = 0
     shift: Int64 = 0
     clock: Literal["time_ps", "event"] = "event"
-    stretches: tuple[tuple[Int64, Int64, Int64, Annotated[Int64, Field(gt=0)]], ...] = ()
+    stretches: tuple[tuple[Int64, Int64, Int64, Int64, Int64, Annotated[Int64, Field(gt=0)]], ...] = ()
     sums: dict[str, float] = Field(default_factory=dict)
 
     @property
@@ -62,29 +63,45 @@ class Run(Description):
         return self.model_copy(update={"clock": "event", "stretches": (), "sums": {}})
 
 
-def stretches(keys: np.ndarray) -> np.ndarray:
-    """A chunk's times or event numbers, cut at its pauses and into `STRETCHES` equal shares."""
+def stretches(keys: np.ndarray, event: np.ndarray | None = None) -> np.ndarray:
+    """A chunk's times or event numbers, cut at its pauses and into `STRETCHES` equal shares.
+
+    `event` has the numbers that go with times.
+    """
     if not len(keys):
-        return np.empty((0, 4), np.int64)
-    waits = np.diff(keys)
+        return np.empty((0, 6), np.int64)
+    event, waits = keys if event is None else event, np.diff(keys)
     if waits.min(initial=0) < 0:
-        waits = np.diff(keys := np.sort(keys))
+        order = np.argsort(keys, kind="stable")
+        keys, event, waits = keys[order], event[order], np.diff(keys[order])
     longest = min(PAUSE * max(int(np.median(waits[:: len(waits) // 2000 | 1])), 1), 2**62) if len(waits) else 0
     firsts = np.union1d(np.flatnonzero(waits > longest) + 1, np.arange(STRETCHES) * len(keys) // STRETCHES)
     stops = np.append(firsts[1:], len(keys))
-    return np.column_stack([keys[firsts], keys[stops - 1], np.full(len(firsts), longest), stops - firsts])
+    numbered = np.minimum.reduceat(event, firsts), np.maximum.reduceat(event, firsts)
+    return np.column_stack([keys[firsts], keys[stops - 1], np.full(len(firsts), longest), *numbered, stops - firsts])
+
+
+def stretches_of(events: pa.RecordBatch, shift: int) -> np.ndarray:
+    """By time if all the events have one, and otherwise by their own numbers."""
+    own = numbers(events["event"]) - shift
+    return stretches(numbers(events["time_ps"]), own) if _is_timed(events) else stretches(own)
+
+
+def _is_timed(events: pa.RecordBatch) -> bool:
+    return "time_ps" in events.schema.names and not events["time_ps"].null_count
 
 
 def merged(rows: np.ndarray, shares: int = 1, most_pauses: int | None = None) -> np.ndarray:
     """Stretches in order and joined, but still cut at the pauses and into about so many equal `shares`."""
-    start, end, longest, events = rows[np.argsort(rows[:, START], kind="stable")].T
-    gaps = start[1:] - np.maximum.accumulate(end)[:-1]
+    rows = rows[np.argsort(rows[:, START], kind="stable")]
+    longest, events = rows[:, LONGEST_WAIT], rows[:, EVENTS]
+    gaps = rows[1:, START] - np.maximum.accumulate(rows[:-1, END])
     pauses = np.flatnonzero(gaps > np.maximum(longest[1:], longest[:-1]))
     pauses = pauses[np.argsort(-gaps[pauses])[:most_pauses]]
     share = (np.cumsum(events) - events) * shares // events.sum()
     firsts = np.union1d(pauses + 1, np.flatnonzero(np.diff(share, prepend=-1)))
-    joined = (np.maximum.reduceat(end, firsts), np.maximum.reduceat(longest, firsts), np.add.reduceat(events, firsts))
-    return np.column_stack([start[firsts], *joined])
+    joins = (np.minimum, np.maximum, np.maximum, np.minimum, np.maximum, np.add)
+    return np.column_stack([join.reduceat(column, firsts) for join, column in zip(joins, rows.T, strict=True)])
 
 
 def summed_values(
@@ -163,14 +180,13 @@ class Census:
 
 def _counted(run: Run, events: pa.RecordBatch, detector: Detector) -> Run:
     event = numbers(events["event"])
-    is_timed = "time_ps" in events.schema.names and not events["time_ps"].null_count
     _, of_hits, of_events = summed_values(events, detector)
     return run.model_copy(
         update={
             "first_event": int(event.min()),
             "last_event": int(event.max()),
-            "clock": "time_ps" if is_timed else "event",
-            "stretches": stretches(numbers(events["time_ps"]) if is_timed else event - run.shift).tolist(),
+            "clock": "time_ps" if _is_timed(events) else "event",
+            "stretches": stretches_of(events, run.shift).tolist(),
             "sums": {name: float(values.sum()) for name, values in (of_hits | of_events).items()},
         }
     )

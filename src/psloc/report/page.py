@@ -11,6 +11,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from psloc.io.output import PathLike, write_files
+from psloc.io.ownership import voucher_for
 from psloc.options import as_json
 from psloc.report.rounding import with_error as with_error
 from psloc.report.style import rendered
@@ -58,13 +59,17 @@ class Page:
 
     def as_files(self, output: PathLike, results: Mapping[str, Any]) -> dict[Path, bytes]:
         """A folder with `report.html` last, or just the page if `output` ends in .html."""
-        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        html = jinja2.Environment(autoescape=True).from_string(template).render(page=self, version=__version__).encode()
         path = Path(output)
-        if path.suffix.lower() == ".html":
-            return {path: html}
-        files = self.files | {"results.json": as_json(results).encode(), "report.html": html}
-        return {path / name: content for name, content in files.items()}
+        is_page = path.suffix.lower() == ".html"
+        files = {} if is_page else self.files | {"results.json": as_json(results).encode()}
+        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        about = {"version": __version__, "voucher": voucher_for(files.values())}
+        html = jinja2.Environment(autoescape=True).from_string(template).render(page=self, **about).encode()
+        return (
+            {path: html}
+            if is_page
+            else {path / name: content for name, content in (files | {"report.html": html}).items()}
+        )
 
     def write(self, output: PathLike, results: Mapping[str, Any], force: bool) -> None:
         write_files(self.as_files(output, results), force)

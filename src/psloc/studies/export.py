@@ -15,6 +15,7 @@ from psloc.io.dataset import Data, Dataset
 from psloc.io.export import write_csv, write_root
 from psloc.io.exported import side_file
 from psloc.io.output import PathLike, check_files, whole_files
+from psloc.io.ownership import voucher_for
 from psloc.learn.card import Model
 from psloc.learn.guard import SHIPPED
 from psloc.options import resolve_seed
@@ -58,7 +59,7 @@ def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool
             records, known = recorder(events)
             file.write(records.view(np.uint8).data)
             writer = writer or stack.enter_context(
-                pq.ParquetWriter(truth, known.schema.with_metadata({"seed": str(seed), "psloc.rehearsal": output.name}))
+                pq.ParquetWriter(truth, known.schema.with_metadata({"seed": str(seed)}))
             )
             writer.write_batch(known)
         lengths = [
@@ -66,6 +67,9 @@ def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool
             for one in recorder.channels
         ]
         channels.write_text(map_text(recorder.channels, true_gain=recorder.gain.tolist(), true_z_length_mm=lengths))
+        file.flush()
+        if writer:
+            writer.add_key_value_metadata({"psloc.rehearsal": voucher_for([raw, channels])})
 
 
 @checked

@@ -16,6 +16,7 @@ from psloc.io.dataset import Data, Dataset
 from psloc.io.kept import HARMLESS_LOSS, cut_failure, kept
 from psloc.io.nifti import Volume, volume_bytes
 from psloc.io.output import PathLike, check_files, check_report, write_files
+from psloc.io.ownership import voucher_for
 from psloc.learn.card import Model
 from psloc.options import UPDATES, as_json, resolve_seed, whole_number
 from psloc.physics.nuclides import nuclide_name, nuclides
@@ -54,6 +55,20 @@ def _kept_shares(data: Dataset, check: bool) -> list[float]:
     if check and (failure := cut_failure(data, found, "image")):
         raise InputError(failure)
     return found.shares
+
+
+def _half_life_s(data: Dataset, nuclide: str) -> float | None:
+    """None for a steady source."""
+    conditions, half_life_s = data.provenance.conditions, nuclides()[nuclide].half_life_s
+    if conditions.steady:
+        return None
+    live_s = sum(run.live_s or 0 for run in conditions.runs)
+    if conditions.clocks_moved and 1 - 0.5 ** (live_s / half_life_s) > HARMLESS_LOSS:
+        raise InputError(
+            f"the import of {data.name} laid the clocks of several runs end to end, so the decay of {nuclide} between "
+            "them is not known. Import each run by itself, and then join the tables with psloc import"
+        )
+    return half_life_s
 
 
 def _beside(output: PathLike, ending: str) -> Path:
@@ -115,7 +130,7 @@ def image(
     check_report(report, force, inputs)
     settings = Settings(
         body=None if attenuation is None else body_map(attenuation, detector),
-        half_life_s=None if provenance.conditions.steady else nuclides()[nuclide].half_life_s,
+        half_life_s=_half_life_s(data, nuclide),
         window_ns=provenance.conditions.window_ns,
         runs=provenance.runs,
         kept=_kept_shares(data, check),
@@ -144,6 +159,7 @@ def image(
         page = shown.as_files(report, made.results)
     if output is not None:
         files[_beside(output, ".json")] = as_json(made.results).encode()
+        about["voucher"] = voucher_for(files.values())
         files[Path(output)] = volume_bytes(Volume(made.values, made.affine), output, made.results["units"], about)
     write_files(files, force, page)
     if failure:

@@ -58,6 +58,7 @@ def open_work(folder: Path, settings: dict[str, Any], force: bool) -> dict[str, 
         if changed := [key for key, value in settings.items() if value is not None and before.get(key) != value]:
             was = ", ".join(f"{key} = {before.get(key)!s:.80}" for key in changed)
             raise InputError(f"{folder} holds an unfinished run with {was}: repeat that, or start again with --force")
+        check_report(folder, force=True, also=_REPORT_FILES)
         logging.getLogger("psloc").info("Resuming the run in %s", folder)
         return before
     check_report(folder, force, also=_REPORT_FILES)
