@@ -102,7 +102,7 @@ def files(tmp_path, deposits, events):
         ("simulate --source Xe999 --events 10", "unknown isotope"),
         ("simulate --source F18 --events -5", "whole number"),
         ("simulate --source F18 --events 1.5", "whole number"),
-        ("simulate --source F18 --events nan", "whole number"),
+        ("simulate --source F18 --events nan", "a number, not nan"),
         ("simulate --source F18 --events 1e13", "1,000,000,000,000"),
         ("simulate --source F18 --events 10 --position 0 0 80", "outside the detector"),
         ("simulate --source F18 --events 10 --detector nowhere.toml", "neither a file nor a preset"),

@@ -50,10 +50,12 @@ def test_the_coincidence_trigger_needs_two_crystals():
 
 
 def test_gain_spread_gives_each_crystal_its_own_gain():
-    crystals = list(range(50))
-    hits = hits_of(
-        psloc.digitize(alike(crystals, [511.0] * 50).slice(0, 3000), detector={"readout": {"gain_spread": 0.1}}, seed=1)
-    )
+    # No decay lights fifty crystals with 511 keV each, so the events take turns.
+    rows = np.arange(50 * 3000)
+    lists = {"crystal": rows % 50, "energy_kev": np.full(len(rows), 511.0), "z_mm": np.zeros(len(rows))}
+    columns = {name: pa.ListArray.from_arrays(np.arange(len(rows) + 1), values) for name, values in lists.items()}
+    deposits = psloc.read(pa.table({"event": rows, "trigger_kev": np.full(len(rows), 500.0)} | columns))
+    hits = hits_of(psloc.digitize(deposits, detector={"readout": {"gain_spread": 0.1}}, seed=1))
     assert_mean(np.log(hits.energy_kev.reshape(-1, 50).mean(axis=0) / 511) ** 2, 0.01)
 
 

@@ -166,7 +166,9 @@ def test_the_advice_describes_a_detector_that_is_in_no_file():
 def test_a_calibration_or_a_folder_gives_its_detector(tmp_path):
     detector = psloc.load_detector().with_readout(threshold_kev=60.0)
     assert detector_in(psloc.simulate("F18", 9, tmp_path / "parts", detector=detector, parts=True)) == detector
-    channels = [CalibratedChannel(**one.model_dump(), status="ok", gain=1) for one in template(detector)]
+    channels = [
+        CalibratedChannel(**one.model_dump(), status="ok", gain=1, z_length_mm=200) for one in template(detector)
+    ]
     calibration = Calibration(detector=detector, source={"nuclide": "Na22"}, channels=channels)
     (tmp_path / "calibration.json").write_text(calibration.model_dump_json())
     assert detector_in(tmp_path) == detector_in(tmp_path / "calibration.json") == detector
