@@ -89,6 +89,17 @@ def test_joined_runs_keep_their_window_clock_and_numbers(runs):
     assert longest["lifetime_ns_error"] < 8
 
 
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 12)), min_size=2, max_size=5))
+def test_the_first_file_keeps_its_numbers_and_no_two_runs_mingle(spans):
+    tables = [psloc.simulate("F18", n, first_event=first, seed=seed) for seed, (first, n) in enumerate(spans)]
+    both = psloc.read(tables)
+    assert both.slice(0, len(tables[0])).equals(tables[0])
+    assert len(set(column(both, "event"))) == len(both)
+    runs = conditions(both).runs
+    assert sorted((run.first_event - run.shift, run.events) for run in runs) == sorted(spans)
+    assert all(one.last_event < other.first_event for one, other in itertools.pairwise(runs))
+
+
 def test_a_join_names_its_conflict(raw, runs, deposits):
     calibration = true_calibration("kapae-aerogel", "Na22")
     for tables, cause in (

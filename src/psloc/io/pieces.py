@@ -1,10 +1,11 @@
 """Several files or tables as one: their conditions must agree, and each run gets its own event numbers."""
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,9 +114,8 @@ def _runs_of(pieces: Sequence[Piece]) -> list[Run]:
 
 def _require_each_once(runs: Sequence[Run]) -> None:
     """A run may come again within a table that was joined earlier, or under another name."""
-    for _, same in groupby(
-        sorted(runs, key=lambda run: (run.origin, run.first_event - run.shift)), attrgetter("origin")
-    ):
+    in_order = sorted(runs, key=lambda run: (run.origin, run.first_event - run.shift))
+    for _, same in groupby(in_order, attrgetter("origin")):
         for before, after in pairwise(same):
             if after.first_event - after.shift <= before.last_event - before.shift:
                 raise _twice(before.name, after.name)
@@ -127,31 +127,39 @@ def _require_each_once(runs: Sequence[Run]) -> None:
                 raise _twice(twin.name, run.name)
 
 
+def _shifts(spans: Sequence[tuple[int, int]]) -> list[int]:
+    """A range of numbers stays where it is unless an earlier one is in its way. Then it goes after all the others."""
+    shifts, free = [], max(last for _, last in spans) + 1
+    staying: list[tuple[int, int]] = []
+    for first, last in spans:
+        before = bisect.bisect_right(staying, last, key=itemgetter(0))
+        if before and staying[before - 1][1] >= first:
+            shifts.append(free - first)
+            free += last - first + 1
+        else:
+            shifts.append(0)
+            staying.insert(before, (first, last))
+    return shifts
+
+
 def joined(pieces: Sequence[Piece]) -> tuple[Provenance, list[int]]:
     """The provenance of all the pieces together, and what is added to each one's event numbers."""
-    groups: dict[str, list[int]] = defaultdict(list)
-    for index, piece in enumerate(pieces):
-        groups[piece.provenance.origin].append(index)
-    found = []
-    for members in groups.values():
-        _require_distinct(own := [pieces[index] for index in members])
+    origins = [piece.provenance.origin for piece in pieces]
+    groups: dict[str, list[Piece]] = defaultdict(list)
+    for origin, piece in zip(origins, pieces, strict=True):
+        groups[origin].append(piece)
+    runs_of, spans = {}, []
+    for origin, own in groups.items():
+        _require_distinct(own)
         runs = _runs_of(own)
         if len(groups) > 1:
             runs = [run.model_copy(update={"name": run.name or Path(own[0].name).name}) for run in runs]
-        first = min(*(piece.first for piece in own), *(run.first_event for run in runs))
-        found.append((first, max(*(piece.last for piece in own), *(run.last_event for run in runs)), members, runs))
-
-    # A group stays where it is unless an earlier one is in its way. Then it goes after all the others.
-    shifts, every, free, reach = [0] * len(pieces), [], max(group[1] for group in found) + 1, -math.inf
-    for first, last, members, runs in sorted(found, key=lambda group: group[0]):
-        shift = 0
-        if first <= reach:
-            shift, free = free - first, free + last - first + 1
-        else:
-            reach = last
-        every += [run.moved(shift) for run in runs]
-        for index in members:
-            shifts[index] = shift
+        ends = [end for piece in own for end in (piece.first, piece.last)]
+        ends += [end for run in runs for end in (run.first_event, run.last_event)]
+        runs_of[origin] = runs
+        spans.append((min(ends), max(ends)))
+    shift_of = dict(zip(groups, _shifts(spans), strict=True))
+    every = [run.moved(shift_of[origin]) for origin, runs in runs_of.items() for run in runs]
     _require_each_once(every)
 
     conditions, shares = [piece.provenance.conditions for piece in pieces], shares_for(len(every))
@@ -164,4 +172,5 @@ def joined(pieces: Sequence[Piece]) -> tuple[Provenance, list[int]]:
         kept_before=kept.pop() if len(kept) == 1 else None,
     )
     unmeasured = tuple(dict.fromkeys(name for piece in pieces for name in piece.provenance.unmeasured))
-    return pieces[0].provenance.model_copy(update={"conditions": together, "unmeasured": unmeasured}), shifts
+    whole = pieces[0].provenance.model_copy(update={"conditions": together, "unmeasured": unmeasured})
+    return whole, [shift_of[origin] for origin in origins]
