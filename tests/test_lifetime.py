@@ -8,6 +8,8 @@ from scipy.stats import exponnorm
 
 import psloc
 from psloc.errors import FitError, InputError
+from psloc.io.formats.spectra import read_spectra
+from psloc.positronium.faulty_channels import find_faulty
 from psloc.positronium.lifetime import fit_events, time_edges
 from psloc.positronium.lifetime_model import Binned, Model, Values, curve
 
@@ -110,6 +112,51 @@ def test_the_range_stays_clear_of_dead_edges_and_false_peaks():
         fit(counts, components=2, range=(700, 1900))
 
 
+@pytest.mark.parametrize("span", [None, (500, 3000)])
+def test_dead_and_spiking_channels_are_left_out_and_named(span):
+    counts = histogram(3e6)
+    factors = {795: 0, 812: 1.5, 870: 0.5, 950: 40, 951: 50, 952: 30, 1000: 0, 2500: 1e6}
+    factors |= dict.fromkeys(range(1100, 1130), 0)
+    counts[list(factors)] = counts[list(factors)] * np.array(list(factors.values()))
+    results = fit(counts, range=span)
+    assert_found(results, TWO)
+    assert (results["range"], results["faulty_channels"]) == (list(span or (0, 4095)), sorted(factors))
+    assert "795, 812, 870, 950 to 952, 1000, 1100 to 1129, 2500." in results["notes"][0]
+    assert results["deviance"] == pytest.approx(results["degrees_of_freedom"], rel=0.1)
+
+
+@pytest.mark.parametrize("summed", [1, 4, 16, 64])
+@pytest.mark.parametrize("total", [1e3, 1e5, 1e8])
+def test_sound_channels_are_not_faulty(total, summed):
+    for components in (TWO, {0.11: 1}):
+        assert not find_faulty(histogram(total, components).reshape(-1, summed).sum(axis=1)).any()
+
+
+def test_a_range_that_cuts_off_the_tail_is_no_answer(tmp_path):
+    counts = histogram(3e6) + histogram(3e4, {0.2: 1}, zero_ns=11, background=0)
+    with pytest.raises(FitError, match="tail is still above the background, since the counts rise") as failure:
+        fit(counts, output=tmp_path / "report")
+    assert not failure.value.results["converged"]
+    assert "to 4095: the counts rise there, as at a false peak" in (tmp_path / "report/report.html").read_text()
+    assert "ends before the tail does" in fit(counts, components=2, range=(500, 1050))["notes"][0]
+
+
+def test_a_resolution_from_a_reference_can_be_held():
+    held = dict(zip(("fwhm_ns", "shift_ns", "weight"), zip(*SKEWED, strict=True), strict=True))
+    results = fit(histogram(1e7, THREE, SKEWED), components=3, fix=held)
+    assert_found(results, THREE)
+    main, wing = results["gaussians"]
+    assert [wing["fwhm_ns"], wing["shift_ns"] - main["shift_ns"], wing["weight"]] == pytest.approx(SKEWED[1])
+    assert abs(results["zero_ns"] - 8.008) < 4 * results["zero_ns_error"] < 0.001
+
+
+def test_a_component_without_intensity_gets_a_note():
+    results = fit(histogram(1e6), gaussians=1, fix={"lifetime_ns": [*TWO, 8]}, components=3)
+    assert [note[:46] for note in results["notes"] if "zero" in note] == [
+        "The intensity at 8 ns is compatible with zero:"
+    ]
+
+
 def test_time_may_run_backwards():
     results = fit(histogram(1e6)[::-1], components=2, range=(1000, 3500))
     assert_found(results, TWO)
@@ -150,6 +197,9 @@ def test_a_failed_fit_is_no_answer(counts, options, message):
     [
         ({"channel_ps": None}, "--channel-ps"),
         ({"channel_ps": -5}, "channel width"),
+        ({"channel_ps": 0.01, "components": 2}, "no spectrometer has"),
+        ({"channel_ps": 10_000, "components": 2}, "no spectrometer has"),
+        ({"fix": {"fwhm_ns": [0.2, 0.3], "weight": 1}}, "every Gaussian"),
         ({"range": (10, 5000)}, "0 to 4095"),
         ({"range": 10}, "range must be a list"),
         ({"range": [10]}, "two numbers"),
@@ -163,6 +213,25 @@ def test_a_failed_fit_is_no_answer(counts, options, message):
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         psloc.lifetime(**{"events": histogram(1e4), "channel_ps": 10} | options)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_data_frame_or_a_series_is_a_spectrum(library):
+    frames, counts = pytest.importorskip(library), histogram(1e5)
+    frame = frames.DataFrame({"Time (ns)": 0.01 * np.arange(4096), "counts": counts, "sample": ["PC"] * 4096})
+    options = {"components": 2, "gaussians": 1}
+    expected = fit(counts, **options)["components"]
+    assert psloc.lifetime(frame, **options)["components"] == fit(frame["counts"], **options)["components"] == expected
+
+
+def test_several_counts_to_a_line_are_told_from_spectra_side_by_side(tmp_path):
+    path, counts = tmp_path / "spectrum.dat", histogram(1e6)[:4093]
+    path.write_text("PC 295 K\n" + "\n".join(" ".join(map(str, counts[n : n + 8])) for n in range(0, 4093, 8)))
+    assert read_spectra(path).curves[0].counts.tolist() == counts.tolist()
+    for columns in ([counts] * 4, [np.arange(4093), counts, np.sqrt(counts)]):
+        np.savetxt(path, np.transpose(columns), fmt="%d")
+        with pytest.raises(InputError, match="no header"):
+            read_spectra(path)
 
 
 def test_the_command_prints_and_reports_and_a_failure_exits(cli, tmp_path):
@@ -261,6 +330,12 @@ def test_the_published_fit_of_a_test_spectrum():
 def test_measured_silicon(name, options):
     results = psloc.lifetime(SAMPLES / f"lifetime_silicon_{name}", **options)
     assert results["components"][0]["lifetime_ns"] == pytest.approx(0.218, abs=0.01)
+
+
+@needs_shared
+def test_a_measured_false_peak_is_not_taken_for_spikes():
+    with pytest.raises(FitError, match="misses the spectrum"):
+        psloc.lifetime(SAMPLES / "lifetime_silicon_hydraharp.dat", range=(0, 900), components=2, gaussians=1)
 
 
 @needs_shared

@@ -36,6 +36,12 @@ LAYOUTS = {
     "commas": ("run 7;\ntime_ps;counts\n" + lines(lambda n, count: f"{n * 12.5};{count}".replace(".", ",")), 0, 12.5),
     "errors": ("channel,t [ps],counts,error\n" + lines(lambda n, count: f"{n + 2},{4 * n},{count},1.5"), 2, 4),
     "units": ("Time\tCounts\nns\t\n" + lines(lambda n, count: f"{n / 100}\t{count}"), 0, 10),
+    "a width in a channel's name": ("Channel (12.5 ps/ch);Counts\n" + lines(lambda n, count: f"{n};{count}"), 0, None),
+    "polystyrene": ("# PS 295K\n" + lines(lambda n, count: f"{n / 80} {count}"), 0, None),
+    "a setting": ("# dead_time(us) 5\n" + lines(lambda n, count: f"{n} {count}"), 0, None),
+    "falling times": ("time (ns),counts\n" + lines(lambda n, _: f"{(44 - n) / 80},{COUNTS[44 - n]}"), 0, 12.5),
+    "falling channels": (lines(lambda n, _: f"{47 - n} {COUNTS[44 - n]}"), 3, None),
+    "pandas": (",time_ns,counts\n" + lines(lambda n, count: f"{n},{n / 80},{count}"), 0, 12.5),
     "two words": ("Silicon reference\n" + lines(lambda n, count: f"{n} {count}"), 0, None),
     "LT": (f"water 2\n0.0125\n2\n0.3\n{ALONE}", 0, 12.5),
     "LT in rows": (f"water 2\n0.0125\n2\n0.3\n{TEN_TO_A_LINE}", 0, 12.5),
@@ -69,6 +75,20 @@ def test_every_layout_gives_the_same_counts(saved, layout, newline):
 @pytest.mark.parametrize(
     "text",
     [
+        "# time_ns counts\n" + lines(lambda n, count: f"{n / 80:.2f} {count}"),
+        "sample,time_ns,counts\n" + lines(lambda n, count: f"PC,{n / 80},{count}"),
+        "time_ns;counts;remark\n" + lines(lambda n, count: f"{n / 80};{count};{'peak' if n == 9 else ''}"),
+        "time_ns,counts,fit\n" + lines(lambda n, count: f"{n / 80},{count},{count + 0.3}"),
+    ],
+)
+def test_rounded_times_and_other_columns_do_no_harm(saved, text):
+    (spectrum,) = read_spectra(saved(text)).curves.values()
+    assert (spectrum.counts.tolist(), spectrum.channel_ps) == (COUNTS, pytest.approx(12.5, rel=0.002))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
         "event,energy\n" + lines(lambda n, count: f"{n},{count}"),
         "event,channel,counts\n" + lines(lambda n, count: f"{n},{n},{count}"),
         lines(lambda n, count: f"{1000 * n}\t{count}\t3"),
@@ -89,6 +109,13 @@ def test_other_tables_are_not_claimed(saved, text):
         (lines(lambda n, count: f"{n} {count - 5}"), "line 1 has the count -5"),
         (ALONE + "overflow\n" + ALONE, "line 46"),
         (hydraharp(3), "curve 0, 1: choose one with --curve"),
+        ("Time (ns);n-Si;PC\n" + lines(lambda n, count: f"{n};{count};{n}"), r"0 \(n-si\), 1 \(pc\): choose one"),
+        (lines(lambda n, count: f"{(n + (n > 20)) / 80:.2f} {count}"), "even steps, at line 22"),
+        ("channel;counts\n-1;\n" + lines(lambda n, count: f"{n};{count}"), "line 2 looks like a damaged line"),
+        ("0.0O0 12\n" + lines(lambda n, count: f"{n} {count}"), "line 1 looks like a damaged line"),
+        ("channel;counts\n;12\n" + lines(lambda n, count: f"{n};{count}"), "line 2 looks like a damaged line"),
+        ("1O3\n" + ALONE, "line 1 looks like a damaged line"),
+        (ALONE + "#N/A\n" + ALONE, "line 46"),
         (COMPASS, "spectrum of energies"),
         (MAESTRO, "--channel-ps"),
     ],
@@ -101,6 +128,8 @@ def test_what_is_damaged_or_ambiguous_is_named(saved, text, message):
 def test_a_curve_can_be_chosen(saved):
     with pytest.raises(InputError, match="has 135 counts"):
         psloc.lifetime(saved(hydraharp(3)), curve=1)
+    with pytest.raises(InputError, match="has 90 counts"):
+        psloc.lifetime(saved("Time (ns);PC;PMMA\n" + lines(lambda n, count: f"{n / 80};{count};2")), curve=1)
 
 
 @needs_shared

@@ -134,7 +134,8 @@ def lifetime(
     ] = None,
     gaussians: Annotated[int | None, Option(help="In the resolution. By default as needed, and 1 for events.")] = None,
     fix: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Hold a lifetime_ns, a fwhm_ns or background_per_ns.")
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Hold a lifetime_ns, fwhm_ns, shift_ns, weight or background_per_ns."),
     ] = None,
     source_component: Annotated[
         list[str] | None, Option(metavar="NS:SHARE", help="Annihilation in the source itself, as in 0.38:0.12.")

@@ -18,6 +18,9 @@ _SMOOTHED_COUNTS = 1000
 _EDGE_SHARE = 0.01
 # The range runs at least this many σ past the peak. A shorter one would hide a fault there, and a component with it.
 _LEAST_TAIL_SIGMAS = 20
+_EMPTY = "they are empty or lie beside empty ones, as at a converter's dead edge"
+_RISE = "the counts rise there, as at a false peak"
+_FALL = "the counts drop there, as at a converter's edge"
 
 
 class Peak(NamedTuple):
@@ -29,6 +32,15 @@ class Peak(NamedTuple):
     sigma: float
     # Whether the tail lies before the peak, as when start and stop are swapped.
     backwards: bool
+
+
+class Range(NamedTuple):
+    """The start and stop of the channels to fit, and why those before and after are left out."""
+
+    start: int
+    stop: int
+    why_before: str = ""
+    why_after: str = ""
 
 
 def find_peak(counts: np.ndarray) -> Peak:
@@ -60,14 +72,15 @@ def find_peak(counts: np.ndarray) -> Peak:
     return Peak(top, float(width), rises_through(0.6) + 0.3 * sigma, sigma, bool(backwards))
 
 
-def _smooth_length(counts: np.ndarray, margin: int) -> int:
-    """How many channels, leading away from the peak, go on as decays on a flat background do.
+def _smooth_length(counts: np.ndarray, margin: int) -> tuple[int, str]:
+    """How many channels, leading away from the peak, go on as decays on a flat background do, and what ends them.
 
     Such a curve never rises, and never falls faster than it did before. Three neighbouring windows test that, at
     every scale. A rise is a false peak, whose foot is `margin` channels wide, and a fall is the converter's edge.
     """
     # Even sizes are blind to a converter's difference between odd and even channels.
     sums, length, size = np.append(0, np.cumsum(counts)).astype(float), len(counts), 2
+    reason = _EMPTY
     while 3 * size <= length:
         windows = sums[size : length + 1] - sums[: length + 1 - size] + 1
         first, second, third = windows[: -2 * size], windows[size:-size], windows[2 * size :]
@@ -77,8 +90,9 @@ def _smooth_length(counts: np.ndarray, margin: int) -> int:
         odd = (rise & (third > (1 + _LEAST_STEP) * second)) | (fall & (third < (1 - _LEAST_STEP) * least))
         if odd.any():
             length = max(int(np.argmax(odd)) + 2 * size - margin, 0)
+            reason = _RISE if rise[np.argmax(odd)] else _FALL
         size *= 2
-    return length
+    return length, reason
 
 
 def _foot(counts: np.ndarray, size: int) -> int:
@@ -88,8 +102,8 @@ def _foot(counts: np.ndarray, size: int) -> int:
     return size * (1 + int(np.argmin(np.append(falling, False))))
 
 
-def find_range(counts: np.ndarray, peak: Peak) -> tuple[int, int]:
-    """The start and stop of the channels to fit: all around the peak, up to dead channels or a false peak."""
+def find_range(counts: np.ndarray, peak: Peak) -> Range:
+    """All channels around the peak, up to a dead edge or a false peak."""
     filled = np.flatnonzero(counts)
     start, stop = int(filled[0]), int(filled[-1]) + 1
     edge, margin = round(_EDGE_SHARE * (stop - start)), round(peak.width) + 1
@@ -100,4 +114,6 @@ def find_range(counts: np.ndarray, peak: Peak) -> tuple[int, int]:
         start = min(start + edge, early)
     if stop < len(counts):
         stop = max(stop - edge, late)
-    return early - _smooth_length(counts[start:early][::-1], margin), late + _smooth_length(counts[late:stop], margin)
+    before, why_before = _smooth_length(counts[start:early][::-1], margin)
+    after, why_after = _smooth_length(counts[late:stop], margin)
+    return Range(early - before, late + after, why_before, why_after)

@@ -1,4 +1,4 @@
-"""Lifetime spectra, from events or from a histogram, and the one fit that serves both."""
+"""The lifetime spectrum of events and its fit, and the results that it shares with the fit of a histogram."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ import pyarrow as pa
 from psloc.errors import InputError
 from psloc.events import Hits, numbers
 from psloc.physics.constants import ELECTRON_KEV
-from psloc.positronium.fit_range import Peak, find_peak, find_range
 from psloc.positronium.lifetime_choice import Choice, choose
 from psloc.positronium.lifetime_model import LEAST_EXPECTED, Binned, Model, curve, residuals
 
@@ -20,7 +19,7 @@ LEAST_BINS = 16
 # Events are binned as if their σ were at least this.
 _LEAST_SIGMA_NS = 0.05
 # Bins for each σ at the peak. They widen in proportion to the time from 8 σ on.
-_EVENT_BINS, _HISTOGRAM_BINS, _WIDENING_SIGMAS = 3, 6, 8
+_EVENT_BINS, _WIDENING_SIGMAS = 3, 8
 # Events show a short o-Ps lifetime from solids, and a long one from gas or aerogel.
 _USUAL_COMPONENTS = 2
 # An end of the window is left out where its counts are this many standard errors off the curve.
@@ -29,16 +28,22 @@ _END_SIGMAS = 3.5
 _PARTIAL_BINS = 2
 # Times that begin within this many σ of time zero begin with the peak, and not with the window.
 _FOOT_SIGMAS = 6
+# An intensity within this many errors of zero is compatible with it.
+_ZERO_ERRORS = 2
 
 
 class LifetimeFit(NamedTuple):
-    """`parts` has the expected counts of the prompt peak, each component, the source and the background."""
+    """`parts` has the expected counts of the prompt peak, each component, the source and the background.
+
+    `whole` has all of a histogram's channels, and which of them were fitted.
+    """
 
     results: dict[str, Any]
     parts: np.ndarray
+    whole: Binned | None = None
 
 
-def _widening_edges(sigma: float, first: float, last: float, bins_per_sigma: int) -> np.ndarray:
+def widening_edges(sigma: float, first: float, last: float, bins_per_sigma: int) -> np.ndarray:
     scale = _WIDENING_SIGMAS * sigma
     low, high = np.arcsinh(np.array([first, last]) / scale)
     return scale * np.sinh(np.linspace(low, high, round(_WIDENING_SIGMAS * bins_per_sigma * (high - low)) + 1))
@@ -46,7 +51,7 @@ def _widening_edges(sigma: float, first: float, last: float, bins_per_sigma: int
 
 def time_edges(sigma_ns: float, first_ns: float, last_ns: float) -> np.ndarray:
     """A third of the resolution wide at the peak, and wider and wider away from it."""
-    return _widening_edges(max(sigma_ns, _LEAST_SIGMA_NS), first_ns, last_ns, _EVENT_BINS)
+    return widening_edges(max(sigma_ns, _LEAST_SIGMA_NS), first_ns, last_ns, _EVENT_BINS)
 
 
 def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
@@ -62,23 +67,29 @@ def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
     return np.histogram2d(hits.energy_kev[chosen], time[chosen], (ENERGY_EDGES, edges))[0]
 
 
-def _finished(choice: Choice, shown: Binned, notes: list[str]) -> LifetimeFit:
+def finished(choice: Choice, shown: Binned, notes: list[str]) -> LifetimeFit:
     """The results, with the curve in the bins of `shown`."""
     measured = choice.measured
-    found = curve(shown, measured.model, measured.values)
-    pulls = residuals(shown.counts, found.expected)
+    found = curve(replace(shown, used=True), measured.model, measured.values)
+    pulls, quantities = np.where(shown.used, residuals(shown.counts, found.expected), 0), measured.results()
     if measured.misfit and not choice.failures:
         notes = [*notes, f"The curve misses the spectrum by {measured.misfit:.2%}, which the errors do not include."]
+    notes = notes + [
+        f"The intensity at {one['lifetime_ns']:.3g} ns is compatible with zero: that component is absent, or the "
+        "fitted resolution has absorbed it."
+        for one in quantities["components"]
+        if one["intensity"] < _ZERO_ERRORS * one["intensity_error"]
+    ]
     results = {
-        "events": int(shown.counts.sum()),
+        "events": int(shown.counts.sum(where=shown.used)),
         "converged": not choice.failures,
         "failures": choice.failures,
         "notes": notes,
-        **measured.results(),
+        **quantities,
         "has_prompt_peak": measured.model.prompt,
         "source_components": [{"lifetime_ns": ns, "share": share} for ns, share in measured.model.source],
         "deviance": float(pulls @ pulls),
-        "degrees_of_freedom": measured.freedom_of(found.expected),
+        "degrees_of_freedom": measured.freedom_of(found.expected * shown.used),
         "misfit": measured.misfit,
         "edges_ns": shown.edges.tolist(),
         "counts": shown.counts.astype(np.int64).tolist(),
@@ -89,7 +100,7 @@ def _finished(choice: Choice, shown: Binned, notes: list[str]) -> LifetimeFit:
     return LifetimeFit(results, found.parts[[0, *(1 + np.argsort(measured.values.log_lifetimes)), -2, -1]])
 
 
-def _require_bins(bins: int) -> None:
+def require_bins(bins: int) -> None:
     if bins < LEAST_BINS:
         raise InputError(f"the spectrum spans {bins} bins, and a fit needs {LEAST_BINS}: state a wider --range")
 
@@ -117,7 +128,7 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
         start = 0
     if stop - start < LEAST_BINS or counts[start:stop].sum() < total / 2:
         start, stop = 0, len(counts)
-    _require_bins(stop - start)
+    require_bins(stop - start)
     inner = choose(whole.between(start, stop), model, _USUAL_COMPONENTS).measured
     expected = curve(whole, model, inner.values).expected
     early, late = (
@@ -126,51 +137,4 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
     )
     data = whole.between(start if early else 0, stop if late else len(counts))
     notes = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]
-    return _finished(choose(data, model, _USUAL_COMPONENTS), data, notes if early or late else [])
-
-
-def _indices(channels: np.ndarray, stated: tuple[int, int]) -> tuple[int, int]:
-    inside = np.flatnonzero((channels >= stated[0]) & (channels <= stated[1]))
-    return int(inside[0]), int(inside[-1]) + 1
-
-
-def _summed(whole: Binned, peak: Peak, start: int, stop: int) -> Binned:
-    """Away from the peak the curve changes slowly, so summing channels there loses nothing and saves most time."""
-    wanted = peak.zero + _widening_edges(peak.sigma, start - peak.zero, stop - peak.zero, _HISTOGRAM_BINS)
-    cuts = np.unique(np.append(wanted.round().astype(int), [start, stop]))
-    _require_bins(len(cuts) - 1)
-    return replace(whole, edges=whole.edges[cuts], counts=np.add.reduceat(whole.counts[:stop], cuts[:-1]))
-
-
-def fit_histogram(
-    counts: np.ndarray, first_channel: int, channel_ns: float, stated: tuple[int, int] | None, model: Model
-) -> LifetimeFit:
-    """The fit of the `stated` first to last channel, or of those that hold the spectrum and nothing else."""
-    channels, notes = first_channel + np.arange(len(counts)), []
-    if stated and not channels[0] <= stated[0] < stated[1] <= channels[-1]:
-        raise InputError(f"the range must rise within the spectrum's channels, {channels[0]} to {channels[-1]}")
-    start, stop = _indices(channels, stated) if stated else (0, len(counts))
-    _require_bins(stop - start)
-    if (total := counts[start:stop].sum()) < LEAST_EVENTS:
-        raise InputError(f"the spectrum has {total} counts to fit, and needs {LEAST_EVENTS}")
-    peak = find_peak(counts)
-    if not start <= peak.top < stop:
-        counts, channels = counts[start:stop], channels[start:stop]
-        peak = find_peak(counts)
-    if peak.backwards:
-        counts, channels = counts[::-1], channels[::-1]
-        peak = find_peak(counts)
-        notes.append("The tail lies before the peak, so time is taken to run from the last channel to the first.")
-    start, stop = _indices(channels, stated) if stated else find_range(counts, peak)
-    _require_bins(stop - start)
-
-    # Time is 0 where channel 0 starts, or where it ends if time runs backwards.
-    origin = channels[0] * np.sign(channels[1] - channels[0])
-    edges = channel_ns * (origin + np.arange(len(counts) + 1))
-    whole = Binned(edges, counts.astype(float), channel_ns * (origin + peak.zero), channel_ns * peak.sigma)
-    choice = choose(_summed(whole, peak, start, stop), model)
-    if not choice.failures and choice.measured.values.centres.max() < edges[1]:
-        choice.failures.append("the peak's rising edge is missing, so time zero is unknown: fit a --range that has it")
-    fit = _finished(choice, whole.between(start, stop), notes)
-    fit.results.update(channel_ps=1e3 * channel_ns, range=sorted(channels[[start, stop - 1]].tolist()))
-    return fit
+    return finished(choose(data, model, _USUAL_COMPONENTS), data, notes if early or late else [])

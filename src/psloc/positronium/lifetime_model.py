@@ -33,6 +33,7 @@ class Binned:
     """Counts between edges in ns, with first estimates of time zero and of the resolution's σ.
 
     Where the resolution depends on a known quantity, `widenings` are its factors, and `classes` their shares.
+    `used` says which bins are fitted, if not all are.
     """
 
     edges: np.ndarray
@@ -41,9 +42,16 @@ class Binned:
     sigma_ns: float
     widenings: tuple[float, ...] = (1.0,)
     classes: tuple[float, ...] = (1.0,)
+    used: np.ndarray | bool = True
+
+    @property
+    def widths(self) -> np.ndarray:
+        """Zero for a bin that is not fitted."""
+        return np.diff(self.edges) * self.used
 
     def between(self, start: int, stop: int) -> "Binned":
-        return replace(self, edges=self.edges[start : stop + 1], counts=self.counts[start:stop])
+        used = np.broadcast_to(self.used, len(self.counts))[start:stop]
+        return replace(self, edges=self.edges[start : stop + 1], counts=self.counts[start:stop], used=used)
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Model:
     """What is known before the fit. A count of None is for the data to choose.
 
     `source` has the lifetime of each of the source's own components, and its share of all annihilations.
+    `shifts_ns` and `weights` are empty, or have a value for every Gaussian.
     """
 
     components: int | None = None
@@ -60,6 +69,15 @@ class Model:
     lifetimes_ns: tuple[float, ...] = ()
     fwhms_ns: tuple[float, ...] = ()
     background_per_ns: float | None = None
+    shifts_ns: tuple[float, ...] = ()
+    weights: tuple[float, ...] = ()
+
+    def placed(self, values: "Values") -> "Values":
+        """Where shifts are fixed, the Gaussians follow the first one."""
+        if not self.shifts_ns:
+            return values
+        shifts = np.array(self.shifts_ns[: len(values.centres)])
+        return values._replace(centres=values.centres[0] + shifts - shifts[0])
 
 
 class Values(NamedTuple):
@@ -96,6 +114,7 @@ class Curve(NamedTuple):
 
 
 def curve(data: Binned, model: Model, values: Values) -> Curve:
+    values = model.placed(values)
     count, (source_ns, source_shares) = len(values.areas), np.reshape(model.source, (-1, 2)).T
     source_per_area = source_shares / (1 - source_shares.sum())
     areas = np.append(values.areas, source_per_area * values.areas.sum())
@@ -109,20 +128,23 @@ def curve(data: Binned, model: Model, values: Values) -> Curve:
     alive = np.exp(r * (r / 2 - u) + log_ndtr(u - r))
 
     def in_bins(after_edges: np.ndarray) -> np.ndarray:
-        return -np.diff(np.asarray(data.classes) @ after_edges)
+        return -np.diff(np.asarray(data.classes) @ after_edges) * data.used
 
     def of_gaussians(of_prompt: np.ndarray, of_lifetimes: np.ndarray) -> np.ndarray:
         return weights[:, None] * in_bins(values.prompt * of_prompt + np.einsum("l,lgce->gce", areas, of_lifetimes))
 
     peak, shapes = (weights @ in_bins(later)).clip(0), (weights @ in_bins(later + alive)).clip(0)
-    source, widths = source_per_area @ shapes[count:], np.diff(data.edges)
+    source, widths = source_per_area @ shapes[count:], data.widths
     by_gaussian = of_gaussians(later, later + alive)
+    by_centre = of_gaussians(density / sigmas, alive / lifetimes)
+    if model.shifts_ns:
+        by_centre[0] = by_centre.sum(axis=0)
     slopes = [
         widths,
         peak,
         shapes[:count] + source,
         values.areas[:, None] * (weights @ in_bins((r * (density - (r - u) * alive))[:count])),
-        of_gaussians(density / sigmas, alive / lifetimes),
+        by_centre,
         of_gaussians(density * u, r * (r * alive - density)),
         by_gaussian - np.outer(weights, by_gaussian.sum(axis=0)),
     ]
@@ -159,8 +181,11 @@ def limits(data: Binned, model: Model, like: Values) -> tuple[Values, Values]:
     longest = _LONGEST_IN_RANGES * max(span, sigma)
     allow("log_lifetimes", np.log(_SHORTEST_IN_SIGMAS * sigma), np.log(longest), np.log(model.lifetimes_ns))
     allow("centres", data.zero_ns - shift, data.zero_ns + shift)
+    if model.shifts_ns:
+        low.centres[1:] = high.centres[1:] = data.zero_ns
     allow("log_sigmas", narrowest, widest, np.log(np.divide(model.fwhms_ns, FWHM_PER_SIGMA)))
-    allow("log_weights", -np.log(_PART_WEIGHTS), np.log(_PART_WEIGHTS), (0.0,))
+    log_weights = np.log(model.weights or (1.0,))
+    allow("log_weights", -np.log(_PART_WEIGHTS), np.log(_PART_WEIGHTS), log_weights - log_weights[0])
     return low, high
 
 

@@ -7,7 +7,17 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import gammaln, softmax, xlogy
 
-from psloc.positronium.lifetime_model import FWHM_PER_SIGMA, Binned, Fit, Model, Values, curve, limits, residuals
+from psloc.positronium.lifetime_model import (
+    FWHM_PER_SIGMA,
+    LEAST_EXPECTED,
+    Binned,
+    Fit,
+    Model,
+    Values,
+    curve,
+    limits,
+    residuals,
+)
 
 # The greatest misfit of an answer. Measured spectra that are well described reach 1.5%, and a missing component
 # that moves the other lifetimes by 10% gives 3% or more.
@@ -52,7 +62,7 @@ class Measured:
     """A fit with its errors, which come from the inverse of the Fisher information."""
 
     def __init__(self, data: Binned, model: Model, fit: Fit) -> None:
-        self.data, self.model, self.fit, self.values = data, model, fit, fit.values
+        self.data, self.model, self.fit, self.values = data, model, fit, model.placed(fit.values)
         self.low, self.high = limits(data, model, fit.values)
         self.free = self.low.vector < self.high.vector
         found = curve(data, model, fit.values)
@@ -85,11 +95,15 @@ class Measured:
         noise = self.degrees_of_freedom + _NOISE_ALLOWANCE * np.sqrt(2 * self.degrees_of_freedom)
         return float(np.sqrt(max(self.fit.deviance - noise, 0) / max(self.signal, 1)))
 
+    @property
+    def has_peak(self) -> bool:
+        counts, widths = self.data.counts, self.data.widths
+        flat = float((residuals(counts, counts.sum() * widths / widths.sum() + LEAST_EXPECTED) ** 2).sum())
+        return flat - self.fit.deviance >= _LEAST_PEAK_DEVIANCE and self.signal >= 1
+
     def failures(self) -> list[str]:
         """Each says what failed, and what to try."""
-        counts, widths = self.data.counts, np.diff(self.data.edges)
-        flat = float((residuals(counts, counts.sum() * widths / widths.sum()) ** 2).sum())
-        if flat - self.fit.deviance < _LEAST_PEAK_DEVIANCE or self.signal < 1:
+        if not self.has_peak:
             return ["no decay stands out from a flat background: are these only random coincidences?"]
         found = self._lifetime_failures()
         most = _MOST_LUMPED_MISFIT if self.model.prompt and self.model.components == 1 else _MOST_MISFIT
@@ -131,6 +145,7 @@ class Measured:
         ]
 
     def _quantities(self, values: Values) -> dict[str, np.ndarray]:
+        values = self.model.placed(values)
         lifetimes, weights = np.exp(values.log_lifetimes), softmax(values.log_weights)
         sample, zero = values.areas.sum(), weights @ values.centres
         # As if the range held all of every component.

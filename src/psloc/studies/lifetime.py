@@ -8,25 +8,36 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from psloc.errors import FitError, InputError
 from psloc.events import without_pile_up
 from psloc.io.arguments import checked
-from psloc.io.dataset import Data, Dataset, reading
-from psloc.io.formats.spectra import MAX_CHANNELS, Spectrum, read_spectra
+from psloc.io.dataset import Data, Dataset, Parts, reading
+from psloc.io.formats.spectra import read_spectra
+from psloc.io.formats.spectrum_columns import named_spectra
+from psloc.io.formats.spectrum_rows import MAX_CHANNELS, Row, Spectra, Spectrum
 from psloc.io.output import PathLike, check_report
 from psloc.options import as_list, whole_number
 from psloc.physics.nuclides import nuclides
-from psloc.positronium.lifetime import LifetimeFit, fit_events, fit_histogram, spectrum, time_edges
+from psloc.positronium.lifetime import LifetimeFit, fit_events, spectrum, time_edges
 from psloc.positronium.lifetime_choice import MOST_COMPONENTS, MOST_GAUSSIANS
+from psloc.positronium.lifetime_histogram import fit_histogram
 from psloc.positronium.lifetime_model import Model
 from psloc.runner.cluster import Scheduler
 
-FIXABLE = ("lifetime_ns", "fwhm_ns", "background_per_ns")
 # Above twice para-positronium's lifetime, a resolution's σ hides it and direct annihilation in one peak.
 _UNRESOLVED_SIGMA_NS = 0.25
 # The least and the greatest of a channel's width in ps, and of a time in ns.
 _CHANNEL_PS, _TIMES_NS = (1e-3, 1e7), (1e-3, 1e6)
+# What can be fixed, with its least and greatest value.
+FIXABLE = {
+    "lifetime_ns": _TIMES_NS,
+    "fwhm_ns": _TIMES_NS,
+    "shift_ns": (-1e3, 1e3),
+    "weight": (1e-6, 100),
+    "background_per_ns": (0, 1e15),
+}
 
 
 def _number(name: str, value: Any, least: float, most: float) -> float:
@@ -48,9 +59,9 @@ def _pair(name: str, given: Any) -> tuple[Any, Any]:
 def _model(components: int | None, gaussians: int | None, fix: Mapping[str, Any], source: Sequence[Any]) -> Model:
     if not isinstance(fix, Mapping) or set(fix) - set(FIXABLE):
         raise InputError(f"fix takes values by name, for {', '.join(FIXABLE)}, and not {fix!r}")
-    lifetimes, fwhms, backgrounds = (
+    lifetimes, fwhms, shifts, weights, backgrounds = (
         tuple(_number(name, value, *allowed) for value in as_list(fix.get(name, [])))
-        for name, allowed in zip(FIXABLE, (_TIMES_NS, _TIMES_NS, (0, 1e15)), strict=True)
+        for name, allowed in FIXABLE.items()
     )
     if len(backgrounds) > 1:
         raise InputError("background_per_ns can be fixed at only one value")
@@ -60,13 +71,17 @@ def _model(components: int | None, gaussians: int | None, fix: Mapping[str, Any]
         gaussians = whole_number("gaussians", len(fwhms) if gaussians is None else gaussians, 1, MOST_GAUSSIANS)
     if len(lifetimes) > (components or MOST_COMPONENTS) or len(fwhms) > (gaussians or 0):
         raise InputError("more lifetimes or widths are fixed than there are components or Gaussians")
+    if any(held and not len(held) == len(fwhms) == gaussians for held in (shifts, weights)):
+        raise InputError("shift_ns and weight are fixed for every Gaussian or for none, and need each one's fwhm_ns")
     own = tuple(
         (_number("a source component's lifetime in ns", ns, *_TIMES_NS), _number("its share", share, 0, 1))
         for ns, share in (_pair("a source component", one) for one in as_list(source))
     )
     if sum(share for _, share in own) >= 1:
         raise InputError("the source's components must have shares that sum to less than 1")
-    return Model(components, gaussians, False, own, lifetimes, fwhms, backgrounds[0] if backgrounds else None)
+    return Model(
+        components, gaussians, False, own, lifetimes, fwhms, backgrounds[0] if backgrounds else None, shifts, weights
+    )
 
 
 def _from_array(given: Any) -> Spectrum:
@@ -75,22 +90,38 @@ def _from_array(given: Any) -> Spectrum:
     except ValueError:
         counts = np.empty(0)
     if counts.ndim != 1 or counts.dtype.kind not in "iuf" or not 0 < len(counts) <= MAX_CHANNELS:
-        raise InputError(f"a spectrum is one row of at most {MAX_CHANNELS:,} counts")
+        raise InputError(f"a spectrum is one row of at most {MAX_CHANNELS:,} counts, or a table with named columns")
     if not ((counts >= 0) & (counts < 2**53) & (counts == np.floor(counts))).all():
         raise InputError("a spectrum's counts must be whole numbers from 0 up, with no scaling or subtraction")
     return Spectrum(counts.astype(np.int64))
 
 
-def _from_file(path: Path, curve: int | None) -> Spectrum:
-    curves = read_spectra(path).curves
-    filled = [number for number, one in curves.items() if one.counts.any()]
+def _from_table(given: Any) -> Spectra:
+    """Read as the lines of a file are, under a header."""
+    parts = Parts(given)
+    names = [
+        field.name for field in parts.schema if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+    ]
+    try:
+        if parts.table is None or not names or parts.rows > MAX_CHANNELS:
+            raise InputError(f"it needs a column of counts, and at most {MAX_CHANNELS:,} rows")
+        cells = zip(*(map(str, parts.table[name].to_pylist()) for name in names), strict=True)
+        rows = [Row(line, list(row)) for line, row in enumerate(cells, 1)]
+        return named_spectra([name.lower() for name in names], [*range(len(names))], rows)
+    except InputError as error:
+        raise InputError(f"the table holds no events, and can't be read as a spectrum: {error}") from None
+
+
+def _chosen(name: str, spectra: Spectra, curve: int | None) -> Spectrum:
+    filled = {number: one for number, one in spectra.curves.items() if one.counts.any()}
     if not filled:
-        raise InputError(f"{path} has no counts")
+        raise InputError(f"{name} has no counts")
     if curve not in filled and (curve is not None or len(filled) > 1):
-        raise InputError(f"{path} has counts in curve {', '.join(map(str, filled))}: choose one with --curve")
-    chosen = curves[filled[0] if curve is None else curve]
+        listed = ", ".join(f"{number} ({one.name})" if one.name else f"{number}" for number, one in filled.items())
+        raise InputError(f"{name} has counts in curve {listed}: choose one with --curve")
+    chosen = filled[min(filled) if curve is None else curve]
     if chosen.is_energy:
-        raise InputError(f"{path} is a spectrum of energies, and a lifetime needs one of times")
+        raise InputError(f"{name} is a spectrum of energies, and a lifetime needs one of times")
     return chosen
 
 
@@ -101,9 +132,15 @@ def _histogram(given: Any, curve: int | None) -> tuple[str, Spectrum] | None:
         if path.is_dir() or path.suffix.lower() == ".parquet":
             return None
         with reading(path), path.open("rb") as file:
-            return None if file.read(4) == b"PAR1" else (path.name, _from_file(path, curve))
-    is_array = isinstance(given, list | tuple | np.ndarray) or getattr(given, "ndim", None) == 1
-    return ("An array of counts", _from_array(given)) if is_array else None
+            return None if file.read(4) == b"PAR1" else (path.name, _chosen(str(path), read_spectra(path), curve))
+    axes = len(getattr(given, "shape", ()))
+    if axes == 1 or isinstance(given, list | tuple | np.ndarray | pa.Array | pa.ChunkedArray):
+        return "An array of counts", _from_array(given)
+    if axes == 2:
+        names = given.column_names if hasattr(given, "column_names") else getattr(given, "columns", ())
+        if not {"event", "crystal"} & set(names):
+            return "The table", _chosen("the table", _from_table(given), curve)
+    return None
 
 
 def _fit_spectrum(name: str, found: Spectrum, channel_ps: float | None, span: Any, model: Model) -> LifetimeFit:
@@ -175,12 +212,12 @@ def lifetime(
     scheduler: Scheduler | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
-    """Fit lifetimes, the resolution and the background to a histogram's file, an array of counts, or events.
+    """Fit lifetimes, the resolution and the background to a histogram's file, array or table, or to events.
 
     By default the data choose the number of `components`, the resolution's `gaussians` and the `range`, which is the
-    first and last channel, or for events in ns. `fix` holds `lifetime_ns`, `fwhm_ns` or `background_per_ns` at one
-    value or several. Each of `source_components` is a lifetime in ns and its share. `output` gets a report, even
-    where the fit fails, which raises `FitError`.
+    first and last channel, or for events in ns. `fix` holds `lifetime_ns`, `background_per_ns`, or the Gaussians'
+    `fwhm_ns`, `shift_ns` and `weight`, at one value or several. Each of `source_components` is a lifetime in ns and its
+    share. `output` gets a report, even where the fit fails, which raises `FitError`.
     """
     model = _model(components, gaussians, fix or {}, source_components)
     span = None if range is None else [_number("an end of the range", end, -1e6, 1e9) for end in _pair("range", range)]
