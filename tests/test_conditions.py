@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psloc
+from psloc.events import MEASURED
 from psloc.imaging.timing import clocked, scan_time
 from psloc.io.channel_map import template
 from psloc.io.dataset import Dataset
@@ -194,9 +195,9 @@ def test_filtering_in_pandas_just_works(runs, tmp_path):
             assert Dataset(table).read().equals(runs[0].filter(column(runs[0], "event") % 3 > 0))
 
 
-def test_like_restores_what_another_program_dropped(runs, events):
+def test_like_restores_what_another_program_dropped(runs, events, scans):
     bare = every_other(runs[0]).replace_schema_metadata()
-    for table in (bare, events.replace_schema_metadata()):
+    for table in (bare, events.replace_schema_metadata(), pa.table(scans[0].select(MEASURED).to_pydict())):
         with pytest.raises(psloc.InputError, match="--like"):
             psloc.read(table)
     with pytest.raises(psloc.InputError, match="was not made from"):

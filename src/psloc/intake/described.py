@@ -66,15 +66,14 @@ def detector_and_source(
     return described, load_source(named, position, described.crystals.half_size_mm) if named else None
 
 
-def require_true_deposits(first: pa.RecordBatch, detector: Detector, name: str) -> None:
+def require_true_deposits(first: pa.RecordBatch, name: str) -> None:
     """Data whose level nobody stated is taken as deposits, unless it is plainly measured: it would be smeared twice."""
     hits = Hits.of(first)
     offset = abs(hits.energy_kev - ELECTRON_KEV)
     near = offset[offset < _WIDE_KEV]
-    if detector.film_half_mm:
-        all_trigger = (numbers(first["trigger_kev"]) > 0).all()
-    else:
-        all_trigger = (np.diff(hits.offsets) >= 2).all()
+    # The data tells which trigger it had, since the detector may have been left unstated too.
+    in_film = numbers(first["trigger_kev"]) > 0
+    all_trigger = in_film.all() if in_film.any() else (np.diff(hits.offsets) >= 2).all()
     is_smeared = len(near) >= _LEAST_HITS and (near < _NARROW_KEV).mean() < _LINE_SHARE
     if "true_overlap" in first.schema.names or (all_trigger and is_smeared):
         raise InputError(

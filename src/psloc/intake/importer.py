@@ -212,7 +212,7 @@ def read(
         chunks = _counted(made_of, route.level, job)
         first = next(stack.enter_context(closing(chunks)))
         if route.level == "deposits" and not chosen:
-            require_true_deposits(first, described, str(opened[0].path))
+            require_true_deposits(first, str(opened[0].path))
 
         # What else decides the events, by which an unfinished folder knows its own command.
         others = [specs, names, layout, same_run, calibrated and calibrated.model_dump_json(), truth is not None]
