@@ -71,6 +71,12 @@ def test_training_from_the_engine_resumes_to_the_same_model(tmp_path, monkeypatc
     assert posterior["region68_covered"] == pytest.approx(posterior["region68_claimed"], abs=0.03)
 
 
+def test_a_trial_on_a_few_events_may_tie_with_the_centre(aerogel_events):
+    for seed in range(3):
+        model = psloc.train(aerogel_events.slice(0, 900), epochs=1, try_faults=False, seed=seed)
+        assert model.card.training["examples"] < fit.TRIAL_EXAMPLES
+
+
 def test_a_time_budget_ends_training():
     training = psloc.train(source="F18", model="classifier", minutes=0.01, try_faults=False).card.training
     assert training["seconds"] >= 0.6

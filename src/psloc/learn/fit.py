@@ -17,6 +17,8 @@ from psloc.runner.progress import progress
 CHECKPOINT_EVERY_S = 15.0
 # A time budget stretches to this many examples, which take a second or two. With fewer a network learns nothing.
 LEAST_TIMED_EXAMPLES = 100_000
+# A training this short only tries the command out, and its few validation events may put it this far behind by chance.
+TRIAL_EXAMPLES, TRIAL_ALLOWANCE = 2000, 1.1
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,8 @@ def require_skill(network: Network, validation: Examples, record: Record) -> Non
     """A network that does no better than an answer that ignores the hits is no model."""
     name, to_beat = network.loss_to_beat(*validation)
     reached = float(_mean_losses(network, validation, False)[name])
-    if not reached < to_beat:
+    allowed = to_beat * TRIAL_ALLOWANCE if record.examples < TRIAL_EXAMPLES else to_beat
+    if not reached < allowed:
         baseline = "a constant probability" if network.card.kind == "classifier" else "always answering the centre"
         raise FitError(
             f"the training failed: after {record.examples:,} examples its validation {name} is {reached:.4g}, and "

@@ -10,7 +10,6 @@ from psloc.detector.load import PRESETS, DetectorLike, load_detector
 from psloc.errors import InputError
 from psloc.io.dataset import Dataset, reading
 from psloc.options import Decay, choose
-from psloc.readout.calibration import Calibration
 from psloc.sources.load import Source, SourceLike, load_source
 
 if TYPE_CHECKING:
@@ -25,6 +24,8 @@ def detector_in(given: DetectorLike | None) -> Detector:
     if isinstance(given, str | os.PathLike) and str(given).lower() not in PRESETS and os.path.exists(given):  # noqa: PTH110
         path = Path(given)
         if path.suffix.lower() == ".json" or (path / "calibration.json").is_file():
+            from psloc.readout.calibration import Calibration
+
             return Calibration.load(path).detector
         if path.is_dir() or _is_parquet(path):
             return Dataset(path).provenance.detector
