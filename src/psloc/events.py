@@ -27,6 +27,8 @@ COLUMNS = {
     "true_overlap": pa.bool_(),
 }
 HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
+# With the times, which not every table has.
+OF_HITS = (*HIT_COLUMNS, "time_ns")
 MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")
 TRUE_POSITION = ("true_x_mm", "true_y_mm", "true_z_mm")
 TRUTH = (*TRUE_POSITION, "true_photons")

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -40,13 +41,15 @@ def _pieces(tables: Sequence[Parts], like: Provenance) -> list[Piece]:
     numbered = [_event_numbers(table) for table in tables]
     bare = {index: numbered[index] for index, table in enumerate(tables) if table.stored is None}
     collides, pieces = offsets(bare, Tally()), []
+    first_bare = min(bare, default=0)
+
+    @cache
+    def as_run_of(leader: int) -> Provenance:
+        settings = {"table": leader, "digest": digest(next(tables[leader].chunks(["event", "energy_kev"])))}
+        return like.under(runs=()).model_copy(update={"history": (Step(command="import", settings=settings),)})
+
     for index, (table, event) in enumerate(zip(tables, numbered, strict=True)):
-        provenance = table.stored
-        if provenance is None:
-            leader = index if collides[index] else min(bare)
-            settings = {"table": leader, "digest": digest(next(tables[leader].chunks(["event", "energy_kev"])))}
-            history = (Step(command="import", settings=settings),)
-            provenance = like.under(runs=()).model_copy(update={"history": history})
+        provenance = table.stored or as_run_of(index if collides[index] else first_bare)
         pieces.append(Piece(table.name, provenance, int(event[0]), int(event[-1]), event.copy))
     return pieces
 

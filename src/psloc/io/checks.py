@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from psloc.detector.description import Detector
 from psloc.errors import InputError
-from psloc.events import COLUMNS, HIT_COLUMNS, MEASURED, numbers, with_columns
+from psloc.events import COLUMNS, MEASURED, OF_HITS, numbers, with_columns
 
 
 def conformed(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
@@ -28,7 +28,7 @@ def check_events(batch: pa.RecordBatch, detector: Detector | None, name: str) ->
     for column in present:
         if batch[column].null_count:
             raise InputError(f"{name}: the column {column} has empty (null) rows")
-    lists = [column for column in present if column in (*HIT_COLUMNS, "time_ns")]
+    lists = [column for column in present if column in OF_HITS]
     lengths = {column: np.diff(batch[column].offsets.to_numpy()) for column in lists}
     for column in lists[1:]:
         if not np.array_equal(lengths[column], lengths[lists[0]]):

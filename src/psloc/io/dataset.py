@@ -41,6 +41,15 @@ def reading(path: Path, what: str = "Parquet") -> Iterator[None]:
         raise InputError(f"{path} is truncated, damaged or not a {what} file ({str(error).strip()[:200]})") from None
 
 
+def first_bytes(path: Path, size: int, what: str = "Parquet") -> bytes:
+    with reading(path, what), path.open("rb") as file:
+        return file.read(size)
+
+
+def is_parquet(path: Path) -> bool:
+    return first_bytes(path, 4) == b"PAR1"
+
+
 def piece_rows(rows: int) -> int:
     """The size of a piece of so many rows: a power of two, which a core takes seconds over, and gives 64 or more."""
     return min(max(1 << (rows // 64 | 1).bit_length() - 1, 1 << 17), 1 << 22)

@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from psloc.events import numbers
+from psloc.events import OF_HITS, numbers
 from psloc.io.dataset import Dataset
-from psloc.io.exported import OF_HITS
 from psloc.io.ownership import voucher_for
 
 

@@ -12,16 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from psloc.errors import InputError
-from psloc.events import COLUMNS, MEASURED, numbers
-from psloc.io.dataset import CHUNK_ROWS, Data, Generated, Parts, reading
+from psloc.events import COLUMNS, MEASURED, OF_HITS, numbers
+from psloc.io.dataset import CHUNK_ROWS, Data, Generated, Parts, first_bytes, reading
 from psloc.io.ownership import voucher_for
 from psloc.io.provenance import CONDITIONS_KEY, METADATA_KEY, Provenance, from_texts
 
 SIDE_ENDING = ".psloc.json"
 MAX_SIDE_BYTES = 100_000_000
 _COMPARED_EVENTS = 20
-# The columns that have a value for each hit.
-OF_HITS = ("crystal", "energy_kev", "z_mm", "time_ns")
 
 
 def side_file(csv: Path) -> Path:
@@ -47,6 +45,7 @@ class _Export(Generated):
     def __init__(self, path: Path, provenance: Provenance, types: dict[str, pa.DataType], rows: int) -> None:
         """`types` are those of single values."""
         self.path, self.name, self.types, self._rows = path, str(path), types, rows
+        self.level = provenance.level
         self.lists = [name for name in OF_HITS if name in types] if provenance.has_hits else []
         self._schema = provenance.stamp(
             pa.schema([(name, pa.list_(kind) if name in self.lists else kind) for name, kind in types.items()])
@@ -104,7 +103,7 @@ class _Tree(_Export):
         from psloc.io.formats.root import opened_root
 
         with opened_root(self.path) as root:
-            tree = root[json.loads(self.schema.metadata[METADATA_KEY.encode()])["level"]]
+            tree = root[self.level]
             for arrays in tree.iterate(filter_name=lambda branch: branch in self.types, step_size=CHUNK_ROWS):
                 table = awkward.to_arrow_table(arrays, extensionarray=False).combine_chunks()
                 yield pa.record_batch(
@@ -141,11 +140,6 @@ def _as_tree(path: Path) -> _Tree | None:
         return _Tree(path, provenance, types, int(tree.num_entries))
 
 
-def _is_root(path: Path) -> bool:
-    with reading(path), path.open("rb") as file:
-        return file.read(5) == b"root\0"
-
-
 def as_exported(given: Data, is_described: bool) -> Data:
     """The table that `given` is psloc's export of, or else `given` itself.
 
@@ -153,7 +147,7 @@ def as_exported(given: Data, is_described: bool) -> Data:
     """
     if not isinstance(given, str | os.PathLike) or not (path := Path(given)).is_file():
         return given
-    if _is_root(path):
+    if first_bytes(path, 5) == b"root\0":
         return _as_tree(path) or given
     if not side_file(path).is_file():
         return given

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from psloc.errors import InputError
+from psloc.physics.constants import FWHM_PER_SIGMA
 from psloc.positronium.faulty_channels import bridged, find_faulty, runs
 from psloc.positronium.fit_range import Peak, Range, find_peak, find_range
 from psloc.positronium.lifetime import LEAST_EVENTS, LifetimeFit, finished, require_bins, widening_edges
 from psloc.positronium.lifetime_choice import choose
-from psloc.positronium.lifetime_model import FWHM_PER_SIGMA, Binned, Model
+from psloc.positronium.lifetime_model import Binned, Model
 
 # Bins for each σ at the peak.
 _BINS_PER_SIGMA = 6

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.optimize import least_squares, nnls
 from scipy.special import log_ndtr, ndtr, softmax, xlogy
 
-FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+from psloc.physics.constants import FWHM_PER_SIGMA
+
 # Keeps the likelihood finite where the curve is empty.
 LEAST_EXPECTED = 1e-9
 # A fit has converged when a step lowers the deviance by less than this share.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from psloc.detector.description import Detector
 from psloc.detector.load import PRESETS, DetectorLike, load_detector
 from psloc.errors import InputError
-from psloc.io.dataset import Dataset, reading
+from psloc.io.dataset import Dataset, is_parquet
 from psloc.options import Decay, choose
 from psloc.sources.load import Source, SourceLike, load_source
 
@@ -27,16 +27,9 @@ def detector_in(given: DetectorLike | None) -> Detector:
             from psloc.readout.calibration import Calibration
 
             return Calibration.load(path).detector
-        if path.is_dir() or _is_parquet(path):
+        if path.is_dir() or (path.is_file() and is_parquet(path)):
             return Dataset(path).provenance.detector
     return load_detector(given)
-
-
-def _is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with reading(path), path.open("rb") as file:
-        return file.read(4) == b"PAR1"
 
 
 class Experiment(NamedTuple):

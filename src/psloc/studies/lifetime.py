@@ -13,7 +13,7 @@ import pyarrow as pa
 from psloc.errors import FitError, InputError
 from psloc.events import without_pile_up
 from psloc.io.arguments import checked
-from psloc.io.dataset import Data, Dataset, Parts, reading
+from psloc.io.dataset import Data, Dataset, Parts, is_parquet
 from psloc.io.formats.spectra import read_spectra
 from psloc.io.formats.spectrum_columns import named_spectra
 from psloc.io.formats.spectrum_rows import MAX_CHANNELS, Row, Spectra, Spectrum
@@ -129,10 +129,9 @@ def _histogram(given: Any, curve: int | None) -> tuple[str, Spectrum] | None:
     """The name and the spectrum, or None for events."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
-        if path.is_dir() or path.suffix.lower() == ".parquet":
+        if path.is_dir() or path.suffix.lower() == ".parquet" or is_parquet(path):
             return None
-        with reading(path), path.open("rb") as file:
-            return None if file.read(4) == b"PAR1" else (path.name, _chosen(str(path), read_spectra(path), curve))
+        return path.name, _chosen(str(path), read_spectra(path), curve)
     axes = len(getattr(given, "shape", ()))
     if axes == 1 or isinstance(given, list | tuple | np.ndarray | pa.Array | pa.ChunkedArray):
         return "An array of counts", _from_array(given)

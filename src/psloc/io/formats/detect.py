@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from psloc.errors import InputError
-from psloc.io.dataset import Data, Parts, reading
+from psloc.io.dataset import Data, Parts, first_bytes
 from psloc.io.formats import digitisers, gate, text
 from psloc.io.formats.arrays import open_arrays
 from psloc.io.formats.base import SINGLES, Opened, Sheet, as_blocks
@@ -47,9 +47,7 @@ def _text(path: Path) -> Opened:
 
 
 def _file(path: Path) -> Opened:
-    with reading(path), path.open("rb") as file:
-        head = file.read(64)
-    ending = path.suffix.lower()
+    head, ending = first_bytes(path, 64), path.suffix.lower()
     if not head:
         raise InputError(f"{path} is empty")
     if head.startswith(b"PAR1") or ending == ".parquet":

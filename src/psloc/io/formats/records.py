@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from psloc.errors import InputError
-from psloc.io.dataset import reading
+from psloc.io.dataset import first_bytes, reading
 from psloc.io.formats.base import SINGLES, Block, Sheet
 from psloc.io.tally import Tally
 
@@ -45,8 +45,7 @@ def no_records() -> Records:
 
 
 def head_of(path: Path, size: int = HEAD_BYTES) -> bytes:
-    with reading(path, "digitiser's"), path.open("rb") as file:
-        return file.read(size)
+    return first_bytes(path, size, "digitiser's")
 
 
 class _Named(Protocol):
