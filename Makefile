@@ -33,7 +33,7 @@ MODELS := \
 models: install
 	for model in $(MODELS); do set -- $$(echo $$model | tr : ' '); \
 		$(BIN)/psloc train --model $$1 --detector $$2 --source $$3 --minutes $$4 --seed 1 --threads 1 --force \
-			-o src/psloc/learn/shipped/$$1-$$2-$$3.safetensors || exit; \
+			-o src/psloc/models/shipped/$$1-$$2-$$3.safetensors || exit; \
 	done
 
 .venv/installed: pyproject.toml constraints.txt

@@ -10,8 +10,8 @@ from tools.make_geant4_histograms import CASES, DECAYS, ROOT
 
 def whole(folder: Path) -> None:
     """The command, with start-up and its Parquet file, from an empty cache of kernels."""
-    from psloc.simulation.experiment import Experiment
-    from psloc.simulation.geant4.engine import baseline_rate
+    from psloc.engines.experiment import Experiment
+    from psloc.engines.geant4.engine import baseline_rate
 
     os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
 
@@ -44,9 +44,9 @@ def gaps(_: Path) -> None:
     """A million decays against the tests' Geant4 histograms, and the speed ratio in the default, physical mode."""
     import numpy as np
 
-    from psloc.simulation import gaps
-    from psloc.simulation.experiment import Experiment
-    from psloc.studies.validate import speed_ratio
+    from psloc.design.validate import gaps
+    from psloc.design.validate.compare import speed_ratio
+    from psloc.engines.experiment import Experiment
 
     stored = np.load(ROOT / "tests" / "data" / "geant4.npz")
     for case, (detector, source, position) in CASES.items():

@@ -86,8 +86,8 @@ def twin(name: str, first: str, options: str) -> None:
 
 
 def geant4(size: str) -> None:
-    from psloc.simulation.experiment import Experiment
-    from psloc.simulation.geant4.engine import baseline_rate
+    from psloc.engines.experiment import Experiment
+    from psloc.engines.geant4.engine import baseline_rate
 
     rate = baseline_rate(Experiment.of("kapae-aerogel", "F18"), 10_000) * len(os.sched_getaffinity(0))
     Path("seconds").write_text(str(float(size) / rate))

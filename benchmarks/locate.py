@@ -14,10 +14,10 @@ def plain_pytorch(path: str) -> None:
     import pyarrow.parquet as pq
     import torch
 
-    from psloc.events import Hits
-    from psloc.learn.card import Model
-    from psloc.learn.guard import SHIPPED
-    from psloc.localisation.cnn import Cnn
+    from psloc.analyses.locate.cnn import Cnn
+    from psloc.core.columns import Hits
+    from psloc.models.card import Model
+    from psloc.models.guard import SHIPPED
     from psloc.readout.topview import top_views
 
     torch.set_num_threads(1)

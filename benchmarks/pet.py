@@ -12,24 +12,24 @@ import pyarrow as pa
 
 import psloc
 from benchmarks.measure import command, run_parts
-from psloc.events import numbers, true_positions
-from psloc.imaging import projector as joseph
-from psloc.imaging.figures_of_merit import peak_widths
-from psloc.imaging.finders import Method
-from psloc.imaging.grid import Grid
-from psloc.imaging.lines import Lines, squared_misses
-from psloc.imaging.mlem import System
-from psloc.imaging.picture import Image, Settings, picture
-from psloc.imaging.resolution import Classes, Resolution
-from psloc.imaging.scanner import Recorded, Scanner
-from psloc.imaging.store import packed, unit_mm
-from psloc.io.dataset import Dataset
+from psloc.analyses.pet import projector as joseph
+from psloc.analyses.pet.finders import Method
+from psloc.analyses.pet.grid import Grid
+from psloc.analyses.pet.lines import Lines, squared_misses
+from psloc.analyses.pet.mlem import System
+from psloc.analyses.pet.picture import Image, Settings, picture
+from psloc.analyses.pet.resolution import Classes, Resolution
+from psloc.analyses.pet.scanner import Recorded, Scanner
+from psloc.analyses.pet.store import packed, unit_mm
+from psloc.core.columns import numbers, true_positions
+from psloc.data.dataset import Dataset
+from psloc.data.running.chunks import thread_count
+from psloc.design.scanner.figures_of_merit import peak_widths
+from psloc.engines.decays import FIRSTS
+from psloc.engines.experiment import Experiment
+from psloc.engines.fast.engine import FastEngine
 from psloc.readout.digitiser import Digitiser
 from psloc.readout.timeline import Activity
-from psloc.runner.chunks import thread_count
-from psloc.simulation.decays import FIRSTS
-from psloc.simulation.experiment import Experiment
-from psloc.simulation.fast.engine import FastEngine
 
 DETECTOR = psloc.load_detector("kapae-pet")
 GRID = Grid.of(DETECTOR)
@@ -137,7 +137,7 @@ def _tumour(centre: Any) -> dict[str, Any]:
 def _true_crystals(events: pa.RecordBatch) -> Lines:
     """The limit: both first crystals are known, and each photon's z as well as from one hit of 511 keV."""
     firsts = np.column_stack([numbers(events[name]) for name in FIRSTS]).reshape(-1, 2, 4)
-    ends = DETECTOR.layout.centre_mm[np.nan_to_num(firsts[..., 3]).astype(int)]
+    ends = DETECTOR.geometry.centre_mm[np.nan_to_num(firsts[..., 3]).astype(int)]
     ends[..., 2] = firsts[..., 2] + np.random.default_rng(len(events)).normal(
         0, DETECTOR.readout.z_sigma_mm, (len(events), 2)
     )

@@ -5,12 +5,15 @@ import sys
 import numpy as np
 
 import psloc
-from psloc.events import numbers
-from psloc.io.dataset import Dataset
-from psloc.positronium import asymmetry, baselines, lifetime, share
-from psloc.positronium.lifetime_model import Model
-from psloc.positronium.selection import Selection
-from psloc.simulation.experiment import Experiment
+from psloc.analyses.positronium import baselines
+from psloc.analyses.positronium.asymmetry import analysis as asymmetry
+from psloc.analyses.positronium.classify import share
+from psloc.analyses.positronium.lifetime import events as lifetime
+from psloc.analyses.positronium.lifetime.model import Model
+from psloc.analyses.positronium.selection import Selection
+from psloc.core.columns import numbers
+from psloc.data.dataset import Dataset
+from psloc.engines.experiment import Experiment
 
 SAMPLES = 200
 

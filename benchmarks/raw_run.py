@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 import psloc
 from benchmarks.measure import command
-from psloc.readout.calibration import Calibration
+from psloc.ingest.raw.calibration import Calibration
 
 
 def _gains(calibration: Calibration, channels: Path) -> None:
@@ -21,7 +21,7 @@ def _gains(calibration: Calibration, channels: Path) -> None:
     pairs = [(one, gain) for one, gain in zip(calibration.channels, true, strict=True) if one.gain]
     miss, error = np.array([(np.log(one.gain / gain), one.gain_error) for one, gain in pairs]).T
     ring = np.array(
-        [abs(calibration.detector.layout.centre_mm[one.crystal or 0, :2]).max() for one, _ in pairs]
+        [abs(calibration.detector.geometry.centre_mm[one.crystal or 0, :2]).max() for one, _ in pairs]
     ).round()
     bias = max(abs(miss[ring == value].mean()) for value in set(ring))
     print(f"gains: {np.sqrt(np.mean(miss**2)):.2%} RMS, the worst ring off by {bias:.2%}", end=", ")
@@ -33,8 +33,8 @@ def _peer_rate(folder: Path, raw: Path) -> float:
     """legend-daq2lh5's records a second, with no event building. It reads only records that have a waveform field."""
     from daq2lh5.compass.compass_streamer import CompassStreamer
 
-    from psloc.io.formats.compass import Layout
-    from psloc.readout.rehearsal import RECORD
+    from psloc.ingest.formats.compass import Layout
+    from psloc.ingest.raw.rehearsal import RECORD
 
     given, records = (
         np.fromfile(raw, RECORD, 100_000, offset=2),

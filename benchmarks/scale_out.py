@@ -80,9 +80,9 @@ def plan(folder: Path) -> None:
 
 def gpu(_: Path) -> None:
     """The kernels' own time, and that with the copies to the host."""
-    from psloc.runner.chunks import split
-    from psloc.simulation.experiment import Experiment
-    from psloc.simulation.fast.gpu import GpuEngine
+    from psloc.data.running.chunks import split
+    from psloc.engines.experiment import Experiment
+    from psloc.engines.fast.gpu import GpuEngine
 
     for detector, source in (("kapae", "F18"), ("kapae", "Na22"), ("kapae-pet", "mouse")):
         engine, decays = GpuEngine(Experiment.of(detector, source), 1), 200_000_000

@@ -20,7 +20,7 @@ settings.load_profile("quick")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("geant4") and not os.environ.get("PSLOC_REQUIRE_GEANT4"):
-        from psloc.simulation.geant4.data import worker_environment
+        from psloc.engines.geant4.data import worker_environment
 
         try:
             worker_environment()

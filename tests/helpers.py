@@ -1,12 +1,15 @@
 from pathlib import Path
 
+import awkward
 import numpy as np
 import pyarrow as pa
 import pytest
+import uproot
 
-from psloc.events import Hits, numbers, with_columns
+import psloc
+from psloc.core.columns import Hits, numbers, with_columns
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent / "fixtures"
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference files are not here")
 
@@ -42,3 +45,21 @@ def assert_same_hits(first, second, z_mm=1e-3):
     np.testing.assert_array_equal(ours.crystal[a], theirs.crystal[b])
     np.testing.assert_allclose(ours.energy_kev[a], theirs.energy_kev[b], rtol=1e-4)
     np.testing.assert_allclose(ours.z_mm[a], theirs.z_mm[b], atol=z_mm)
+
+
+def sums(table):
+    hits = hits_of(table)
+    return hits.sum(hits.energy_kev).round().tolist()
+
+
+def dropped(table):
+    return psloc.info(table)["import"]["dropped"]
+
+
+def write_root(path, **trees):
+    with uproot.recreate(path) as file:
+        for name, branches in trees.items():
+            file.mktree(name, {key: awkward.type(values).content for key, values in branches.items()})
+            if len(next(iter(branches.values()))):
+                file[name].extend(branches)
+    return path

@@ -1,11 +1,11 @@
-"""Make tests/data/geant4.npz, with which the tests guard the physics where Geant4 is not installed."""
+"""Make tests/fixtures/geant4.npz, with which the tests guard the physics where Geant4 is not installed."""
 
 from pathlib import Path
 
 import numpy as np
 
 import psloc
-from psloc.simulation.gaps import Histograms
+from psloc.design.validate.gaps import Histograms
 
 ROOT = Path(__file__).parents[1]
 DECAYS = 200_000

@@ -26,7 +26,7 @@ def _commands() -> str:
 
 
 def _api() -> str:
-    functions = (getattr(psloc, name) for name in sorted(psloc.__all__) if name.islower())
+    functions = (getattr(psloc, name) for name in sorted(psloc.__all__) if name[0].islower())
     return "\n".join(f"::: {function.__module__}.{function.__name__}\n" for function in functions)
 
 

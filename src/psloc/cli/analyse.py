@@ -13,8 +13,8 @@ import psloc
 from psloc.cli import options as o
 from psloc.cli.options import without
 from psloc.cli.printing import print_json, print_results, print_scores, print_table
-from psloc.errors import InputError
-from psloc.options import UPDATES, Inputs, ModelKind, Recipe
+from psloc.core.errors import InputError
+from psloc.core.options import UPDATES, Inputs, ModelKind, Recipe
 
 commands = Typer()
 

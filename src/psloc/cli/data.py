@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 import psloc
 from psloc.cli import options as o
 from psloc.cli.printing import print_info, print_json, print_table
-from psloc.options import ImportLevel
+from psloc.core.options import ImportLevel
 
 commands = Typer()
 

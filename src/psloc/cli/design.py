@@ -9,7 +9,7 @@ import psloc
 from psloc.cli import options as o
 from psloc.cli.options import without
 from psloc.cli.printing import print_json, print_results, print_table, printable
-from psloc.options import Analysis, Locator
+from psloc.core.options import Analysis, Locator
 
 commands = Typer()
 

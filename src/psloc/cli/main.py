@@ -9,7 +9,7 @@ import typer
 
 from psloc.cli import analyse, data, design
 from psloc.cli.printing import printable
-from psloc.errors import PslocError
+from psloc.core.errors import PslocError
 from psloc.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

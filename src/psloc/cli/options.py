@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from psloc.options import Cut, Decay, Device, Engine
+from psloc.core.options import Cut, Decay, Device, EngineName
 
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.", show_default=False)]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.", show_default=False)]
@@ -33,7 +33,7 @@ Detector = Annotated[str, Option(help=_DETECTOR)]
 MaybeDetector = Annotated[str | None, Option(help=f"{_DETECTOR} By default kapae.")]
 Source = Annotated[str, Option(help=_SOURCE, show_default=False)]
 MaybeSource = Annotated[str | None, Option(help=_SOURCE)]
-EngineOption = Annotated[Engine, Option(case_sensitive=False, help="psloc's own engine, or real Geant4.")]
+EngineOption = Annotated[EngineName, Option(case_sensitive=False, help="psloc's own engine, or real Geant4.")]
 DecayOption = Annotated[
     Decay, Option(case_sensitive=False, help="With positronium, as in the paper, or all three-photon.")
 ]

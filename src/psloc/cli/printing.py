@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psloc.options import as_json
-from psloc.report.lifetime_text import component_rows, sentences
+from psloc.analyses.positronium.lifetime.text import component_rows, sentences
+from psloc.core.options import as_json
 
 _CONDITIONS = {
     "calibrated": "from a raw run, through a calibration",

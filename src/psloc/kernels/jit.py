@@ -21,7 +21,7 @@ Record = Any
 # Nothing is reordered or approximated, but a kernel must never make a NaN or an infinity that it then uses.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz", "nnan", "ninf"}, "_nrt": False}
 # A kernel calls into its own folder and these, and no other.
-_SHARED_FOLDERS = ("kernels", "physics")
+_SHARED_FOLDERS = ("geometry", "kernels", "physics")
 
 
 def inline(function: Function) -> Function:

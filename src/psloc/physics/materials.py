@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from psloc.errors import InputError
+from psloc.core.errors import InputError
 from psloc.physics.constants import AVOGADRO
 from psloc.physics.elements import element_table
 

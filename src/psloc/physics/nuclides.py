@@ -7,8 +7,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from psloc.description import Description
-from psloc.errors import InputError
+from psloc.core.description import Description
+from psloc.core.errors import InputError
 from psloc.physics.constants import ELECTRON_KEV, FINE_STRUCTURE
 
 

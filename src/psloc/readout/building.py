@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psloc.detector.description import Detector
-from psloc.errors import InputError
-from psloc.events import Hits
+from psloc.core.columns import Hits
+from psloc.core.errors import InputError
 from psloc.kernels.jit import kernel
+from psloc.setup.detector import Detector
 
 # `key` is a time in ps, or an event number. `first` and `second` are summed for each crystal: a bar's two ends, or
 # an energy and that times z.
 ROW = np.dtype(
-    [("key", np.int64), ("first", np.float32), ("second", np.float32), ("crystal", np.int16), ("flagged", bool)],
+    [("key", np.int64), ("first", np.float32), ("second", np.float32), ("crystal", np.int32), ("flagged", bool)],
     align=True,
 )
 # `film` is for a table that repeats the event's film energy in each row, and `clock_ps` for one that has its time.
@@ -131,7 +131,7 @@ def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Bu
 def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.ndarray | None = None) -> Built:
     room, count = int((spans[1] - spans[0]).sum()), len(key)
     first, second, time = np.empty((3, room), np.float32)
-    hits = Hits(np.zeros(count + 1, np.int32), np.empty(room, np.int16), first, second)
+    hits = Hits(np.zeros(count + 1, np.int32), np.empty(room, np.int32), first, second)
     film = (np.zeros(count, np.float32), np.zeros(count, np.int32), np.zeros(count, bool))
     out = Built(np.array(key), hits, time, np.empty(room, np.int32), *film)
     _sum_spans(rows, np.empty(0, np.float32) if time_ns is None else time_ns, np.array(spans), out)

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from psloc.detector.description import Detector
-from psloc.events import Hits, numbers
-from psloc.io.provenance import Provenance, Step
+from psloc.core.columns import Hits, numbers
+from psloc.data.provenance import Provenance, Step
 from psloc.kernels.random import stage_key
 from psloc.readout.smearing import Response, smear
 from psloc.readout.timeline import Activity, Timeline
+from psloc.setup.detector import Detector
 
 
 class Digitiser:
@@ -27,12 +27,12 @@ class Digitiser:
     ) -> None:
         self.detector, self.timeline = detector, activity and Timeline(detector, activity, seed, window_ns)
         triggered = triggered and not activity
-        readout, layout = detector.readout, detector.layout
-        gain = np.exp(np.random.default_rng([seed, 1]).normal(0, readout.gain_spread, len(layout.exists)))
+        readout, geometry = detector.readout, detector.geometry
+        gain = np.exp(np.random.default_rng([seed, 1]).normal(0, readout.gain_spread, len(geometry)))
         gain[list(readout.dead_crystals)] = 0
         scalars = (detector.peak_sigma_kev, readout.z_sigma_mm, readout.time_sigma_ns)
         thresholds = (readout.threshold_kev, detector.trigger.threshold_kev if triggered else -1)
-        by_crystal = (gain, layout.centre_mm[:, 2], ~layout.is_cap * layout.length_mm / 2)
+        by_crystal = (gain, geometry.centre_mm[:, 2], np.where(geometry.one_sensor, 0, geometry.extent_mm[:, 2] / 2))
         self.key = stage_key(seed, "digitize")
         self.response = Response._make(
             [

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from psloc.detector.description import Detector
-from psloc.errors import InputError
-from psloc.events import Hits, numbers
+from psloc.core.columns import Hits, numbers
+from psloc.core.errors import InputError
 from psloc.kernels.jit import kernel
 from psloc.physics.nuclides import nuclides
 from psloc.readout.building import FILM, ROW, Window, in_windows, triggers
-from psloc.sources.load import Source
+from psloc.setup.detector import Detector
+from psloc.setup.load_source import Source
 
 # Each block of this many decays fills its own stretch of time at random, so an event depends on no other block.
 BLOCK = 2048
@@ -128,14 +128,14 @@ class Timeline:
         order, rows = np.argsort(key, kind="stable"), np.zeros(len(key), ROW)
         rows["key"], owner = key[order], owner[order]
         for name, of_film, of_hits in (
-            ("crystal", np.full(len(fired), FILM, np.int16), hits.crystal),
+            ("crystal", np.full(len(fired), FILM, np.int32), hits.crystal),
             ("first", film[fired], hits.energy_kev),
             ("second", film[fired], hits.energy_kev * hits.z_mm),
         ):
             rows[name] = np.append(of_film, of_hits)[order]
 
         summing_ps, dead_ps = round(1e3 * detector.readout.integration_ns), round(1e3 * detector.readout.dead_time_ns)
-        rows = rows[: _pile_up(rows, owner, summing_ps, summing_ps + dead_ps, np.full(len(detector.layout.exists), -1))]
+        rows = rows[: _pile_up(rows, owner, summing_ps, summing_ps + dead_ps, np.full(len(detector.geometry), -1))]
         built, opening_row = in_windows(rows, self.window)
         built, opener = built.with_z(), owner[opening_row]
         # A decay whose photons come far apart may open two windows. Its number goes to the first.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from psloc.detector.description import Detector
-from psloc.events import Hits
-from psloc.options import Cut
+from psloc.core.columns import Hits
+from psloc.core.options import Cut
 from psloc.physics.constants import ELECTRON_KEV
+from psloc.setup.detector import Detector
 
 
 def cut_window(detector: Detector, cut: Cut) -> tuple[float, float]:
@@ -15,14 +15,19 @@ def cut_window(detector: Detector, cut: Cut) -> tuple[float, float]:
     return (ELECTRON_KEV - below * sigma if below else 0.0, ELECTRON_KEV + above * sigma if above else np.inf)
 
 
+def view_side(detector: Detector) -> int:
+    """The number of pixels along each side of the view."""
+    return detector.crystals.count
+
+
 def pixels(hits: Hits, detector: Detector, cut: Cut) -> Hits:
     """The lit pixels of each top view, numbered iy × count + ix.
 
     A cap is summed with the one facing it. z is dropped.
     """
-    row, places = hits.row, detector.crystals.count**2
-    pixel, energy = hits.crystal % places, hits.energy_kev.copy()
-    caps = np.flatnonzero(detector.layout.is_cap[hits.crystal])
+    row, places = hits.row, detector.geometry.pixels
+    pixel, energy = detector.geometry.pixel[hits.crystal], hits.energy_kev.copy()
+    caps = np.flatnonzero(detector.geometry.one_sensor[hits.crystal])
     _, first, group = np.unique(row[caps] * places + pixel[caps], return_index=True, return_inverse=True)
     summed = np.bincount(group, energy[caps])
     energy[caps] = 0
@@ -37,7 +42,7 @@ def passes(energy_kev: np.ndarray, detector: Detector, cut: Cut) -> np.ndarray:
 
 def top_views(hits: Hits, detector: Detector, cut: Cut = "none") -> np.ndarray:
     """Images in keV, indexed by event, iy and ix."""
-    count, lit = detector.crystals.count, pixels(hits, detector, cut)
+    count, lit = view_side(detector), pixels(hits, detector, cut)
     images = np.zeros((hits.rows, count * count), np.float32)
     images[lit.row, lit.crystal] = lit.energy_kev
     return images.reshape(-1, count, count)

@@ -8,11 +8,11 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from psloc.detector.description import Detector
-from psloc.events import Hits
-from psloc.localisation.locate import Maps
-from psloc.localisation.scores import REGION_SHARE
+from psloc.analyses.locate.locate import Maps
+from psloc.analyses.locate.scores import REGION_SHARE
+from psloc.core.columns import Hits
 from psloc.report.style import BLUE, GREEN, ORANGE, RED, SKY, panels, styled
+from psloc.setup.detector import Detector
 
 _TRACKS = {"photon": GREEN, "electron": RED, "positron": BLUE}
 _NAMES = "xyz"
@@ -20,14 +20,14 @@ _NAMES = "xyz"
 
 def _draw_section(axes: Axes, detector: Detector, across: int, up: int) -> None:
     """The detector seen along z, or cut through its axis."""
-    layout, width = detector.layout, detector.crystals.width_mm
+    geometry = detector.geometry
     hidden = 3 - across - up
-    shown = layout.exists & (layout.centre_mm[:, hidden] >= 0)
+    shown = geometry.exists & (geometry.centre_mm[:, hidden] >= 0)
     if hidden != 2:
-        shown &= layout.centre_mm[:, hidden] < 0.75 * detector.crystals.pitch_mm
-    half = np.column_stack([np.full((shown.sum(), 2), width), layout.length_mm[shown]])[:, None, [across, up]] / 2
-    corners = layout.centre_mm[shown][:, None, [across, up]] + half * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
-    faces = np.where(layout.is_cap[shown], "#D3D8DE", "#EDEFF2")
+        shown &= geometry.centre_mm[:, hidden] < 0.75 * detector.geometry.pitch_mm
+    half = geometry.extent_mm[shown][:, None, [across, up]] / 2
+    corners = geometry.centre_mm[shown][:, None, [across, up]] + half * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
+    faces = np.where(geometry.one_sensor[shown], "#D3D8DE", "#EDEFF2")
     axes.add_collection(PolyCollection(list(corners), facecolors=list(faces), edgecolors="#B4BBC4", linewidths=0.4))
     side, film, (low, high) = detector.trigger.side_mm, detector.film_half_mm, detector.stack_z_mm
     if across == 2 and high - low > 2 * film:
@@ -35,13 +35,13 @@ def _draw_section(axes: Axes, detector: Detector, across: int, up: int) -> None:
     if film:
         box = (-film, 2 * film) if across == 2 else (-side / 2, side)
         axes.add_patch(Rectangle((box[0], -side / 2), box[1], side, fill=across == 2, color=ORANGE, label="film"))
-    limits = 1.03 * np.array(detector.crystals.half_size_mm)
+    limits = 1.03 * np.array(detector.geometry.half_size_mm)
     axes.set(aspect="equal", xlim=(-limits[across], limits[across]), ylim=(-limits[up], limits[up]))
     axes.set(xlabel=f"{_NAMES[across]} (mm)", ylabel=f"{_NAMES[up]} (mm)")
 
 
 def _draw_hits(axes: Axes, detector: Detector, hits: Hits, across: int, up: int) -> Any:
-    points = np.column_stack([detector.layout.centre_mm[hits.crystal, :2], hits.z_mm])
+    points = detector.geometry.hit_points(hits.crystal, hits.z_mm)
     top = hits.energy_kev.max(initial=511)
     return axes.scatter(
         points[:, across], points[:, up], s=70, c=hits.energy_kev, vmin=0, vmax=top, marker="s", zorder=2
@@ -69,7 +69,7 @@ def detector_figure(
     found: Maps | None = None,
 ) -> Figure:
     """From above and from the side, with as much of one event as is given. A third panel has the map, or the cavity."""
-    half, third = detector.crystals.half_size_mm, found is not None or tracks is not None
+    half, third = detector.geometry.half_size_mm, found is not None or tracks is not None
     ratios = [1, np.clip(half[2] / half[0], 0.5, 1.6), 1][: 2 + third]
     figure, grid = panels(1, len(ratios), 3.6 if third else 4.4, width_ratios=ratios)
     figure.set_layout_engine("compressed", wspace=0.05)
@@ -88,7 +88,7 @@ def detector_figure(
     if found is not None:
         _draw_map(grid[0, 2], found)
     elif third:
-        reach = detector.crystals.cavity_half_size_mm[0] + detector.crystals.pitch_mm / 3
+        reach = detector.geometry.cavity_half_size_mm[0] + detector.geometry.pitch_mm / 3
         grid[0, 2].set(xlim=(-reach, reach), ylim=(-reach, reach))
     if truth is not None and np.isfinite(truth).all():
         for axes, view in zip(grid[0], ((0, 1), (2, 1), (0, 1)), strict=False):

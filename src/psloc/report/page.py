@@ -4,15 +4,16 @@ import base64
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
-from psloc.io.output import PathLike, write_files
-from psloc.io.ownership import voucher_for
-from psloc.options import as_json
+from psloc.core.options import as_json
+from psloc.data.output import PathLike, write_files
+from psloc.data.ownership import voucher_for
 from psloc.report.rounding import with_error as with_error
 from psloc.report.style import rendered
 from psloc.version import __version__
@@ -28,6 +29,13 @@ def as_csv(rows: Rows) -> bytes:
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().encode()
+
+
+def html_table(rows: Rows) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = ["".join(f"<th>{escape(name)}</th>" for name in names)]
+    lines += ["".join(f"<td>{escape(str(row.get(name, '')))}</td>" for name in names) for row in rows]
+    return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
 
 
 class Page:
@@ -49,7 +57,7 @@ class Page:
         self.blocks.append({"kind": "text", "text": text})
 
     def table(self, caption: str, rows: Rows) -> None:
-        self.blocks.append({"kind": "table", "text": caption, "rows": rows})
+        self.blocks.append({"kind": "table", "text": caption, "table": html_table(rows)})
 
     def figure(self, name: str, caption: str, figure: Figure) -> None:
         for kind in ("png", "pdf"):

@@ -1,0 +1,1 @@
+"""PET images and their hot spots."""

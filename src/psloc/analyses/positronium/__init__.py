@@ -1,0 +1,1 @@
+"""Three-photon decays, their asymmetry, and lifetimes."""

@@ -1,0 +1,1 @@
+"""`asymmetry`: the CPT-odd coefficient."""

@@ -1,0 +1,132 @@
+"""The network that tells three-photon from two-photon decays.
+
+Without timing it judges the photons alone, and is trained on two- and three-photon decays of the same positrons, so it
+suits any mixture. With timing it also sees the hits' times and the film's energy, and is trained on the physical one.
+
+Where the layout gives the positronium a net spin, it also estimates the normal of the three photons' plane along z.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.special import entr, expit, logit
+from torch import Tensor, nn
+
+from psloc.core.columns import numbers
+from psloc.models.backbone import Backbone, HitFeatures
+from psloc.models.card import Card
+from psloc.models.network import Examples, Network, Padded, reduced_precision
+
+SLOTS, WIDTH = 10, 128
+FILM_EDGES_KEV = np.geomspace(25, 500, 15)
+
+
+def _film_bin(events: pa.RecordBatch) -> np.ndarray:
+    return np.searchsorted(FILM_EDGES_KEV, numbers(events["trigger_kev"]))
+
+
+class Classifier(Network):
+    onnx_inputs = ("crystal", "energy_kev", "z_mm")
+    # By whether they were timed, the two- and three-photon events that it has been given.
+    met: Tensor
+    # By whether they are timed, the slope and offset that fit its answers to the physical mixture.
+    correction: Tensor
+    # By `FILM_EDGES_KEV`, what the film's energy adds without timing. It tells where the positron stopped.
+    film_term: Tensor
+
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self.features = HitFeatures(card, SLOTS, with_times=True)
+        self.backbone = Backbone(self.features, WIDTH, depth=3, exchanges=2)
+        self.head = nn.Linear(WIDTH, 1)
+        self.normal = nn.Linear(WIDTH, 1) if card.detector.has_net_spin(card.source.position_mm) else None
+        self.register_buffer("met", torch.ones(2, 2, dtype=torch.float64))
+        self.register_buffer("correction", torch.tensor([[1.0, 0.0]] * 2))
+        self.register_buffer("film_term", torch.zeros(len(FILM_EDGES_KEV) + 1))
+
+    def _features(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
+        """The last is −1 where the event's frame is a mirror image, in which the normal points the other way."""
+        each, whole, frame = self.features(events._replace(trigger_kev=events.trigger_kev * events.timed))
+        turns = self.features.frames
+        return each, whole, (turns[:, 0, 0] * turns[:, 1, 1] - turns[:, 0, 1] * turns[:, 1, 0])[frame]
+
+    def forward(self, events: Padded) -> dict[str, Tensor]:
+        """ln(L₃/L₂), from which any prior gives a probability, and perhaps the mean n̂·ẑ if there were three photons."""
+        each, whole, handedness = self._features(events)
+        with reduced_precision(self.device, not torch.compiler.is_exporting()):
+            hidden = self.backbone(each, whole)
+        hidden, trained_odds = hidden.float(), (self.met[:, 1] / self.met[:, 0]).log().float()[events.timed.long()]
+        slope, offset = self.correction[events.timed.long()].unbind(1)
+        found = {"log_likelihood_ratio": slope * (self.head(hidden)[:, 0] - trained_odds) + offset}
+        if self.normal:
+            found["normal_z"] = handedness * self.normal(hidden)[:, 0]
+        return {name: torch.where(self.features.has_hits(whole), values, torch.nan) for name, values in found.items()}
+
+    def examples(self, events: pa.RecordBatch, threshold_kev: float) -> Examples:
+        timed = "time_ns" in events.schema.names
+        each, whole, handedness = self._features(Padded.of(events, threshold_kev, self.device, timed))
+        photons = torch.tensor(numbers(events["true_photons"])).to(self.device)
+        if "true_normal_z" in events.schema.names:
+            handedness *= torch.tensor(numbers(events["true_normal_z"].fill_null(0))).to(self.device)
+        usable = self.features.has_hits(whole) & (photons >= 2)
+        is_three = photons[usable] == 3
+        self.met[int(timed)] += torch.bincount(is_three.long(), minlength=2)
+        return each[usable], whole[usable], is_three.float(), handedness[usable]
+
+    def loss(self, *examples: Tensor) -> dict[str, Tensor]:
+        each, whole, is_three, normal_z = examples
+        hidden = self.backbone(each, whole)
+        loss = nn.functional.binary_cross_entropy_with_logits(self.head(hidden)[:, 0].float(), is_three)
+        if not self.normal:
+            return {"loss": loss, "cross_entropy": loss}
+        squared = (is_three * (self.normal(hidden)[:, 0].float() - normal_z) ** 2).mean()
+        return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared}
+
+    def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
+        share = float(examples[2].mean())
+        return "cross_entropy", float(entr(share) + entr(1 - share))
+
+    def predict(
+        self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False, physical: bool = False
+    ) -> dict[str, np.ndarray]:
+        """`physical` says that the events are the physical mixture, in which the film's energy is evidence."""
+        found = {
+            name: values.cpu().numpy()
+            for name, values in self(Padded.of(events, threshold_kev, self.device, timed)).items()
+        }
+        if physical and not timed:
+            found["log_likelihood_ratio"] += self.film_term.cpu().numpy()[_film_bin(events)]
+        return found
+
+    def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
+        """Fit the answers without timing to the physical mixture, whose three photons come from other places."""
+        from scipy.optimize import minimize
+
+        events = physical()
+        ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"].astype(float)
+        known = np.isfinite(ratio)
+        ratio, is_three, film = ratio[known], numbers(events["true_photons"])[known] == 3, _film_bin(events)[known]
+        if min(is_three.sum(), (~is_three).sum()) < 300:
+            return
+        odds, sign = logit(is_three.mean()), np.where(is_three, -1, 1)
+        # Platt's scaling, and then a logistic regression on the film's bins, by Newton's method with a unit prior.
+        slope, offset = minimize(
+            lambda fit: 100 * np.logaddexp(0, sign * (fit[0] * ratio + fit[1] + odds)).mean(), (1, 0)
+        ).x
+        term = np.zeros(len(self.film_term))
+        for _ in range(20):
+            p = expit(slope * ratio + offset + odds + term[film])
+            pull, weight = (np.bincount(film, values, len(term)) for values in (is_three - p, p * (1 - p)))
+            term += ((pull - term) / (weight + 1)).clip(-0.5, 0.5)
+        self.correction[0], self.film_term[:] = torch.tensor([slope, offset]), torch.from_numpy(term)
+
+    def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
+        """The log loss without timing, with both kinds weighted equally."""
+        ratio, photons = self.answers(events, threshold_kev)["log_likelihood_ratio"], numbers(events["true_photons"])
+        losses = [
+            np.logaddexp(0, sign * ratio[(photons == count) & np.isfinite(ratio)]).mean()
+            for sign, count in ((1, 2), (-1, 3))
+        ]
+        return {"log_loss": float(np.mean(losses))}

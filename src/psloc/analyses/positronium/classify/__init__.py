@@ -1,0 +1,1 @@
+"""`classify`: three photons or two."""

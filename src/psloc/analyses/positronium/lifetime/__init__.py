@@ -1,0 +1,1 @@
+"""`lifetime`: the fit of a lifetime spectrum."""

@@ -1,0 +1,126 @@
+"""An event's three annihilation photons: found among its hits, ranked, and turned into the normal of their plane."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.core.columns import Hits, numbers
+from psloc.kernels.jit import inline, kernel, single
+from psloc.kernels.vectors import Vector, cross, dot, moved, scaled
+from psloc.physics import constants
+from psloc.setup.detector import Detector
+from psloc.setup.point_source import PointSource
+
+ELECTRON_KEV = single(constants.ELECTRON_KEV)
+MAX_CLUSTERS = 8
+
+
+class ThreePhotons(NamedTuple):
+    """By event.
+
+    `kev` is ranked, and 0 where there are no three photons. `misfit` is their momentum and missing energy.
+    """
+
+    normal_z: np.ndarray
+    kev: np.ndarray
+    misfit_kev: np.ndarray
+
+    @property
+    def observable(self) -> np.ndarray:
+        """n̂·ẑ, weighted down where the fit is poor or where two energies are so close that they may have swapped.
+
+        The weight is the same for an event's mirror image, so it costs nothing but gains precision.
+        """
+        gap = np.minimum(self.kev[0] - self.kev[1], self.kev[1] - self.kev[2])
+        return self.normal_z * np.tanh(gap / 80) / (1 + (self.misfit_kev / 400) ** 4)
+
+
+@inline
+def _unit(vector: Vector) -> Vector:
+    return scaled(vector, 1.0 / math.sqrt(max(dot(vector, vector), 1e-12)))
+
+
+@inline
+def _way(clusters: np.ndarray, index: int) -> Vector:
+    return _unit((clusters[index, 1], clusters[index, 2], clusters[index, 3]))
+
+
+@inline
+def _length(vector: Vector) -> float:
+    return math.sqrt(dot(vector, vector))
+
+
+@kernel
+def _reconstruct(offsets: np.ndarray, hits: np.ndarray, clusters: np.ndarray, out: ThreePhotons) -> None:
+    """`hits` has rows of energy and position from the source, each event's brightest first."""
+    for event in range(len(offsets) - 1):
+        # A hit within about 45° of a brighter cluster is that photon's scatter.
+        count = 0
+        for hit in range(offsets[event], offsets[event + 1]):
+            kev, way = hits[hit, 0], _way(hits, hit)
+            nearest, closeness = count, 0.7
+            for index in range(count):
+                if dot(way, _way(clusters, index)) > closeness:
+                    nearest, closeness = index, dot(way, _way(clusters, index))
+            if nearest < MAX_CLUSTERS:
+                for column, value in enumerate((kev, kev * way[0], kev * way[1], kev * way[2])):
+                    clusters[nearest, column] = value + (clusters[nearest, column] if nearest < count else 0.0)
+                count = max(count, nearest + 1)
+
+        # The annihilation is the three that best conserve energy and momentum. That leaves out a nuclear photon.
+        least, first, second, third = 1e9, 0, 0, 0
+        for i in range(count):
+            for j in range(i):
+                for k in range(j):
+                    a, b, c = clusters[i, 0], clusters[j, 0], clusters[k, 0]
+                    momentum = moved(moved(scaled(_way(clusters, i), a), _way(clusters, j), b), _way(clusters, k), c)
+                    misfit = math.hypot(_length(momentum), a + b + c - 2.0 * ELECTRON_KEV)
+                    if misfit < least:
+                        least, first, second, third = misfit, i, j, k
+        if count < 3:
+            continue
+
+        # The angles give the energies too, as each is in proportion to the sine between the other two.
+        u, v, w = _way(clusters, first), _way(clusters, second), _way(clusters, third)
+        vw, wu, uv = cross(v, w), cross(w, u), cross(u, v)
+        per_sine = 2.0 * ELECTRON_KEV / max(_length(vw) + _length(wu) + _length(uv), 1e-6)
+        a = 0.7 * min(clusters[first, 0], 1.15 * ELECTRON_KEV) + 0.3 * per_sine * _length(vw)
+        b = 0.7 * min(clusters[second, 0], 1.15 * ELECTRON_KEV) + 0.3 * per_sine * _length(wu)
+        c = 0.7 * min(clusters[third, 0], 1.15 * ELECTRON_KEV) + 0.3 * per_sine * _length(uv)
+        # k₁ × k₂, k₂ × k₃ and k₃ × k₁ all lie along the normal, if the ranking is a cyclic order of the three.
+        along = _unit(moved(moved(vw, wu, 1.0), uv, 1.0))[2]
+        out.normal_z[event] = along if (a - b) * (b - c) * (a - c) > 0.0 else -along
+        top, bottom = max(max(a, b), c), min(min(a, b), c)
+        out.kev[0, event], out.kev[1, event], out.kev[2, event] = top, a + b + c - top - bottom, bottom
+        out.misfit_kev[event] = least
+
+
+def delays(events: pa.RecordBatch, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's delay, from its clearly late hits or else 0, and which hits are nearer to that than to the
+    trigger.
+    """
+    hits, time = Hits.of(events), numbers(events["time_ns"].flatten())
+    sigma = detector.readout.time_sigma_ns * np.sqrt(ELECTRON_KEV / np.maximum(hits.energy_kev, 1))
+    weight = hits.energy_kev * (time > 4 * sigma + 1) * (hits.energy_kev > 50)
+    delay = hits.sum(weight * time) / np.maximum(hits.sum(weight), 1)
+    return delay, (2 * time >= delay[hits.row]) | (delay[hits.row] < 4 * sigma)
+
+
+def three_photons(events: pa.RecordBatch, detector: Detector, source: PointSource, timed: bool) -> ThreePhotons:
+    """With `timed`, hits that came with the trigger and not with a late annihilation are left out."""
+    hits = Hits.of(events)
+    if timed:
+        hits = hits.where(delays(events, detector)[1])
+    # Positrons stop mostly in the near half of the aerogel.
+    origin = np.add(source.position_mm, (0, 0, sum(detector.stack_z_mm) / 4))
+    points = detector.geometry.hit_points(hits.crystal, hits.z_mm) - origin
+    # By event and then by falling energy. Positive floats rank as their bits do, so the key is exact in any row.
+    order = np.argsort((hits.row.astype(np.int64) << 32) - hits.energy_kev.view(np.int32), kind="stable")
+    table = np.column_stack([hits.energy_kev, points]).astype(np.float32)[order]
+    out = ThreePhotons(
+        np.zeros(hits.rows, np.float32), np.zeros((3, hits.rows), np.float32), np.zeros(hits.rows, np.float32)
+    )
+    _reconstruct(np.array(hits.offsets), table, np.empty((MAX_CLUSTERS, 4), np.float32), out)
+    return out

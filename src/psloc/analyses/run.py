@@ -1,0 +1,77 @@
+"""`run`: from a simulation to an analysis's result in one pass."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from psloc.core.errors import InputError
+from psloc.core.options import Analysis, Decay, Device, EngineName, choose
+from psloc.data.arguments import checked
+from psloc.data.folder import seed_for
+from psloc.data.output import PathLike
+from psloc.data.ownership import spare_inputs
+from psloc.data.running.cluster import Scheduler
+from psloc.data.running.execution import Execution
+from psloc.data.running.jobs import Target
+from psloc.models.card import Model
+from psloc.readout.stream import stream
+from psloc.setup.load_detector import DetectorLike
+from psloc.setup.load_source import SourceLike, is_phantom
+
+# The option under which each analysis takes a model.
+_MODEL_OPTIONS = {"locate": "method", "image": "method", "classify": "model", "asymmetry": "model"}
+_TABLES = ("digitize", "locate", "classify")
+
+
+@checked
+def run(
+    analysis: Analysis,
+    source: SourceLike,
+    events: float,
+    output: PathLike | None = None,
+    *,
+    detector: DetectorLike | None = None,
+    model: str | Path | Model | None = None,
+    engine: EngineName = "fast",
+    decay: Decay = "physical",
+    cpt: float = 0.0,
+    position: Sequence[float] | None = None,
+    activity_bq: float | None = None,
+    seed: int | None = None,
+    device: Device = "cpu",
+    threads: int | None = None,
+    scheduler: Scheduler | None = None,
+    parts: bool = False,
+    force: bool = False,
+) -> Any:
+    """Give `analysis` a `stream` of simulated events, with its default options, and return what it returns.
+
+    The detector is by default kapae-pet for a phantom, and else kapae. `image` gets the phantom's matter as its body
+    map. For other options, call the analysis itself with `psloc.stream`.
+    """
+    analysis, seed = choose("analysis", analysis, Analysis), seed_for(output, seed)
+    if model is not None and analysis not in _MODEL_OPTIONS:
+        raise InputError(f"{analysis} takes no model")
+    if parts and analysis not in _TABLES:
+        raise InputError(f"{analysis} writes no table, so it has no parts")
+    detector = detector or ("kapae-pet" if is_phantom(source) or analysis == "image" else "kapae")
+    spare_inputs([Path(output)] if output else [], detector)
+    execution = Execution(threads, scheduler, parts, force)
+    physics: dict[str, Any] = {"engine": engine, "decay": decay, "cpt": cpt, "position": position, "device": device}
+    made = stream(
+        source,
+        events,
+        detector=detector,
+        activity_bq=activity_bq,
+        seed=seed,
+        threads=execution.task_threads,
+        **physics,
+    )
+    if analysis == "digitize":
+        return made.stored(Target(output, execution))
+    options: dict[str, Any] = {} if model is None else {_MODEL_OPTIONS[analysis]: model}
+    options |= {"parts": parts} if analysis in _TABLES else {"seed": seed} if analysis == "asymmetry" else {}
+    options |= {"attenuation": source} if analysis == "image" and is_phantom(source) else {}
+    function = getattr(import_module("psloc"), analysis)
+    return function(made, output, threads=threads, scheduler=scheduler, force=force, **options)

@@ -1,0 +1,148 @@
+"""`show`: a picture of a detector, of one event in it, of a phantom, or of positions."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.analyses.locate.locate import Maps, maps
+from psloc.core.columns import Hits, numbers, true_positions
+from psloc.core.errors import InputError
+from psloc.core.options import resolve_seed
+from psloc.data.arguments import checked
+from psloc.data.dataset import Data, Dataset
+from psloc.data.output import PathLike, check_output, whole_file
+from psloc.models.card import Model
+from psloc.models.guard import model_for
+from psloc.paper.figures import map_figure
+from psloc.report.detector import detector_figure
+from psloc.report.style import Figure, rendered
+from psloc.setup.detector import Detector
+from psloc.setup.load_detector import PRESETS, DetectorLike, load_detector
+from psloc.setup.load_source import SourceLike, is_phantom_file, load_phantom
+from psloc.setup.phantom import Phantom
+from psloc.version import __version__
+
+
+def _find(data: Dataset, event: int | None) -> tuple[pa.RecordBatch, int]:
+    """The chunk that has `event`, or the first event with hits, and its row there."""
+    for chunk in data.chunks():
+        wanted = np.diff(Hits.of(chunk).offsets) > 0 if event is None else numbers(chunk["event"]) == event
+        if wanted.any():
+            return chunk, int(wanted.argmax())
+    raise InputError(f"{data.name} has no event " + ("with hits" if event is None else str(event)))
+
+
+def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
+    """Only this version's fast engine can replay a decay."""
+    provenance = data.provenance
+    step = provenance.history[0] if provenance.history else None
+    if not step or (step.settings.get("engine"), step.program, len(provenance.history)) != ("fast", __version__, 1):
+        return None
+    cpt, seed = step.settings.get("cpt"), step.seed
+    if not provenance.source or not provenance.decay or not isinstance(cpt, int | float) or seed is None:
+        raise InputError(f"{data.name} has damaged psloc metadata: it lacks the settings of its simulation")
+    from psloc.engines.experiment import Experiment
+    from psloc.engines.fast.engine import FastEngine
+
+    experiment = Experiment.of(provenance.detector, provenance.source, None, provenance.decay, cpt)
+    return FastEngine(experiment, resolve_seed(seed)).tracks(event) if len(data.simulated) < 2 else None
+
+
+def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None) -> Maps | None:
+    """The events around the wanted one go along, so that the model's guard has something to judge."""
+    start = max(row - 1000, 0)
+    around = pa.table(chunk.slice(start, 2000)).replace_schema_metadata(data.provenance.metadata())
+    try:
+        found = maps(around, method=model_for(data, method or "posterior", ("posterior",)))
+    except InputError as error:
+        if method is not None:
+            raise
+        logging.getLogger("psloc").warning("The picture has no map: %s", error)
+        return None
+    probability = found.probability[row - start][None]
+    return found._replace(probability=probability) if np.isfinite(probability).all() else None
+
+
+def _positions(data: Dataset) -> Figure:
+    """Maps of the answers and of any truth, out to one crystal beyond the cavity."""
+    geometry = data.provenance.detector.geometry
+    reach = geometry.cavity_half_size_mm[0] + geometry.pitch_mm
+    edges, titles = np.linspace(-reach, reach, 97), {"": "Located", "true_": "Truth"}
+    counts = {titles[prefix]: np.zeros((96, 96)) for prefix in titles if f"{prefix}x_mm" in data.columns}
+    for chunk in data.chunks():
+        for prefix, values in zip(titles, counts.values(), strict=False):
+            values += np.histogram2d(numbers(chunk[f"{prefix}y_mm"]), numbers(chunk[f"{prefix}x_mm"]), edges)[0]
+    return map_figure(counts, edges)
+
+
+def _phantom(phantom: Phantom) -> Figure:
+    """Its activity, from where a few million of its decays fall."""
+    from psloc.analyses.pet.page import views_figure
+    from psloc.analyses.pet.picture import Image
+    from psloc.engines.solids import Solids
+
+    solids = Solids.of(phantom, None)
+    solids.require_activity()
+    points = solids.decay_points(0, range(8_000_000))
+    half = 1.1 * abs(points).max(axis=0) + 1
+    half[:2] = half[:2].max()
+    counts = np.histogramdd(points, (64, 64, 32), list(zip(-half, half, strict=True)))[0]
+    voxel_mm = 2 * half / counts.shape
+    affine = np.diag([*voxel_mm, 1.0])
+    affine[:3, 3] = voxel_mm / 2 - half
+    values = counts * (1000 * solids.activity_bq / len(points) / voxel_mm.prod())
+    return views_figure(Image(values, affine, {"hot_spots": [], "units": "Bq/ml"}))
+
+
+@checked
+def show(
+    subject: Data | DetectorLike = "kapae",
+    output: PathLike | None = None,
+    *,
+    event: int | None = None,
+    method: str | Path | Model | None = None,
+    force: bool = False,
+) -> Figure:
+    """Draw a detector, a phantom, one event of a table, or the map of a table of positions. `output` is a PNG, PDF or
+    SVG.
+
+    Simulated deposits get their tracks. Events get the map of the posterior `method`, or of the shipped one that fits.
+    """
+    kind = "png" if output is None else Path(output).suffix.lower().lstrip(".")
+    if kind not in ("png", "pdf", "svg"):
+        raise InputError(f"{output} should end in .png, .pdf or .svg")
+    check_output(output, force, [subject, method])
+    named = str(subject).lower() if isinstance(subject, str | Path) else ""
+    keys = {str(key).lower() for key in subject} if isinstance(subject, Mapping) else set()
+    is_phantom = isinstance(subject, Phantom) or "regions" in keys or (named and is_phantom_file(Path(str(subject))))
+    if is_phantom or named in PRESETS or named.endswith(".toml") or isinstance(subject, Detector | Mapping):
+        if event is not None or method is not None:
+            raise InputError("an event or a method needs a table of events, not a detector or a phantom")
+        figure = (
+            _phantom(load_phantom(cast(SourceLike, subject))) if is_phantom else detector_figure(load_detector(subject))
+        )
+    elif (data := Dataset(subject, "deposits", "events", "positions")).provenance.level == "positions":
+        if event is not None or method is not None:
+            raise InputError("an event or a method needs a table of events, not of positions")
+        figure = _positions(data)
+    else:
+        chunk, row = _find(data, event)
+        number, is_measured = chunk["event"][row].as_py(), data.provenance.level == "events"
+        figure = detector_figure(
+            data.provenance.detector,
+            Hits.of(chunk.slice(row, 1)),
+            true_positions(chunk)[row],
+            None if is_measured else _tracks(data, number),
+            _map(data, chunk, row, method) if is_measured else None,
+        )
+        has_film = data.provenance.detector.film_half_mm
+        in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" if has_film else ""
+        figure.suptitle(f"Event {number}{in_film}", fontsize=10)
+    if output is not None:
+        with whole_file(output, force) as partial:
+            partial.write_bytes(rendered(figure, kind))
+    return figure

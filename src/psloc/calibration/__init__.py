@@ -1,1 +1,0 @@
-"""Gains, resolution and z scales from a source run, by fitting simulated templates."""

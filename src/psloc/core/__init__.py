@@ -1,0 +1,1 @@
+"""Errors, options, the tables' columns, and the base of descriptions."""

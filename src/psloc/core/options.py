@@ -1,0 +1,65 @@
+"""The choices and limits that the commands and the functions share."""
+
+import hashlib
+import json
+import secrets
+from typing import Any, Literal, get_args
+
+from psloc.core.errors import InputError
+
+Cut = Literal["1sigma", "2sigma", "upper", "none"]
+EngineName = Literal["fast", "geant4"]
+Device = Literal["cpu", "cuda"]
+Decay = Literal["physical", "2gamma", "3gamma"]
+Level = Literal["spectra", "amplitudes", "singles", "deposits", "events", "positions", "classes"]
+ModelKind = Literal["cnn", "posterior", "classifier", "interactions"]
+Locator = Literal["cnn", "posterior"]
+ImportLevel = Literal["deposits", "events"]
+Analysis = Literal["digitize", "locate", "classify", "lifetime", "asymmetry", "image"]
+Recipe = Literal["quick", "paper"]
+# Each sees what the one before it does, and more.
+Inputs = Literal["image", "crystals", "crystals+z", "hits"]
+
+CUTS: tuple[Cut, ...] = get_args(Cut)
+# How often `image` updates its image by default.
+UPDATES = 64
+# Of the default channel map.
+CHANNELS_PER_BOARD = 64
+MAX_EVENTS = 10**12
+MAX_SEED = 2**63 - 1
+MAX_THREADS = 1024
+
+
+def choose(name: str, value: str, choices: Any) -> Any:
+    """The member of the Literal type `choices` that `value` names, in any letter case."""
+    allowed = get_args(choices)
+    if str(value).lower() not in allowed:
+        raise InputError(f"unknown {name} {value!r}: choose from {', '.join(allowed)}")
+    return str(value).lower()
+
+
+def whole_number(name: str, value: float, least: int, most: int) -> int:
+    """`value` as an int, so that 1e6 is a million."""
+    if isinstance(value, str) or not least <= value <= most or value != int(value):
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def resolve_seed(seed: int | None) -> int:
+    """The user's seed, or a fresh one that JSON readers still hold exactly."""
+    return secrets.randbits(53) if seed is None else whole_number("the seed", seed, 0, MAX_SEED)
+
+
+def private_seed(seed: int, purpose: str) -> int:
+    """A seed for a simulation of psloc's own, which shares no event with a file that the user made with `seed`."""
+    return int.from_bytes(hashlib.sha256(f"{purpose} {seed}".encode()).digest()[:8], "little") >> 1
+
+
+def as_list(given: Any) -> list[Any]:
+    """Several paths, tables or names, from one or from a list of them."""
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def as_json(results: Any) -> str:
+    """With NumPy's arrays and numbers as plain ones."""
+    return json.dumps(results, indent=1, default=lambda value: value.tolist())

@@ -1,0 +1,1 @@
+"""Studies of a detector that need only its description."""

@@ -1,0 +1,1 @@
+"""`scan`: keys of a detector, varied."""

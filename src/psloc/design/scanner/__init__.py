@@ -1,0 +1,1 @@
+"""`scanner`: PET designs, compared."""

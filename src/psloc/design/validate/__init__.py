@@ -1,0 +1,1 @@
+"""`validate`: two simulations, compared."""

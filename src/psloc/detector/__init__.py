@@ -1,1 +1,0 @@
-"""The frozen, validated description of a detector, and its presets."""

@@ -1,0 +1,1 @@
+"""The fast engine and Geant4, and what they share."""

@@ -1,0 +1,87 @@
+"""One step of an electron or a positron: a class II condensed history.
+
+A particle flies straight from hinge to hinge, and turns at each by a whole step's multiple scattering. The way to the
+next hinge is counted in steps and not in mm, so a boundary only changes what the rest of it is worth. The first hinge
+falls at random. Soft losses are continuous, with straggling. Hard events (a bremsstrahlung photon, a knock-on electron,
+annihilation in flight) happen one at a time, when a drawn number of their mean free paths has run out.
+"""
+
+import numpy as np
+
+from psloc.engines.fast import records as r
+from psloc.engines.fast.geometry import UNSCORED, Geometry, clearance, distance_to_boundary, in_world, locate
+from psloc.engines.fast.particles import ENDED, MEDIUM_SHIFT, NOTHING, RARE, SCORE, SPECIAL, Particle, Track
+from psloc.engines.fast.records import row_of, unpack
+from psloc.kernels.jit import Record, inline, single
+from psloc.kernels.random import bit_field, bit_fraction, draw
+from psloc.kernels.vectors import moved, turned
+
+
+@inline
+def is_trapped(row: np.ndarray, room_mm: float, hard_paths: float) -> bool:
+    """Whether the particle will stop in its box with no hard event, so that following it would change nothing."""
+    reach_mm, hard_left = unpack(row[r.REACH_AND_HARD_LEFT])
+    return (room_mm > reach_mm) & (hard_paths > hard_left)
+
+
+@inline
+def _soft_loss(world: Record, row: np.ndarray, mm: float, quantile: np.uint32) -> float:
+    (per_mm, per_mm2), (xi_per_mm, kappa_per_mm) = unpack(row[r.LOSS]), unpack(row[r.STRAGGLING])
+    kappa = min(mm * kappa_per_mm, 1.0)
+    straggle = xi_per_mm * world.straggling[row_of(kappa * single(1 << r.KAPPA_OCTAVES), 0), quantile]
+    return max(mm * (per_mm + mm * per_mm2 + straggle), 0.0)
+
+
+@inline
+def step_charged(
+    geometry: Geometry, world: Record, particle: Particle, track: Track
+) -> tuple[Particle, Track, np.int32, np.uint32]:
+    """Go to the next hinge, boundary or hard event. Also returns what the losses are scored in, and what is left to do.
+
+    SPECIAL, with the medium, is a positron that has stopped, and RARE a hard event.
+    """
+    point, direction, kev = particle.point, particle.direction, particle.kev
+    state, bits = draw(particle.state)
+    medium, channel, box = locate(geometry, point)
+    row = world.charged[medium, track.species, row_of(kev, r.MEDIUM)]
+    step_mm, hard_per_mm = unpack(row[r.STEP_AND_HARD])
+
+    to_hinge, to_boundary = track.to_hinge * step_mm, distance_to_boundary(point, direction, box)
+    to_hard = track.hard_paths / hard_per_mm
+    mm = min(min(to_hinge, to_boundary), to_hard)
+    crosses, is_hard = mm == to_boundary, mm < min(to_hinge, to_boundary)
+    turns = not (crosses | is_hard)
+    loss = _soft_loss(world, row, mm, bit_field(bits, 0, r.ANGLE_BITS))
+    cosine = world.deflection_cosine[medium, track.species, row_of(kev, r.COARSE), bit_field(bits, 8, r.ANGLE_BITS)]
+    deflected = turned(direction, cosine, bit_fraction(bits, 16, 16))
+
+    trapped = is_trapped(row, clearance(point, box), track.hard_paths)
+    spent = kev - loss < r.LOWEST_KEV
+    stops, lost = trapped | spent, not in_world(geometry, point)
+    if stops:
+        # A trapped particle ends about its RMS displacement ahead, and a spent one as far on as its energy lasts.
+        ahead = 0.65 * unpack(row[r.REACH_AND_HARD_LEFT])[0]
+        mm, loss = (ahead if trapped else mm * min(kev / max(loss, 1e-6), 0.99)), kev
+    ends = stops | lost
+    after = Particle(
+        particle.row,
+        state,
+        -1.0 if ends else kev - loss,
+        moved(point, direction, mm),
+        deflected if turns else direction,
+    )
+    track_after = Track(
+        track.species,
+        track.is_primary,
+        1.0 if turns else max(track.to_hinge - mm / step_mm, 0.0),
+        max(track.hard_paths - mm * hard_per_mm, 0.0),
+        (track.scored + loss) if channel != UNSCORED else 0.0,
+        (track.scored_z + loss * (point[2] + 0.5 * mm * direction[2])) if channel != UNSCORED else 0.0,
+    )
+    todo = np.uint32(
+        (SCORE if (channel != UNSCORED) & (stops | (not turns)) else NOTHING)
+        | (ENDED if ends else NOTHING)
+        | (SPECIAL | medium << MEDIUM_SHIFT if stops & (not lost) & (track.species == r.POSITRON) else NOTHING)
+        | (RARE if is_hard & (not ends) else NOTHING)
+    )
+    return after, track_after, channel, todo

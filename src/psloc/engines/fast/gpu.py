@@ -1,0 +1,114 @@
+"""The fast engine on an NVIDIA GPU. All that differs from the CPU in memory and in launching is here."""
+
+import threading
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import config, cuda
+
+from psloc.core.errors import InputError, SetupError
+from psloc.engines.decays import CODES, FLOATS, Decays
+from psloc.engines.experiment import Experiment
+from psloc.engines.fast.geometry import Geometry
+from psloc.engines.fast.history import CHARGED_STACK, NOTES, OVERFLOWED, PHOTON_STACK, Slots, follow_decay, pack_hits
+from psloc.engines.fast.world import build_geometry, build_shells, build_world
+from psloc.engines.positronium import build_rules
+from psloc.kernels.random import stage_key
+
+BLOCK_THREADS = 128
+# Room for a decay's hits. It doubles whenever one needs more.
+FIRST_SLOTS, MOST_SLOTS = 32, 512
+# Numba's simulator runs a kernel in Python, and the compiled physics that it then calls needs NumPy's own arrays.
+_SIMULATED = bool(config.ENABLE_CUDASIM)
+
+
+@cuda.jit(device=True)
+def _own_decay(geometry: Geometry, shells: Any, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
+    charged, photons = cuda.local.array(1, CHARGED_STACK), cuda.local.array(1, PHOTON_STACK)
+    notes, row = cuda.local.array(1, NOTES), cuda.grid(1)
+    if row < len(out.hits):
+        follow_decay(geometry, shells, (tables[0], tables[1], charged, photons, notes), key, first_event, row, out)
+
+
+# A launch can't pass None, so a point source has a kernel of its own that adds it.
+@cuda.jit
+def point_kernel(sizes: Any, shells: Any, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
+    _own_decay(Geometry(*(sizes + (None,))), shells, tables, key, first_event, out)  # noqa: RUF005
+
+
+@cuda.jit
+def phantom_kernel(geometry: Geometry, shells: Any, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
+    _own_decay(geometry, shells, tables, key, first_event, out)
+
+
+@cuda.jit
+def pack_kernel(slots: Slots, offsets_and_columns: Any) -> None:
+    row = cuda.grid(1)
+    if row < len(slots.hits):
+        pack_hits(slots, row, offsets_and_columns[0], offsets_and_columns[1:])
+
+
+def _to_device(value: Any) -> Any:
+    """With every array in it on the GPU."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([_to_device(item) for item in value])
+    return cuda.to_device(value) if isinstance(value, np.ndarray) and not _SIMULATED else value
+
+
+def _to_host(array: Any) -> np.ndarray:
+    return array if _SIMULATED else array.copy_to_host()
+
+
+def empty_slots(rows: int, slots: int, empty: Any) -> Slots:
+    floats = (empty((slots, rows), np.float32) for _ in range(3))
+    others = empty((len(FLOATS), rows), np.float32), empty((len(CODES), rows), np.int8)
+    return Slots._make([empty(rows, np.int32), empty((slots, rows), np.int32), *floats, *others])
+
+
+class GpuEngine:
+    """Gives the CPU's events, up to rounding. Threads that call it take turns. `device_s` is the GPU's time so far."""
+
+    chunk_events = 1 << 21
+
+    def __init__(self, experiment: Experiment, seed: int) -> None:
+        if not cuda.is_available():
+            raise SetupError("--device cuda needs an NVIDIA GPU with its driver, and there is none that works here")
+        self.kernel, arguments = launch_arguments(experiment, seed)
+        self.arguments, self.timed = _to_device(arguments), experiment.has_times
+        self.slots, self.device_s, self.lock = FIRST_SLOTS, 0.0, threading.Lock()
+        self.empty = np.empty if _SIMULATED else cuda.device_array
+
+    def _launch(self, kernel: Any, rows: int, *arguments: Any) -> None:
+        started = time.perf_counter()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*under-utilization")
+            kernel[-(-rows // BLOCK_THREADS), BLOCK_THREADS](*arguments)
+        cuda.synchronize()
+        self.device_s += time.perf_counter() - started
+
+    def __call__(self, events: range) -> pa.RecordBatch:
+        with self.lock:
+            while True:
+                slots = empty_slots(len(events), self.slots, self.empty)
+                self._launch(self.kernel, len(events), *self.arguments, events.start, slots)
+                hits = _to_host(slots.hits)
+                if hits.min() == OVERFLOWED or hits.max() > MOST_SLOTS:
+                    raise InputError("decays in this detector make more particles than a GPU thread holds: use the CPU")
+                if hits.max() <= self.slots:
+                    break
+                self.slots *= 2
+            offsets = np.cumulative_sum(hits, dtype=np.int32, include_initial=True)
+            columns = [self.empty(int(offsets[-1]) + 1, kind) for kind in (np.int32, *[np.float32] * 3)]
+            self._launch(pack_kernel, len(events), slots, (_to_device(offsets), *columns))
+            filled = [_to_host(array) for array in (*columns, slots.floats, slots.codes)]
+        return Decays._make([offsets, *filled, np.empty((0, 0))]).batch(events, self.timed)
+
+
+def launch_arguments(experiment: Experiment, seed: int) -> tuple[Any, tuple[Any, ...]]:
+    """The kernel, and those of its arguments that are the same for every chunk."""
+    geometry, tables = build_geometry(experiment), (build_world(experiment), build_rules(experiment))
+    rest = (build_shells(experiment.detector), tables, stage_key(seed, "simulate"))
+    return (phantom_kernel, (geometry, *rest)) if geometry.body else (point_kernel, (geometry[:-1], *rest))

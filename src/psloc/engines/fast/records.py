@@ -1,0 +1,106 @@
+"""The tables that the kernels read. They are one block of memory, on a CPU as on a GPU."""
+
+import numpy as np
+
+from psloc.engines.media import MEDIA
+from psloc.kernels.functions import float_bits
+from psloc.kernels.jit import inline, single
+
+ELECTRON, POSITRON = map(np.uint32, range(2))
+
+# Tables run from 1 to 4096 keV, with 2**n rows in each octave. A float's own bits give its row.
+OCTAVES = 12
+FINE, MEDIUM, COARSE = 8, 5, 2
+LOWEST_KEV = single(2.0)
+
+ANGLE_BITS = 8
+ANGLES = 1 << ANGLE_BITS
+SLICES = 127
+BETA_SLICES = 2047
+KAPPA_OCTAVES = 10
+MAX_BRANCHES = 16
+MAX_CASCADE = 4
+
+
+def _rows(n: int) -> int:
+    return (OCTAVES << n) + 1
+
+
+def row_energies(n: int) -> np.ndarray:
+    """The energy at which each row of a table stands."""
+    octave, part = np.divmod(np.arange(_rows(n)), 1 << n)
+    return 2.0**octave * (1 + part / (1 << n))
+
+
+@inline
+def row_of(kev: float, n: int) -> np.uint32:
+    """The row that stands nearest to `kev`."""
+    row = np.int32(np.int32(float_bits(kev) - (127 << 23) + (1 << (22 - n))) >> (23 - n))
+    return np.uint32(min(max(row, np.int32(0)), np.int32(OCTAVES << n)))
+
+
+def pack(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two floats in one word, each rounded to 8 significant bits. A table look-up costs far more than unpacking."""
+    high, low = ((np.asarray(x, np.float32).view(np.uint32) + 0x8000) >> 16 for x in (first, second))
+    return high << 16 | low
+
+
+@inline
+def unpack(word: np.uint32) -> tuple[float, float]:
+    return np.uint32(word & 0xFFFF0000).view(np.float32), np.uint32(word << 16).view(np.float32)  # type: ignore
+
+
+def pack_chances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two probabilities in one word, each as a count out of `CERTAIN`."""
+    return np.rint(CERTAIN * first).astype(np.uint32) << 16 | np.rint(CERTAIN * second).astype(np.uint32)
+
+
+@inline
+def unpack_chances(word: np.uint32) -> tuple[float, float]:
+    return single(np.int32(word >> 16)), single(np.int32(word & 0xFFFF))
+
+
+CERTAIN = 0xFFFF
+
+# The words of `photon`: running sums of each process's chance where a flight ends. First come the absorptions that give
+# an X-ray of the medium's first element or of its second, then all absorptions, Compton, Rayleigh and pair production.
+K_SHELLS, PHOTOELECTRIC_AND_COMPTON, RAYLEIGH_AND_PAIR = range(3)
+# The kinds of `photon_cosine`.
+PHOTOELECTRON, COMPTON, RAYLEIGH = map(np.uint32, range(3))
+# The words of `charged`: the step in mm and hard events per mm; the soft loss per mm and per mm²; Landau's ξ and κ
+# per mm; how far the particle can still get, and the hard events to expect; running shares of the hard events.
+STEP_AND_HARD, LOSS, STRAGGLING, REACH_AND_HARD_LEFT, BREMS_AND_KNOCK_ON = range(5)
+
+# What each medium has. `WORLD` holds the same fields, with the medium as their first index.
+MATERIAL = np.dtype(
+    [
+        ("brems_cut_kev", np.float32),
+        ("knock_on_cut_kev", np.float32),
+        # The fields of a `KShell`, for each of the two elements whose X-rays are followed.
+        ("k_shells", np.float32, (2, 6)),
+        ("photon_cosine", np.float32, (3, _rows(MEDIUM), SLICES + 1)),
+        ("charged", np.uint32, (2, _rows(MEDIUM), 5)),
+        ("deflection_cosine", np.float32, (2, _rows(COARSE), ANGLES)),
+        # Quantiles of ln(k/cut)/ln(most/cut), for the photon or the electron that a hard event makes.
+        ("brems", np.float32, (2, _rows(COARSE), SLICES + 1)),
+        ("knock_on", np.float32, (2, _rows(COARSE), SLICES + 1)),
+    ]
+)
+
+WORLD = np.dtype(
+    [
+        *((name, MATERIAL[name].base, (MEDIA, *MATERIAL[name].shape)) for name in MATERIAL.names or ()),
+        ("photon", np.uint32, (MEDIA, _rows(FINE), 3)),
+        # The shortest mean free path in the array, packed with that in the cavity.
+        ("majorant_path_mm", np.uint32, (_rows(FINE),)),
+        ("straggling", np.float32, (KAPPA_OCTAVES + 1, ANGLES)),
+        ("source", np.float32, (3,)),
+        ("up_to_branch", np.float32, (MAX_BRANCHES,)),
+        ("cascade_kev", np.float32, (MAX_BRANCHES, MAX_CASCADE)),
+        # All zero for a branch that is a capture.
+        ("beta_kev", np.float32, (MAX_BRANCHES, BETA_SLICES + 1)),
+        # The share of captures that leave a K vacancy, and the daughter's X-ray.
+        *((name, np.float32) for name in ("k_capture", "k_edge_kev", "k_line_kev", "k_yield")),
+    ],
+    align=True,
+)

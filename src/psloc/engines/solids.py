@@ -1,0 +1,218 @@
+"""A phantom's regions as solids, with their voxel maps read and their materials numbered."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from psloc.core.errors import InputError
+from psloc.data.nifti import Volume, read_volume
+from psloc.data.output import PathLike
+from psloc.engines.media import FIRST_BODY, GAS, MAX_BODY_MATERIALS
+from psloc.geometry import shapes
+from psloc.geometry.shapes import CLEAR, SOLID, SolidTable
+from psloc.kernels.random import stage_key
+from psloc.physics.constants import ELECTRON_KEV
+from psloc.physics.materials import BODY_MATERIALS, NITROGEN, Material
+from psloc.physics.photons import attenuation
+from psloc.setup.detector import Detector
+from psloc.setup.phantom import Phantom, Region
+
+# Matter is sampled on a grid of about this many cells, which are no finer than this.
+GRID_CELLS, FINEST_MM = 3_000_000, 0.02
+# An attenuation map becomes water of at most this many densities. Below the first limit it is gas.
+DENSITIES, LEAST_DENSITY, MOST_DENSITY = 6, 0.03, 8.0
+_SHAPES = {"point": shapes.POINT, "cylinder": shapes.CYLINDER, "box": shapes.BOX}
+_UNIT_ML = {shapes.POINT: 0.0, shapes.BALL: 4e-3 / 3 * np.pi, shapes.CYLINDER: 2e-3 * np.pi, shapes.BOX: 8e-3}
+_CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
+
+
+class Solid(NamedTuple):
+    """`to_world` maps the unit shape. Voxels have `weights` for their activity, and `labels` that index `materials`."""
+
+    label: str
+    shape: int
+    to_world: np.ndarray
+    activity_bq: float
+    materials: tuple[Material, ...] = ()
+    weights: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+    @classmethod
+    def of_voxels(
+        cls, label: str, volume: Volume, labels: np.ndarray | None = None, materials: tuple[Material, ...] = ()
+    ) -> "Solid":
+        """`volume` is in Bq/ml. It is cut down to the voxels that hold something."""
+        labels = np.full(volume.values.shape, CLEAR, np.int8) if labels is None else labels
+        used = (volume.values > 0) | (labels != CLEAR)
+        if not used.any():
+            raise InputError(f"{label} is empty: all its voxels are 0")
+        spans = np.array([np.flatnonzero(used.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))])
+        part = tuple(slice(first, last + 1) for first, last in spans)
+        to_index = _stretch(np.ptp(spans, axis=1) + 1, spans.mean(axis=1))
+        activity_bq = float(volume.values.sum(dtype=float)) * volume.voxel_ml
+        return cls(
+            label, shapes.VOXELS, volume.affine @ to_index, activity_bq, materials, volume.values[part], labels[part]
+        )
+
+    @classmethod
+    def of_attenuation(cls, path: PathLike) -> "Solid":
+        """From μ at 511 keV in 1/cm."""
+        volume, water = read_volume(path, "attenuation"), BODY_MATERIALS["water"]
+        density = volume.values / (10 * np.sum(attenuation(water, np.array([ELECTRON_KEV]))))
+        if not LEAST_DENSITY < density.max() <= MOST_DENSITY:
+            raise InputError(
+                f"{path} reaches {volume.values.max():g}, but it should be μ at 511 keV in 1/cm, where water is 0.096"
+            )
+        labels = np.where(density > LEAST_DENSITY, (DENSITIES - 1e-3) * density / density.max(), CLEAR).astype(np.int8)
+        means = [density[labels == n].mean() if (labels == n).any() else 0 for n in range(DENSITIES)]
+        materials = tuple(Material(water.formula, round(float(mean), 3)) if mean else NITROGEN for mean in means)
+        return cls.of_voxels(str(path), Volume(np.zeros_like(density), volume.affine), labels, materials)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The lowest and the highest corner of the box around it."""
+        corners = _CORNERS @ self.to_world[:3, :3].T + self.to_world[:3, 3]
+        return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+    def meets(self, bounds: np.ndarray) -> bool:
+        return bool((self.bounds[0] < bounds[1] - 1e-6).all() and (bounds[0] < self.bounds[1] - 1e-6).all())
+
+
+def _stretch(sides: Sequence[float] | np.ndarray, centre: Sequence[float] | np.ndarray) -> np.ndarray:
+    matrix = np.diag([*np.divide(sides, 2), 1.0])
+    matrix[:3, 3] = centre
+    return matrix
+
+
+def _solids_of(region: Region, label: str) -> list[Solid]:
+    if region.file is None:
+        shape = _SHAPES.get(region.shape, shapes.BALL)
+        to_world = _stretch(region.extent_mm, region.centre_mm)
+        per_ml = (region.activity_bq_per_ml or 0) * _UNIT_ML[shape] * np.linalg.det(to_world)
+        return [
+            Solid(label, shape, to_world, region.activity_bq or per_ml, (region.substance,) * (shape != shapes.POINT))
+        ]
+    volume = read_volume(region.file, "activity")
+    if region.attenuation_file:
+        found = [Solid.of_attenuation(region.attenuation_file), Solid.of_voxels(region.file, volume)]
+    else:
+        labels = np.where(volume.values > 0, np.int8(0), np.int8(CLEAR))
+        found = [Solid.of_voxels(region.file, volume, labels, (region.substance,))]
+    if region.activity_bq is not None:
+        found[-1] = found[-1]._replace(activity_bq=region.activity_bq)
+    return [solid._replace(to_world=_stretch((2, 2, 2), region.centre_mm) @ solid.to_world) for solid in found]
+
+
+def require_room(solid: Solid, detector: Detector) -> None:
+    """A solid must lie in the cavity, and clear of the film and its aerogel."""
+    half, reach = np.array(detector.geometry.cavity_half_size_mm), abs(solid.bounds).max(axis=0)
+    if (beyond := reach > half + 1e-4).any():
+        axis = int(beyond.argmax())
+        open_end = axis == 2 and not detector.crystals.cap_length_mm
+        raise InputError(
+            f"{solid.label} {'sticks out of the bore' if open_end else 'overlaps the crystals'}: it reaches "
+            f"{reach[axis]:g} mm along {'xyz'[axis]}, and the cavity of {detector.name} ends at {half[axis]:g} mm"
+            + ". For an open bore, use --detector kapae-pet"
+            * bool(detector.film_half_mm)
+        )
+    side, (low, high) = detector.trigger.side_mm / 2, detector.stack_z_mm
+    if high > low and solid.materials and solid.meets(np.array([[-side, -side, low], [side, side, high]])):
+        raise InputError(f"{solid.label} overlaps the film or the aerogel of {detector.name}: try --detector kapae-pet")
+
+
+class Solids:
+    """Where they overlap, the later one holds. `materials` are the media from FIRST_BODY on."""
+
+    def __init__(self, members: Sequence[Solid]) -> None:
+        self.members = tuple(members)
+        self.materials = list(dict.fromkeys(m for solid in members for m in solid.materials if m != NITROGEN))
+        if len(self.materials) > MAX_BODY_MATERIALS:
+            raise InputError(
+                f"the phantom has {len(self.materials)} materials, and {MAX_BODY_MATERIALS} are the most "
+                f"(an attenuation map counts for up to {DENSITIES})"
+            )
+
+    @classmethod
+    def of(cls, phantom: Phantom, detector: Detector | None) -> "Solids":
+        """Given a detector, they must fit in it."""
+        members = [
+            solid
+            for number, region in enumerate(phantom.regions, 1)
+            for solid in _solids_of(region, f"region {number} of the phantom {phantom.name}, a {region.shape},")
+        ]
+        for solid in members:
+            if detector:
+                require_room(solid, detector)
+        return cls(members)
+
+    def cold(self) -> list[Solid]:
+        """The matter alone."""
+        return [solid._replace(activity_bq=0.0, weights=None) for solid in self.members if solid.materials]
+
+    def media_of(self, solid: Solid) -> np.ndarray:
+        """By label, with CLEAR last so that it is its own index."""
+        media = [GAS if one == NITROGEN else FIRST_BODY + self.materials.index(one) for one in solid.materials]
+        return np.array([*media, CLEAR], np.int8)
+
+    @cached_property
+    def table(self) -> SolidTable:
+        rows, media, shares = np.zeros(len(self.members), SOLID), [np.zeros(1, np.int8)], [np.zeros(1, np.uint32)]
+        running = np.cumsum([solid.activity_bq for solid in self.members])
+        rows["up_to"] = running / (running[-1] or 1)
+        for row, solid in zip(rows, self.members, strict=True):
+            row["shape"], row["medium"] = solid.shape, self.media_of(solid)[0]
+            row["to_world"], row["to_unit"] = solid.to_world[:3], np.linalg.pinv(solid.to_world)[:3]
+            if solid.labels is not None:
+                row["voxels"], row["first_voxel"] = solid.labels.shape, sum(map(len, media))
+                sums = np.cumsum(np.zeros(solid.labels.size) if solid.weights is None else solid.weights, dtype=float)
+                media.append(self.media_of(solid)[solid.labels.ravel()])
+                shares.append(np.rint(2**31 * (sums / (sums[-1] or 1))).astype(np.uint32))
+        return SolidTable(rows, np.concatenate(media), np.concatenate(shares))
+
+    @cached_property
+    def activity_bq(self) -> float:
+        """Without what later solids cover, which is found by trial to about a thousandth."""
+        total, trials = 0.0, 1 << 18 if len(self.members) < 30 else 1 << 15
+        for index, solid in enumerate(self.members):
+            hidden = solid.activity_bq and any(later.meets(solid.bounds) for later in self.members[index + 1 :])
+            total += solid.activity_bq * (shapes.count_uncovered(self.table, index, trials) / trials if hidden else 1)
+        return total
+
+    def require_activity(self) -> None:
+        stated = sum(solid.activity_bq for solid in self.members)
+        if not stated:
+            raise InputError("the phantom has no activity: give a region activity_bq_per_ml or activity_bq")
+        if self.activity_bq < 1e-3 * stated:
+            raise InputError("later regions cover all of the phantom's activity: list the outermost region first")
+
+    def decay_points(self, seed: int, events: range) -> np.ndarray:
+        points = np.empty((len(events), 3), np.float32)
+        shapes.fill_decay_points(self.table, stage_key(seed, "decay points"), events.start, points)
+        return points
+
+    def media_at(self, axes: Sequence[np.ndarray]) -> np.ndarray:
+        """The media at the points of a grid."""
+        media = np.zeros([len(axis) for axis in axes], np.uint8)
+        for index, solid in enumerate(self.members):
+            if solid.materials:
+                near = tuple(
+                    slice(*np.searchsorted(axis, ends)) for axis, ends in zip(axes, solid.bounds.T, strict=True)
+                )
+                block = media[near].copy()
+                x, y, z = (axis[part].astype(np.float32) for axis, part in zip(axes, near, strict=True))
+                shapes.paint(self.table, index, x, y, z, block)
+                media[near] = block
+        return media
+
+    def rasterised(self) -> tuple[np.ndarray, np.ndarray]:
+        """The media on a fine grid, and the lowest and highest corner of that grid."""
+        corners = [solid.bounds for solid in self.members if solid.materials]
+        if not corners:
+            return np.zeros((1, 1, 1), np.uint8), np.array([[0.0] * 3, [FINEST_MM] * 3])
+        low, high = np.min(corners, axis=(0, 1)), np.max(corners, axis=(0, 1))
+        counts = np.ceil((high - low) / max(np.cbrt(np.prod(high - low) / GRID_CELLS), FINEST_MM)).astype(int)
+        axes = [a + (b - a) * (np.arange(n) + 0.5) / n for a, b, n in zip(low, high, counts, strict=True)]
+        return self.media_at(axes), np.array([low, high])

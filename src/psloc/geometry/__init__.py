@@ -1,0 +1,1 @@
+"""The table of crystals, and the shapes of solids."""

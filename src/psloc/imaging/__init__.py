@@ -1,1 +1,0 @@
-"""PET: from events to lines of response, and from those to an image and its hot spots."""

@@ -1,0 +1,1 @@
+"""`export`, and reading psloc's exports back."""

@@ -1,0 +1,105 @@
+"""What every reader offers."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psloc.core.errors import InputError
+from psloc.data.dataset import Parts
+from psloc.ingest.tally import Tally
+
+Block = dict[str, np.ndarray]
+
+# A digitiser's reader gives these columns.
+SINGLES = ("board", "channel", "time_ps", "amplitude", "flags")
+# A column that a table of hits makes when it is asked for: the number of the file's row, from 0. Where the rows hold
+# lists, an empty list then gives one hit of zeros, which FILLER marks. No file's column can have these names.
+ENTRY, FILLER = "\0entry", "\0filler"
+# Geant4's code for an optical photon, and the columns that may give a particle's name in place of its code.
+OPTICAL_PHOTON = -22
+_PARTICLE_NAMES = ("particle", "particlename")
+
+
+@dataclass
+class Sheet:
+    """One table of a file. `blocks` streams the named columns as numbers, with NaN for an empty cell."""
+
+    columns: Sequence[str]
+    blocks: Callable[[Sequence[str], Tally], Iterator[Block]]
+    rows: Callable[[], int]
+    # The roles that the format itself defines, each as column or column:unit.
+    known: Mapping[str, str] = field(default_factory=dict)
+    level: Literal["deposits", "events"] = "deposits"
+    # For an array, the shape of one row.
+    shape: tuple[int, ...] = ()
+    # Whether the format's times are known to be on the run's clock.
+    on_clock: bool = False
+    # The relative error that printing left in the positions.
+    rounding: float = 0.0
+
+
+@dataclass
+class Opened:
+    """A file: its format's name, what its rows are, and its tables."""
+
+    path: Path
+    format: str
+    kind: Literal["singles", "hits", "events", "images", "spectra", "amplitudes"]
+    sheets: dict[str, Sheet]
+    # For Parquet and for a table in memory.
+    parts: Parts | None = None
+    # What the user should know about the file itself.
+    notes: Sequence[str] = ()
+    # Whether the user said that numbers or clocks which start again belong to another run.
+    separate_runs: bool = False
+
+
+def names_particles(column: str) -> bool:
+    return "".join(filter(str.isalnum, column.lower())) in _PARTICLE_NAMES
+
+
+def _numbers(values: pa.Array | pa.ChunkedArray, column: str, name: str) -> np.ndarray:
+    if names_particles(column):
+        is_optical = pc.is_in(values.cast(pa.string()), pa.array(["opticalphoton", str(OPTICAL_PHOTON)]))
+        return np.where(is_optical.to_numpy(zero_copy_only=False), OPTICAL_PHOTON, 1)
+    array = values.to_numpy(zero_copy_only=False)
+    if array.dtype.kind not in "iufb":
+        raise InputError(f"{name}: the column {column} holds {values.type}, not numbers")
+    return array
+
+
+def as_block(batch: pa.RecordBatch | pa.Table, name: str, first_entry: int | None = None) -> Block:
+    """Numbers from Arrow. Where some columns hold a list for each row, the others are repeated to match.
+
+    With `first_entry`, the block has ENTRY too.
+    """
+    if structs := [field.name for field in batch.schema if pa.types.is_struct(field.type)]:
+        raise InputError(f"{name}: the column {structs[0]} holds records, not numbers")
+    lists = [field.name for field in batch.schema if field.type.num_fields]
+    lengths = [pc.list_value_length(batch[column]).fill_null(0).to_numpy() for column in lists]
+    if any(not np.array_equal(other, lengths[0]) for other in lengths[1:]):
+        raise InputError(f"{name}: the lists in {', '.join(lists)} differ in length")
+    block = {column: _numbers(batch[column], column, name) for column in batch.schema.names if column not in lists}
+    if first_entry is not None:
+        block[ENTRY] = first_entry + np.arange(len(batch))
+    if not lists:
+        return block
+    hits = {column: _numbers(pc.list_flatten(batch[column]), column, name) for column in lists}
+    repeats = lengths[0]
+    if first_entry is not None:
+        places = np.cumsum(repeats)[repeats == 0]
+        hits = {column: np.insert(values, places, 0) for column, values in hits.items()}
+        block[FILLER], repeats = repeats == 0, np.maximum(repeats, 1)
+    return {column: np.repeat(values, repeats) for column, values in block.items()} | hits
+
+
+def as_blocks(batches: Iterable[pa.RecordBatch | pa.Table], columns: Sequence[str], name: str) -> Iterator[Block]:
+    entries = 0
+    for batch in batches:
+        yield as_block(batch, name, entries if ENTRY in columns else None)
+        entries += len(batch)

@@ -1,0 +1,78 @@
+"""Which files are a digitiser's, and how each is laid out.
+
+Call `open_together` once, with all the files that the user gave, before trying any other outside format. It returns the
+ones that are CoMPASS's or PETsys's, and leaves Parquet, ROOT, NumPy and all other files alone. It takes an empty file
+only beside a digitiser's others. For a ROOT file, call `from_trees` with its trees.
+
+`stated` is the user's `--layout`. A name for which `is_layout` is false is another reader's, and nothing is taken.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from psloc.core.errors import InputError
+from psloc.ingest.formats import compass, compass_csv, petsys
+from psloc.ingest.formats.base import Opened, Sheet
+from psloc.ingest.formats.petsys_packed import open_packed
+from psloc.ingest.formats.record_lines import first_lines
+from psloc.ingest.formats.records import head_of, no_records
+
+# For the help, and for the error on a name that no reader knows.
+LAYOUT_NAMES = f"{', '.join(petsys.LAYOUTS)}, or a CoMPASS record's fields, as in compass-2:energy+short+waveform"
+_OTHER_SIGNATURES = (b"PAR1", b"root\0", b"\x93NUMPY", b"PK\3\4")
+_OTHER_ENDINGS = (".parquet", ".root", ".npy", ".npz")
+# A packed file has a zero byte in its first record, in the channel's number if nowhere else.
+_HEAD_BYTES = 64
+
+
+def is_layout(name: str) -> bool:
+    return name.lower().startswith(("petsys", "compass"))
+
+
+def _open_text(paths: Sequence[Path], stated: petsys.Layout | None) -> list[Opened]:
+    headers, later, opened = {}, {}, []
+    for path in paths:
+        lines = first_lines(path)
+        if header := compass_csv.find_header(lines):
+            headers[path] = header
+        elif compass_csv.is_later_file(lines):
+            later[path] = lines[0]
+        elif found := petsys.open_text(path, lines, stated):
+            opened.append(found)
+        elif stated:
+            raise InputError(f"{path} does not have the layout {stated.name}")
+    return opened + compass_csv.open_csv(headers, later)
+
+
+def open_together(paths: Sequence[Path], stated: str | None = None) -> dict[Path, Opened]:
+    """The digitiser's files among `paths`. A later file of a split run may need the header of another."""
+    if stated and not is_layout(stated):
+        return {}
+    name = (stated or "").lower()
+    as_compass, as_petsys = compass.LAYOUTS.get(name), petsys.LAYOUTS.get(name)
+    if stated and not (as_compass or as_petsys):
+        known = compass.LAYOUTS if name.startswith("compass") else petsys.LAYOUTS
+        raise InputError(f"there is no layout {stated!r}: choose from {', '.join(known)}")
+    binary, packed, text, silent = [], [], [], []
+    for path in dict.fromkeys(paths):
+        head, ending = head_of(path, _HEAD_BYTES), path.suffix.lower()
+        if head.startswith(_OTHER_SIGNATURES) or ending in _OTHER_ENDINGS:
+            continue
+        is_blank = len(head) < _HEAD_BYTES and not head.decode("utf-8-sig", "replace").strip()
+        if is_blank or (ending == ".lidx" and path.with_suffix(".ldat") in paths):
+            silent.append(path)
+        elif b"\0" in head and (as_petsys or (ending in (".ldat", ".dat") and not as_compass)):
+            packed.append(path)
+        elif ending == ".bin" or compass.has_header(head) or (b"\0" in head and as_compass):
+            binary.append(path)
+        elif b"\0" not in head:
+            text.append(path)
+    opened = compass.open_binary(binary, as_compass) + open_packed(packed, as_petsys) + _open_text(text, as_petsys)
+    if opened:
+        opened += [Opened(path, opened[0].format, "singles", {"singles": no_records()}) for path in silent]
+    return {file.path: file for file in opened}
+
+
+def from_trees(path: Path, trees: Mapping[str, Sheet]) -> Opened | None:
+    """The ROOT file as a digitiser's, or None if its trees are another program's."""
+    return (petsys.from_tree(path, trees["data"]) if "data" in trees else None) or compass.from_trees(path, trees)

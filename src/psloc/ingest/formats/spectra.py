@@ -1,0 +1,137 @@
+"""Histograms saved as text: plain columns, LT, Maestro, HydraHarp and CoMPASS. The content tells which."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from psloc.core.errors import InputError
+from psloc.data.dataset import reading
+from psloc.ingest.formats.base import Block, Opened, Sheet
+from psloc.ingest.formats.spectrum_columns import plain_spectra
+from psloc.ingest.formats.spectrum_rows import (
+    HEAD_LINES,
+    Row,
+    Spectra,
+    Spectrum,
+    counts_in,
+    even_axis,
+    numbers_in,
+    require_cells,
+    split_rows,
+)
+from psloc.ingest.formats.text import head_lines
+from psloc.ingest.tally import Tally
+
+# Room for eight curves of 65,536 channels, or for one of eight times as many.
+MAX_BYTES = 1 << 24
+
+
+def _require_length(counts: np.ndarray, stated: float) -> None:
+    if len(counts) != stated:
+        raise InputError(f"its header states {stated:.0f} channels, and it has {len(counts)}: is the file whole?")
+
+
+def _sections(rows: Sequence[Row], mark: str) -> dict[str, list[Row]]:
+    """The rows under each heading that starts with `mark`."""
+    sections: dict[str, list[Row]] = {}
+    current: list[Row] = []
+    for row in rows:
+        if row.cells[0].startswith(mark):
+            current = sections.setdefault(row.text, [])
+        else:
+            current.append(Row(row.line, " ".join(row.cells).split()))
+    return sections
+
+
+def _section(sections: dict[str, list[Row]], name: str) -> list[Row]:
+    if not sections.get(name):
+        raise InputError(f"it has nothing under {name}: is the file whole?")
+    return sections[name]
+
+
+def _maestro(rows: Sequence[Row]) -> Spectra:
+    sections = _sections(rows, "$")
+    limits, *body = _section(sections, "$data:")
+    require_cells([limits], 2)
+    (first, last), counts = numbers_in(limits), counts_in(body)
+    _require_length(counts, last - first + 1)
+    live = next((numbers_in(row)[0] for row in sections.get("$meas_tim:", []) if row.is_numbers), None)
+    return Spectra("Maestro spectrum", {0: Spectrum(counts, int(first), live_time_s=live)})
+
+
+def _hydraharp(rows: Sequence[Row]) -> Spectra:
+    sections = _sections(rows, "#")
+    body, widths, names = (_section(sections, name) for name in ("#counts", "#ns/bin", "#display curve no."))
+    require_cells([*names, *widths, *body], len(names[0].cells))
+    curves = {}
+    for column, (name, width_ns) in enumerate(zip(numbers_in(names[0]), numbers_in(widths[0]), strict=True)):
+        counts = counts_in(body, column)
+        _require_length(counts, numbers_in(_section(sections, "#channels per curve")[0])[0])
+        curves[int(name)] = Spectrum(counts, channel_ps=1e3 * width_ns)
+    return Spectra("HydraHarp histogram", curves)
+
+
+def _compass(rows: Sequence[Row]) -> Spectra:
+    """A calibration, the real and the live time, and then channel, counts and calibrated value."""
+    header, body = " ".join(row.text for row in rows if "=" in row.text), [row for row in rows if "=" not in row.text]
+    require_cells(body, 3)
+    counts, live = counts_in(body, 1), re.search(r"livetime = (\d+):(\d+):(\d+(?:\.\d+)?)", header)
+    seconds = 3600 * int(live[1]) + 60 * int(live[2]) + float(live[3]) if live else None
+    is_energy = bool(re.search(r"unit = [km]?ev", header))
+    return Spectra("CoMPASS spectrum", {0: Spectrum(counts, int(even_axis(body, 0)[0]), None, seconds, is_energy)})
+
+
+def _lt(rows: Sequence[Row]) -> Spectra | None:
+    """A title, then ns per channel, a key and the FWHM on a line each, and then counts, any number to a line."""
+    for start in range(min(len(rows) - 3, 10)):
+        three = rows[start : start + 3]
+        if all(len(row.cells) == 1 and row.is_numbers for row in three):
+            width_ns, key, _ = (numbers_in(row)[0] for row in three)
+            if 0 < width_ns < 10 and not width_ns.is_integer() and key.is_integer():
+                return Spectra("LT spectrum", {0: Spectrum(counts_in(rows[start + 3 :]), channel_ps=1e3 * width_ns)})
+    return None
+
+
+def _signed(rows: Sequence[Row]) -> str | None:
+    """The pattern by which one of the first lines names a format, if any does."""
+    return next((mark for row in rows[:40] for mark in _SIGNATURES if re.match(mark, row.text)), None)
+
+
+_SIGNATURES = {r"\$(spec_id|data):": _maestro, r"#channels per curve": _hydraharp, r"c0 = .*c1 = ": _compass}
+
+
+def read_spectra(path: Path) -> Spectra:
+    """The histograms in a text file, or an error that says why it has none."""
+    head_lines(path)
+    with reading(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a spectrum")
+        rows = split_rows(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"))
+    try:
+        return _SIGNATURES[mark](rows) if (mark := _signed(rows)) else _lt(rows) or plain_spectra(rows, strict=False)
+    except InputError as error:
+        raise InputError(f"{path} can't be read as a spectrum: {error}") from None
+
+
+def _sheet(spectrum: Spectrum) -> Sheet:
+    def blocks(columns: Sequence[str], _: Tally) -> Iterator[Block]:
+        table = {"channel": spectrum.first_channel + np.arange(len(spectrum.counts)), "counts": spectrum.counts}
+        yield {name: table[name] for name in columns}
+
+    return Sheet(("channel", "counts"), blocks, lambda: len(spectrum.counts))
+
+
+def open_spectrum(path: Path) -> Opened | None:
+    """A sheet for each curve, or None if the first lines of this text file are not those of a histogram."""
+    head = split_rows(head_lines(path)[:HEAD_LINES])
+    if not _signed(head):
+        try:
+            if not _lt(head):
+                plain_spectra(head, strict=True)
+        except InputError:
+            return None
+    found = read_spectra(path)
+    sheets = {f"curve {n}" if len(found.curves) > 1 else "spectrum": _sheet(one) for n, one in found.curves.items()}
+    return Opened(path, found.format, "spectra", sheets)

@@ -1,0 +1,167 @@
+"""Histograms in plain columns, where only a header and the numbers themselves say what each column is."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from psloc.core.errors import InputError
+from psloc.ingest.formats.spectrum_rows import (
+    HEAD_LINES,
+    Row,
+    Spectra,
+    Spectrum,
+    counts_in,
+    even_axis,
+    numbers_in,
+    require_cells,
+)
+from psloc.ingest.formats.text import NUMBER
+
+_PS_PER_UNIT = {"ps": 1.0, "ns": 1e3, "us": 1e6, "µs": 1e6, "μs": 1e6}
+# A name that has no number in it, and ends in a unit.
+_WITH_UNIT = re.compile(rf"(?:\D*[ _/(\[])?({'|'.join(_PS_PER_UNIT)}) ?[)\]]?")
+_COUNTS = re.compile(r"count|(?<![a-z])(cts|cnts?|entries|frequency|intensity|n|y|events)(?![a-z_])")
+_TIME = re.compile(r"time|zeit|delay|(?<![a-z])(t|dt)(?![a-z])")
+_AXIS = re.compile(rf"chan|bin|index|(?<![a-z])(ch|chn|x)(?![a-z])|{_TIME.pattern}")
+_UNIT_CELL = re.compile(rf"[(\[].*[)\]]|-|{'|'.join(_PS_PER_UNIT)}|counts|cts")
+_OF_HITS = re.compile(r"event|crystal|energy|edep|[km]ev|amplitude")
+_ERROR = re.compile(r"err|sigma|uncert")
+# What stands for a missing number, or a number with a stray character or two.
+_DAMAGED = re.compile(r"nan|inf|#?n/a|#[a-z/0]+[!?]|-?[\d.,]+[^\d.,]{1,2}[\d.,]*", re.IGNORECASE)
+
+
+def _names(row: Row, columns: int) -> list[str]:
+    """The columns' names, if this line has one for each. A unit in brackets joins its name."""
+    cells = [text for cell in row.cells if (text := cell.lower().lstrip("#% "))]
+    if len(cells) != columns:
+        cells = re.findall(r"[^\s,;(\[]+(?:\s*[(\[][^)\]]*[)\]]|\s*/\s*\w+)?", " ".join(cells))
+    return cells if len(cells) == columns else []
+
+
+def _header(above: Sequence[Row], columns: int) -> list[str]:
+    """The last line of names above the numbers, with the units if the line under it has them."""
+    units = []
+    if len(above) > 1 and all(_UNIT_CELL.fullmatch(cell.lower()) for cell in above[-1].cells):
+        above, units = above[:-1], above[-1].text.split()
+    names = next((found for row in above[::-1] if (found := _names(row, columns))), [])
+    # Empty cells are gone by now, so a unit of time goes to the column that is named as a time.
+    unit = next((cell for cell in units if _WITH_UNIT.fullmatch(cell)), "")
+    return [f"{name} {unit}" if unit and _TIME.search(name) else name for name in names]
+
+
+def _shape(row: Row) -> tuple[bool, ...]:
+    """Which cells are numbers."""
+    return tuple(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
+
+
+def _is_comment(row: Row) -> bool:
+    return row.cells[0].startswith(("#", "%")) and not _DAMAGED.fullmatch(row.cells[0])
+
+
+def _require_title(row: Row, body: Sequence[Row]) -> None:
+    """The line above the numbers must not be their first one, damaged."""
+    is_data = row.width == body[0].width
+    is_data &= all(NUMBER.fullmatch(cell) or _DAMAGED.fullmatch(cell) for cell in row.cells)
+    leading = [one.only(0) for one in (row, *body[:2])]
+    if len(body) > 1 and len(body[0].cells) > 1 and all(one.is_numbers for one in leading):
+        before, first, second = (numbers_in(one)[0] for one in leading)
+        is_data |= abs(2 * first - second - before) < abs(second - first) / 2
+    if is_data:
+        raise InputError(
+            f"line {row.line} looks like a damaged line of numbers, {' '.join(row.cells)[:60]!r}: mend it, or start "
+            "it with # if it is a title"
+        )
+
+
+def _runs_along_lines(body: Sequence[Row], columns: int) -> bool:
+    """Whether each line goes on where the last one ended. In columns, a number is nearer to the one above it."""
+    table = np.array([numbers_in(row) for row in body if len(row.cells) == columns and row.is_numbers])
+    if len(table) < 2:
+        return False
+    with np.errstate(all="ignore"):
+        along, down = (np.diff(table.ravel()) ** 2).mean(), (np.diff(table, axis=0) ** 2).mean()
+        at_line_ends = ((table[1:, 0] - table[:-1, -1]) ** 2).mean()
+    return bool(2 * max(along, at_line_ends) < down)
+
+
+def _has_fractions(body: Sequence[Row], column: int) -> bool:
+    cells = [row.only(column) for row in body]
+    return 2 * sum(cell.is_numbers and not numbers_in(cell)[0].is_integer() for cell in cells) > len(cells)
+
+
+def _roles(names: Sequence[str], columns: list[int], body: Sequence[Row]) -> tuple[list[int], list[int]]:
+    """The columns of channels or times, and those of counts."""
+    measured = [index for index in columns if not _ERROR.search(names[index])] or columns
+    named = [index for index in measured if _COUNTS.search(names[index])]
+    if len(measured) <= 2:
+        column = (named or measured)[-1]
+        return [index for index in measured if index != column], [column]
+    axes = [index for index in measured if index not in named and _AXIS.search(names[index])] or measured[:1]
+    curves = [index for index in measured if index not in axes]
+    if not any(names) or not curves:
+        raise InputError(
+            f"it has {len(columns)} columns, and no header that names them as channels or times, and counts"
+        )
+    # Beside counts, a column of fractions is a fitted curve or a rate.
+    return axes, [index for index in curves if index in named or not (named and _has_fractions(body, index))]
+
+
+def _ps_per_unit(name: str, has_named_counts: bool) -> float | None:
+    """A unit counts in a time's name, or in another name of a line that is plainly the header. A channel has none."""
+    found = _WITH_UNIT.fullmatch(name)
+    if not found or "chan" in name or not (_TIME.search(name) or has_named_counts):
+        return None
+    return _PS_PER_UNIT[found[1]]
+
+
+def named_spectra(names: Sequence[str], columns: list[int], body: Sequence[Row], strict: bool = False) -> Spectra:
+    """The spectra in these columns of numbers. `names` are in lower case, and empty where there is no header."""
+    axes, curves = _roles(names, columns, body)
+    has_named_counts = all(_COUNTS.search(names[index]) for index in curves)
+    is_plain = has_named_counts and all(_AXIS.search(names[index]) for index in axes)
+    if strict and axes and not is_plain and (len(columns) > 2 or any(map(_OF_HITS.search, names))):
+        raise InputError("its header also suits a table of hits")
+    counts, first, channel_ps = [counts_in(body, index) for index in curves], 0, None
+    grids = [even_axis(body, index) for index in axes]
+    order = -1 if grids and grids[0][1] < 0 else 1
+    for index, (value, step) in zip(axes, grids, strict=True):
+        if unit := _ps_per_unit(names[index], has_named_counts):
+            channel_ps = abs(step) * unit
+        elif step == order and value.is_integer():
+            first = int(min(value, value + step * (len(body) - 1)))
+    is_energy = any(re.search(r"energy|kev", names[index]) for index in axes)
+    found = [
+        Spectrum(one[::order], first, channel_ps, is_energy=is_energy, name=names[index])
+        for index, one in zip(curves, counts, strict=True)
+    ]
+    return Spectra("text spectrum", dict(enumerate(found)))
+
+
+def plain_spectra(rows: Sequence[Row], strict: bool) -> Spectra:
+    """Counts alone, or beside channels or times. With `strict`, what could be another kind of table is refused."""
+    shapes = Counter(shape for row in rows[:HEAD_LINES] if not _is_comment(row) and any(shape := _shape(row)))
+    if not shapes:
+        raise InputError("it has no lines of numbers")
+    shape = shapes.most_common(1)[0][0]
+    columns = [index for index, is_number in enumerate(shape) if is_number]
+    start = next(index for index, row in enumerate(rows) if _shape(row) == shape and not _is_comment(row))
+    body = [row for row in rows[start:] if not _is_comment(row)]
+    if start and not _is_comment(rows[start - 1]):
+        _require_title(rows[start - 1], body)
+    if strict:
+        require_cells(body, len(columns))
+    elif len(columns) > 2 and all(shape) and _runs_along_lines(body, len(columns)):
+        require_cells(body[:-1], len(columns))
+        return Spectra("text spectrum", {0: Spectrum(counts_in(body))})
+    # A remark may follow a line's numbers, and a further number may not.
+    used = columns[-1] + 1
+    require_cells(
+        [row for row in body if len(row.cells) < used or (row.cells[used:] and row.only(used).is_numbers)], used
+    )
+    names = _header(rows[:start], max(len(row.cells) for row in body)) or _header(rows[:start], len(shape))
+    # A name and a number are a setting, such as a dead time, and not a header.
+    if not names or (len(names) == 2 and NUMBER.fullmatch(names[1])):
+        names = [""] * len(shape)
+    return named_spectra(names, columns, body, strict)

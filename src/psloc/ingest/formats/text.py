@@ -1,0 +1,239 @@
+"""Delimited text, as programs write it and as people and spreadsheets save it."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from psloc.core.errors import InputError
+from psloc.data.dataset import reading
+from psloc.ingest.formats.base import ENTRY, Block, Sheet, as_blocks, names_particles
+from psloc.ingest.tally import Tally
+
+HEAD_BYTES = 1 << 18
+NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_WHOLE = re.compile(r"[+-]?\d+")
+_GEANT4_COLUMN = re.compile(r"(?P<type>(unsigned )?\S+)\s+(?P<name>.+)")
+_BLOCK_BYTES = 1 << 22
+_FALSE_TRUE = pa.array(["false", "true"])
+_EMPTY = pa.array(["", "na", "n/a", "nan", "null", "none", "#n/a"])
+
+
+def head_lines(path: Path) -> list[str]:
+    """The file's first whole lines."""
+    with reading(path), path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    if b"\0" in head:
+        raise InputError(
+            f"{path} is not UTF-8 text, nor a binary format that psloc reads: if it is text, save it as UTF-8"
+        )
+    lines = re.split(r"\r\n|\r|\n", head.decode("utf-8-sig", errors="replace"))
+    return lines[:-1] if len(head) == HEAD_BYTES else lines
+
+
+def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    if delimiter == " ":
+        return [line.split() for line in lines]
+    longest = csv.field_size_limit()
+    return [[cell.strip() for cell in next(csv.reader([line[:longest]], delimiter=delimiter), [])] for line in lines]
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    line: int
+    names: list[str]
+    has_rows: bool
+
+
+def _header(lines: Sequence[str], delimiter: str) -> _Header | None:
+    """The longest line of names before the first line of numbers. Between blanks, it is the last such line."""
+    best = None
+    for number, cells in enumerate(_split(lines[:200], delimiter)):
+        numeric, named = sum(bool(NUMBER.fullmatch(cell)) for cell in cells), sum(map(bool, cells))
+        if best and 2 * numeric >= named > 1:
+            return best._replace(has_rows=delimiter != " " or named == len(best.names))
+        if not numeric and named > 1 and (not best or delimiter == " " or named > sum(map(bool, best.names))):
+            best = _Header(delimiter, number, cells[1:] if cells[0] == "#" and delimiter == " " else cells, False)
+    return best
+
+
+@dataclass
+class Delimited:
+    """Where a text table's rows begin, and how to split them. A `delimiter` of one space stands for any blanks."""
+
+    path: Path
+    delimiter: str
+    columns: list[str]
+    skipped_lines: int
+    decimal_comma: bool = False
+    # What separates the values of a cell that holds a list, and the columns that do.
+    lists: tuple[str, Sequence[str]] = ("", ())
+    # Whether a row of empty cells counts, as an event with empty lists does.
+    keeps_empty_rows: bool = False
+
+    @classmethod
+    def find(cls, path: Path) -> "Delimited":
+        """The header is the longest line of names before the first line of numbers, and the delimiter is what
+        splits it.
+        """
+        lines = head_lines(path)
+        found = [option for delimiter in ",;\t|" if (option := _header(lines, delimiter))]
+        # Names may have blanks in them, so blanks separate cells only where they split a line of numbers.
+        blanks = _header(lines, " ")
+        if blanks and blanks.has_rows and not any(one.has_rows for one in found):
+            found = [blanks]
+        if not found:
+            raise InputError(f"{path} has no header: no line names its columns, between commas, semicolons or tabs")
+        delimiter, header, names, _ = max(found, key=lambda option: sum(map(bool, option.names)))
+        folded = [name.lower() for name in names if name]
+        if twice := [name for name in folded if folded.count(name) > 1]:
+            raise InputError(f"{path} has two columns named {twice[0]}")
+        cells = [] if delimiter == "," and '"' not in "".join(lines) else _split(lines[header + 1 :], delimiter)
+        commas = [cell for row in cells for cell in row if "," in cell and NUMBER.fullmatch(cell)]
+        if commas and all(_THOUSANDS.fullmatch(cell) for cell in commas):
+            raise InputError(
+                f"{path}: is {commas[0]} a decimal or thousands? Save it with decimal points and no grouping"
+            )
+        names = [name or f"column {number}" for number, name in enumerate(names, 1)]
+        return cls(path, delimiter, names, header + 1, bool(commas))
+
+    def _ragged(self, line: int | None, cells: int, text: str) -> str:
+        if text.startswith("#class"):
+            return f"line {line} begins another table. Import the tables as separate files"
+        return f"line {line} has {cells} cells, not {len(self.columns)}: {text[:80]!r}"
+
+    def _between_blanks(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.RecordBatch]:
+        """A last line that is short and has no line end is from a job that was killed, and is dropped."""
+        with reading(self.path, "text"), self.path.open(encoding="utf-8-sig", errors="replace") as file:
+            first = 1 + sum(1 for _ in islice(file, self.skipped_lines))
+            while lines := file.readlines(_BLOCK_BYTES):
+                text = pc.utf8_trim(pa.array(lines), " \t\n\x1a")
+                rows, filled = pc.ascii_split_whitespace(text), pc.binary_length(text).to_numpy() > 0
+                lengths = pc.list_value_length(rows).to_numpy()
+                tally.skip("empty rows", np.count_nonzero(~filled))
+                if filled[-1] and lengths[-1] < len(self.columns) and not lines[-1].endswith("\n"):
+                    tally.skip("cut off at the file's end", 1)
+                    filled[-1] = False
+                for row in np.flatnonzero(filled & (lengths != len(self.columns)))[:1].tolist():
+                    raise InputError(f"{self.path}: {self._ragged(first + row, lengths[row], lines[row].strip())}")
+                rows, first = rows.filter(filled), first + len(lines)
+                yield pa.record_batch({name: pc.list_element(rows, self.columns.index(name)) for name in columns})
+
+    def cells(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.RecordBatch]:
+        """The named columns as trimmed text. Rows with nothing in them are dropped."""
+        return (self._between_blanks if self.delimiter == " " else self._between_delimiters)(columns, tally)
+
+    def _between_delimiters(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.RecordBatch]:
+        faults: list[str] = []
+
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            if row.text.strip(f' \t"{self.delimiter}\x1a'):
+                faults.append(self._ragged(row.number, row.actual_columns, row.text))
+                return "error"
+            return "skip"
+
+        options = {
+            "read_options": pyarrow.csv.ReadOptions(
+                use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=on_ragged),
+            "convert_options": pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(columns, pa.string()), include_columns=list(dict.fromkeys(columns))
+            ),
+        }
+        try:
+            with pyarrow.csv.open_csv(self.path, **options) as batches:
+                for batch in batches:
+                    trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+                    longest = pc.max_element_wise(*map(pc.binary_length, trimmed))
+                    filled = pc.greater_equal(longest, 0 if self.keeps_empty_rows else 1)
+                    tally.skip("empty rows", filled.false_count)
+                    yield pa.record_batch(trimmed, batch.schema.names).filter(filled)
+        except pa.ArrowInvalid as error:
+            if not faults and ("Empty CSV" in str(error) or "Could not skip" in str(error)):
+                return
+            raise InputError(f"{self.path}: {faults[0] if faults else error}") from None
+
+    def _numbers(self, text: pa.Array, column: str) -> pa.Array:
+        if column in self.lists[1]:
+            pieces = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), self.lists[0])
+            return pa.ListArray.from_arrays(pieces.offsets, self._parsed(pieces.values, column))
+        return self._parsed(text, column)
+
+    def _parsed(self, text: pa.Array, column: str) -> pa.Array:
+        if names_particles(column):
+            return text
+        if self.decimal_comma:
+            dotted = text.filter(pc.match_substring(text, "."))
+            if len(dotted) and pc.any(pc.match_substring_regex(dotted, r"^-?[1-9]\d{0,2}\.\d{3}(\.|,|$)")).as_py():
+                raise InputError(
+                    f"{self.path} has decimal commas, so {dotted[0]} in {column} is ambiguous: remove the grouping"
+                )
+        for kind in (pa.int64(), pa.float64()):
+            # A failed cast is slow, so a few cells are tried first.
+            try:
+                text[:50].cast(kind)
+                return text.cast(kind)
+            except pa.ArrowInvalid:
+                continue
+        if pc.any(pc.equal(pc.utf8_ltrim(text, "\ufeff"), column)).as_py():
+            raise InputError(f"{self.path} has its header more than once. Import the tables as separate files")
+        truth_values = pc.index_in(pc.ascii_lower(text), _FALSE_TRUE)
+        if len(text) and not truth_values.null_count:
+            return truth_values
+        text = pc.replace_substring(pc.if_else(pc.is_in(pc.ascii_lower(text), _EMPTY), None, text), "−", "-")
+        try:
+            return (pc.replace_substring(text, ",", ".") if self.decimal_comma else text).cast(pa.float64())
+        except pa.ArrowInvalid as error:
+            value = re.search(r"'.*'", str(error))
+            raise InputError(
+                f"{self.path}: the column {column} has {value and value[0]}, which is not a number"
+            ) from None
+
+    def blocks(self, columns: Sequence[str], tally: Tally) -> Iterator[Block]:
+        stored = [name for name in columns if name != ENTRY]
+        batches = (
+            pa.record_batch({name: self._numbers(batch[name], name) for name in stored})
+            for batch in self.cells(stored, tally)
+        )
+        return as_blocks(batches, columns, str(self.path))
+
+    def sheet(self) -> Sheet:
+        return Sheet(self.columns, self.blocks, lambda: sum(map(len, self.cells(self.columns, Tally()))))
+
+
+def numbered_columns(count: int) -> list[str]:
+    return [f"column {number}" for number in range(1, count + 1)]
+
+
+def whole_numbers(path: Path, lines: Sequence[str]) -> Sheet | None:
+    """The table, if it has no header and only whole numbers between blanks."""
+    rows = [cells for cells in _split(lines[:200], " ") if cells]
+    if not rows or not all(_WHOLE.fullmatch(cell) for cells in rows for cell in cells):
+        return None
+    return Delimited(path, " ", numbered_columns(len(rows[0])), 0).sheet()
+
+
+def geant4_csv(path: Path, lines: list[str]) -> tuple[str, Sheet]:
+    """One thread's ntuple, and its title. The first lines, which begin with #, describe it and give no units."""
+    header = [line.strip().split(maxsplit=1) for line in takewhile(lambda line: line.startswith("#"), lines)]
+    settings = {words[0]: words[-1] for words in header}
+    # A type and a name. The name may have blanks, and a list's type ends in [].
+    columns = [_GEANT4_COLUMN.fullmatch(words[-1]) for words in header if words[0] == "#column"]
+    separators = [settings.get("#separator", "44"), settings.get("#vector_separator", "59")]
+    if not (columns and all(columns) and all(code.isdecimal() and 0 < int(code[:4]) < 128 for code in separators)):
+        raise InputError(f"{path} has a damaged Geant4 ntuple header")
+    delimiter, inner = (chr(int(code)) for code in separators)
+    names = [column["name"] for column in columns if column]
+    lists = [column["name"] for column in columns if column and column["type"].endswith(("[]", ">"))]
+    table = Delimited(path, delimiter, names, len(header), lists=(inner, lists), keeps_empty_rows=bool(lists))
+    return settings.get("#title", path.stem), table.sheet()

@@ -1,0 +1,1 @@
+"""A digitiser's run: its channel map, records, calibration and events."""

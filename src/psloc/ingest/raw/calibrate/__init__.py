@@ -1,0 +1,1 @@
+"""`calibrate`: gains, resolution and z scales from a source run."""

@@ -1,0 +1,99 @@
+"""`calibrate`: a source run to a calibration file, a detector file and a page of fits."""
+
+import itertools
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from psloc.core.errors import FitError, InputError, OutputError
+from psloc.core.options import as_list
+from psloc.data.arguments import checked
+from psloc.data.dataset import Data
+from psloc.data.output import PathLike, check_report, writing
+from psloc.engines.experiment import Experiment
+from psloc.ingest.formats.detect import open_files
+from psloc.ingest.raw.calibrate.measure import MAX_CRYSTALS, Calibrator
+from psloc.ingest.raw.calibration import Calibration
+from psloc.ingest.raw.channel_map import read_map
+from psloc.ingest.raw.singles import Run
+from psloc.ingest.tally import Tally
+from psloc.readout.building import Window
+from psloc.setup.load_detector import DetectorLike
+from psloc.setup.load_source import require_point
+
+PRODUCTS = ("calibration.json", "detector.toml")
+
+
+def _set_aside(path: Path) -> None:
+    """An earlier calibration must not pass for the one in the new report, and must not be lost to a failed one."""
+    if path.exists():
+        names = (path.with_name(f"{path.name}.old{number}") for number in itertools.count(1))
+        with writing(path):
+            path.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+@checked
+def calibrate(
+    files: Data | Sequence[Data],
+    output: PathLike | None = None,
+    *,
+    source: str,
+    detector: DetectorLike = "kapae",
+    position: Sequence[float] | None = None,
+    channel_map: PathLike | None = None,
+    tables: str | Sequence[str] = (),
+    layout: str | None = None,
+    window_ns: float | None = None,
+    threads: int | None = None,
+    force: bool = False,
+) -> Calibration:
+    """Fit each channel of a digitiser's run with the simulated spectrum of `source` in `detector`.
+
+    The folder `output` gets `calibration.json` for `psloc.read`, `detector.toml` to train on, and `report.html`.
+    Without a `channel_map`, the cabling is that of `psloc.channel_map`. `tables` chooses a scan's step. If the trigger
+    or most crystals do not fit, it writes only the report, and raises `FitError`.
+    """
+    experiment = Experiment.of(detector, source, position)
+    require_point(experiment.source, "calibration")
+    if experiment.detector.geometry.exists.sum() > MAX_CRYSTALS:
+        raise InputError(f"calibrate takes at most {MAX_CRYSTALS:,} crystals")
+    check_report(output, force, [files, channel_map, detector], also=PRODUCTS)
+    if output is not None and Path(output).suffix.lower() == ".html":
+        raise OutputError(f"calibrate writes a folder, so {output} should not end in .html")
+    channels, opened, tally = read_map(channel_map, experiment.detector), open_files(as_list(files), layout), Tally()
+    if strangers := [file for file in opened if file.kind != "singles"]:
+        raise InputError(f"{strangers[0].path} has {strangers[0].kind}, and calibrate needs a digitiser's run")
+    window = Window.of(experiment.detector, window_ns, bool(experiment.detector.film_half_mm))
+    with closing(
+        Run(opened, as_list(tables), channels, (), tally, None if output is None else Path(output).parent)
+    ) as run:
+        measured = Calibrator(run, channels, experiment, window, threads).result()
+    calibration = measured.calibration
+    results: dict[str, Any] = {"records": tally.summary()}
+    if measured.failure:
+        results |= {"failure": measured.failure, "channels": Counter(one.status for one in calibration.channels)}
+    else:
+        results["readout"] = calibration.detector.readout.model_dump()
+    if output is not None:
+        from psloc.ingest.raw.calibrate.page import calibration_page
+
+        page = calibration_page(measured)
+        if measured.failure:
+            for name in PRODUCTS:
+                _set_aside(Path(output) / name)
+        else:
+            page.files["calibration.json"] = calibration.model_dump_json(indent=1).encode()
+            page.files["detector.toml"] = tomli_w.dumps(calibration.detector.model_dump(exclude_none=True)).encode()
+        page.write(output, results, force)
+    if measured.failure:
+        where = "" if output is None else f". The spectra and their fits are in {Path(output) / 'report.html'}"
+        raise FitError(measured.failure + where, results)
+    for note in filter(None, [*tally.notes, measured.caution]):
+        logging.getLogger("psloc").warning("%s", note)
+    return calibration

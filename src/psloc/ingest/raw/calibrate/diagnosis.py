@@ -1,0 +1,100 @@
+"""Whether a calibration has failed, and its likeliest cause."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from psloc.ingest.raw.calibrate.spectra import STEP
+from psloc.ingest.raw.calibration import CalibratedChannel
+from psloc.ingest.raw.records import SATURATED
+from psloc.ingest.raw.singles import OVER_THRESHOLD, Run
+from psloc.readout.building import FILM
+
+# A spectrum's tail ends in single counts, so this many at a channel's largest amplitude are the ADC's limit.
+LEAST_AT_LIMIT = 4
+# Clipping is the cause if it shows in this share of the channels, or the digitiser flags this share of the records.
+CLIPPED_CHANNELS, SATURATED_RECORDS = 0.25, 0.002
+# Crystals that pass in spite of clipping have gains that are too low, by two or three times the share of clipped
+# records. So the calibration fails once this share is clipped, if that has already spoilt this share of the crystals.
+HEAVY_CLIPPING, SPOILT_CRYSTALS = 0.01, 0.02
+# A spectrum's width is the logarithm of the ratio of these quantiles. Another isotope changes it by some tens of
+# percent, and a time over threshold, which grows as the logarithm of the energy, shrinks it to under this share.
+QUANTILES, COMPRESSED = (0.25, 0.9), 0.55
+
+
+def widths(spectra: np.ndarray) -> np.ndarray:
+    """For each row of counts in bins of equal ratio."""
+    running = np.cumsum(spectra, axis=1)
+    low, high = (np.argmax(running >= share * running[:, -1:], axis=1) for share in QUANTILES)
+    return STEP * (high - low)
+
+
+class _Clipping(NamedTuple):
+    share: float
+    text: str
+
+
+def _clipping(run: Run, of_trigger: bool) -> _Clipping | None:
+    if (share := run.tally.figures[SATURATED] / run.tally.read) > SATURATED_RECORDS:
+        return _Clipping(share, f"The ADC clips, and the digitiser flags {share:.1%} of the records as saturated")
+    rows = next(iter(run.rows))
+    rows = rows[(rows["crystal"] == FILM) == of_trigger]
+    amplitude = rows["first"] + rows["second"]
+    sensors, sensor = np.unique_inverse(2 * rows["crystal"].astype(int) + (rows["second"] > 0))
+    largest = np.zeros(len(sensors), np.float32)
+    np.maximum.at(largest, sensor, amplitude)
+    at_limit = np.bincount(sensor, amplitude == largest[sensor])
+    clipped = at_limit >= LEAST_AT_LIMIT
+    if not clipped.any() or clipped.mean() < CLIPPED_CHANNELS:
+        return None
+    where = "the trigger's amplitudes" if of_trigger else f"in {clipped.sum()} channels the amplitudes"
+    text = f"The ADC seems to clip, since {where} pile up at {np.median(largest[clipped]):.5g}"
+    return _Clipping(at_limit[clipped].sum() / len(rows), text)
+
+
+def _cause(run: Run, channels: Sequence[CalibratedChannel], width: float, only_trigger: bool) -> str:
+    if clipping := _clipping(run, of_trigger=only_trigger):
+        return f"{clipping.text}: lower the gain or widen its range, and take the run again"
+    if width < COMPRESSED:
+        return f"The spectra are squeezed, as they are in time-over-threshold mode. But {OVER_THRESHOLD}"
+    if only_trigger:
+        return "The crystals fit, so check the source, the film's thickness and threshold, and the trigger's channel"
+    lost = Counter(
+        one.status if one.records else "dead" for one in channels if not one.gain and one.crystal is not None
+    )
+    if lost["dead"] + lost["other end dead"] > lost.total() / 2:
+        return "Most have an end with no records: check the channel map, and that all the run's files were given"
+    if lost["few counts"] > lost["failed"]:
+        return "Most have too few counts: take a longer run"
+    advice = "check the source, the detector and the map"
+    if any(file.format.startswith("PETsys") for file in run.reader.files):
+        return f"The run may be in time-over-threshold mode, but {OVER_THRESHOLD}. If it is in charge mode, {advice}"
+    return f"The spectra have another shape, as with another isotope: {advice}"
+
+
+def caution(run: Run) -> str | None:
+    """For a calibration that has passed."""
+    if clipping := _clipping(run, of_trigger=False):
+        return f"{clipping.text}. The fit allows for none, so the gains may be too low."
+    return None
+
+
+def failure(run: Run, channels: Sequence[CalibratedChannel], crystals: int, width: float, source: str) -> str | None:
+    """`width` is that of a typical crystal's spectrum over that of its template."""
+    live, faults = len({one.crystal for one in channels if one.gain and one.crystal is not None}), []
+    if any(one.end == "trigger" and not one.gain for one in channels):
+        faults.append("the trigger's spectrum does not fit")
+    if live < crystals / 2:
+        faults.append(f"only {live} of {crystals} crystals fit" if live else "no crystal fits")
+    only_trigger = live >= crystals / 2
+    spoilt = len({one.crystal for one in channels if one.status == "failed"} - {None})
+    clipping = _clipping(run, of_trigger=False) if only_trigger and spoilt > SPOILT_CRYSTALS * crystals else None
+    if clipping and clipping.share > HEAVY_CLIPPING:
+        faults.append(f"{spoilt} of {crystals} crystals do not fit, and the others' gains would be too low")
+        only_trigger = False
+    if not faults:
+        return None
+    cause = _cause(run, channels, width, only_trigger)
+    return f"the calibration with {source} failed: {', and '.join(faults)}. {cause}"

@@ -1,0 +1,127 @@
+"""Which digitiser channel reads which end of which crystal."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from psloc.core.description import Description
+from psloc.core.errors import InputError
+from psloc.core.options import CHANNELS_PER_BOARD
+from psloc.data.arguments import checked
+from psloc.data.output import PathLike, write_text
+from psloc.ingest.formats.text import NUMBER, Delimited
+from psloc.ingest.tally import Tally
+from psloc.setup.detector import Detector
+from psloc.setup.load_detector import DetectorLike, load_detector
+
+End = Literal["low", "high", "cap", "trigger", "unused"]
+COLUMNS = ("board", "channel", "crystal", "end")
+MAX_MAP_BYTES = 10_000_000
+# The highest board's number times the highest channel's, which is the size of the table that looks records up.
+MAX_PLACES = 1 << 24
+_ENDS: dict[str | float, str] = {"-z": "low", "+z": "high", 0: "low", 1: "high", "": "cap"}
+
+
+class Channel(Description):
+    """`low` and `high` are a bar's −z and +z ends. The trigger and an unused channel have no crystal."""
+
+    board: int
+    channel: int
+    crystal: int | None = None
+    end: End
+
+
+def template(detector: Detector) -> list[Channel]:
+    """The bars' ends in the order of their crystals, then the caps, then the trigger."""
+    geometry = detector.geometry
+    bars = np.flatnonzero(geometry.exists & ~geometry.one_sensor)
+    sensors = [(int(bar), end) for bar in bars for end in ("low", "high")]
+    sensors += [(int(cap), "cap") for cap in np.flatnonzero(geometry.one_sensor)]
+    return [
+        Channel.model_validate(dict(zip(COLUMNS, (*divmod(number, CHANNELS_PER_BOARD), *sensor), strict=True)))
+        for number, sensor in enumerate([*sensors, (None, "trigger")] if detector.film_half_mm else sensors)
+    ]
+
+
+def map_text(channels: Sequence[Channel], **extra: Sequence[float]) -> str:
+    text = io.StringIO()
+    rows = [
+        (*(getattr(one, name) for name in COLUMNS), *more) for one, *more in zip(channels, *extra.values(), strict=True)
+    ]
+    csv.writer(text, lineterminator="\n").writerows([(*COLUMNS, *extra), *rows])
+    return text.getvalue()
+
+
+@checked
+def channel_map(output: PathLike | None = None, *, detector: DetectorLike = "kapae", force: bool = False) -> str:
+    """The CSV of a detector's default channel map, to edit to your cabling. It is also written to `output`."""
+    text = map_text(template(load_detector(detector)))
+    if output is not None:
+        write_text(output, text, force)
+    return text
+
+
+def _channel(cells: dict[str, str], where: str) -> Channel:
+    plain = {name: text.lower().replace("−", "-") for name, text in cells.items()}
+    row = {name: float(text.replace(",", ".")) if NUMBER.fullmatch(text) else text for name, text in plain.items()}
+    crystal, end = row["crystal"], row["end"]
+    if special := {"trigger", "unused"} & {crystal, end}:
+        return Channel.parse(row | {"crystal": None, "end": special.pop()}, where)
+    return Channel.parse(row | {"end": _ENDS.get(end, end)}, where)
+
+
+def read_map(path: PathLike | None, detector: Detector) -> list[Channel]:
+    """The user's map, checked against the detector, or with None the template."""
+    if path is None:
+        return template(detector)
+    table = Delimited.find(Path(path))
+    if Path(path).stat().st_size > MAX_MAP_BYTES:
+        raise InputError(f"{path} is over {MAX_MAP_BYTES:,} bytes, so it is not a channel map")
+    table.columns = [name.lower() for name in table.columns]
+    if missing := [name for name in COLUMNS if name not in table.columns]:
+        raise InputError(f"{path} lacks the column {missing[0]}: a channel map has {', '.join(COLUMNS)}")
+    rows = [row for batch in table.cells(COLUMNS, Tally()) for row in batch.to_pylist()]
+    channels = [_channel(row, f"{path}, the row {', '.join(row.values())}") for row in rows]
+    check_map(channels, detector, str(path))
+    return channels
+
+
+def check_map(channels: Sequence[Channel], detector: Detector, name: str) -> None:
+    geometry, places, sensors = detector.geometry, set(), set()
+    for one in channels:
+        where, sensor = f"{name}: board {one.board}, channel {one.channel}", (one.crystal, one.end)
+        if not (0 <= one.board < 256 and 0 <= one.channel < 1 << 24):
+            raise InputError(f"{where} is out of range")
+        if (one.board, one.channel) in places:
+            raise InputError(f"{where} is listed twice")
+        if sensor in sensors and one.end != "unused":
+            raise InputError(
+                f"{where} is a second channel for "
+                + ("the trigger" if one.crystal is None else f"crystal {one.crystal}, {one.end}")
+            )
+        if one.end in ("trigger", "unused"):
+            if one.crystal is not None:
+                raise InputError(f"{where} has the end {one.end}, and so can't have a crystal")
+        else:
+            if one.crystal is None or not geometry.has(one.crystal):
+                raise InputError(f"{where} names crystal {one.crystal}, which the detector does not have")
+            if geometry.one_sensor[one.crystal] != (one.end == "cap"):
+                right = (
+                    "is a cap, so its end is cap"
+                    if geometry.one_sensor[one.crystal]
+                    else "is a bar, so its end is low or high"
+                )
+                raise InputError(f"{where}: crystal {one.crystal} {right}")
+        places.add((one.board, one.channel))
+        sensors.add(sensor)
+    if not places:
+        raise InputError(f"{name} has no channels")
+    if math.prod(max(numbers) + 1 for numbers in zip(*places, strict=True)) > MAX_PLACES:
+        raise InputError(f"{name}: the highest board times the highest channel is over {MAX_PLACES:,}")
+    if ((None, "trigger") in sensors) != bool(detector.film_half_mm):
+        raise InputError(f"{name} must have a row whose end is trigger if, and only if, the detector has a film")

@@ -1,0 +1,75 @@
+"""The way from a digitiser's run to events."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import pyarrow as pa
+
+from psloc.core.errors import InputError
+from psloc.ingest import streams
+from psloc.ingest.raw.calibration import Calibration, Converter
+from psloc.ingest.raw.records import SATURATED, TYPES, Reader
+from psloc.ingest.raw.singles import OVER_THRESHOLD, Run
+from psloc.ingest.routes import Job, Route
+from psloc.ingest.tally import Tally
+from psloc.readout.building import Window, by_time
+
+# A channel that should have had this many records has none by chance once in 10⁸ runs.
+_RECORDS_DUE = 20
+
+
+def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
+    for _, block in reader:
+        yield pa.record_batch({name: block[name].astype(kind, copy=False) for name, kind in TYPES.items()})
+    if reader.restart:
+        tally.note(f"Beware that {reader.restart}. No events can be built until the rows are split there.")
+
+
+def as_records(job: Job) -> Route:
+    reader = Reader(job.files, job.tables, job.tally)
+    job.tally.note("These are the records as they are. For events, run psloc calibrate and give --calibration.")
+    if reader.over_threshold:
+        job.tally.note(f"The amplitudes are in ns, from PETsys's time-over-threshold mode. But {OVER_THRESHOLD}.")
+    return Route("singles", _as_they_are(reader, job.tally), None)
+
+
+def _check_silent_channels(run: Run, calibration: Calibration, tally: Tally) -> None:
+    """A channel that fired in the calibration, and never in this run, is in a file that was left out, or has died."""
+    share = run.counts.sum() / max(sum(one.records for one in calibration.channels), 1)
+    silent = [one for one, count in zip(calibration.channels, run.counts, strict=True) if one.gain and not count]
+    if trigger := next((one for one in silent if one.end == "trigger"), None):
+        raise InputError(
+            f"the trigger, which is board {trigger.board}, channel {trigger.channel}, has no records: give all the "
+            "files of the run"
+        )
+    if silent := [one for one in silent if share * one.records > _RECORDS_DUE]:
+        boards = ", ".join(map(str, sorted({one.board for one in silent})))
+        tally.note(
+            f"{len(silent):,} channels on board {boards} fired in the calibration, and never in this run. Is a file "
+            "missing? If they have died, list their crystals in readout.dead_crystals of --detector."
+        )
+
+
+def from_run(job: Job, calibration: Calibration) -> Route:
+    dead = Converter(calibration, None).dead
+    run = job.stack.enter_context(
+        closing(Run(job.files, job.tables, calibration.channels, dead, job.tally, job.scratch))
+    )
+    _check_silent_channels(run, calibration, job.tally)
+    if job.tally.figures[SATURATED]:
+        job.tally.note("An event with a saturated record has pile_up set, so that the analyses skip it.")
+    drift = calibration.drift
+    drifts = drift is not None and drift.significant and calibration.is_from(run.identity)
+    if drifts:
+        job.tally.note("The gain's drift over this run was corrected.")
+    convert = Converter(calibration, drift if drifts else None)
+    window = Window.of(job.detector, job.window_ns, bool(job.detector.film_half_mm))
+    built = ((raw, convert(raw), convert(late)) for raw, late in by_time(run.slabs("Building events"), window))
+    return Route(
+        "events",
+        streams.timed_events(
+            built, run.rows.rows, job.detector, True, True, job.delayed, job.tally, from_digitiser=True
+        ),
+        None,
+        is_calibration_run=calibration.is_from(run.identity),
+    )

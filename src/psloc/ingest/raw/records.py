@@ -1,0 +1,137 @@
+"""The records of one run, from its files: each once, without those that stand for no pulse, and with flags counted."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from psloc.core.errors import InputError
+from psloc.data.running.progress import progress
+from psloc.ingest.formats.base import SINGLES, Block, Opened, Sheet
+from psloc.ingest.formats.compass import FAKE_FLAGS, LOST_FLAGS, PILE_UP_FLAG, RESET_FLAG, SATURATED_FLAGS
+from psloc.ingest.formats.records import MAX_TIME_PS, Records
+from psloc.ingest.raw.one_run import SPREAD, Sample, check_copies
+from psloc.ingest.tally import Tally
+
+TYPES = {"board": np.uint16, "channel": np.int32, "time_ps": np.int64, "amplitude": np.float32, "flags": np.uint32}
+SATURATED, AFTER_LOSS = "records_flagged_as_saturated", "records_after_lost_data"
+_COUNTED = {
+    SATURATED: SATURATED_FLAGS,
+    AFTER_LOSS: LOST_FLAGS,
+    "records_flagged_as_pile_up": PILE_UP_FLAG,
+    "records_flagged_as_a_clock_reset": RESET_FLAG,
+}
+_LIMITS = {"board": 1 << 16, "channel": 1 << 31, "time_ps": MAX_TIME_PS, "flags": 1 << 32}
+SPLIT = (
+    "Import the records without --calibration, split that table where time_ps falls back, and take each part as a run. "
+    "Their files of events can then be joined with psloc import"
+)
+# A single's repeats follow it within a few coincidences, each of at most 510 singles.
+_RECENT = 1 << 14
+_NAMES_SHOWN = 12
+
+
+def _choice(sheet: Sheet) -> str | None:
+    return sheet.choice if isinstance(sheet, Records) else None
+
+
+def _chosen(files: Sequence[Opened], tables: Sequence[str]) -> list[tuple[int, Sheet]]:
+    """The tables to read, each with its file's number: of one step of a scan, and either raw or filtered."""
+    every = [(index, name, sheet) for index, file in enumerate(files) for name, sheet in file.sheets.items()]
+    wanted = {name.lower().replace(" ", "") for name in tables}
+    named = {id(sheet) for _, name, sheet in every if wanted & {name.lower(), str(_choice(sheet)).lower()}}
+    # A file that offers no choice is read whatever is chosen.
+    taken = [
+        (index, sheet)
+        for index, _, sheet in every
+        if not wanted or (named and not _choice(sheet)) or id(sheet) in named
+    ]
+    choices = list(dict.fromkeys(filter(None, (_choice(sheet) for _, sheet in taken))))
+    if taken and len(choices) < 2:
+        return taken
+    names = choices or list(dict.fromkeys(_choice(sheet) or name for _, name, sheet in every))
+    listed = " or ".join(f"--table {name}" for name in names[:_NAMES_SHOWN])
+    if len(names) > _NAMES_SHOWN:
+        listed += f", or one of {len(names) - _NAMES_SHOWN:,} more that psloc info lists"
+    subject = f"{files[0].path} has" if len(files) == 1 else f"{files[0].path} and the other files have"
+    if not taken:
+        raise InputError(f"{subject} no table {tables[0]!r}: choose {listed}")
+    what = "steps of a scan, each a run of its own" if names[0].startswith("step") else "trees of the same records"
+    raise InputError(f"{subject} {len(names):,} {what}: choose one, with {listed}")
+
+
+def _within(values: np.ndarray, limit: int) -> bool:
+    return bool(values.min() >= 0 and values.max() < limit)
+
+
+class Reader:
+    """Yields each block with its file, and then refuses them if they were not of one run."""
+
+    def __init__(self, files: Sequence[Opened], tables: Sequence[str], tally: Tally) -> None:
+        self.files, self.sheets, self.tally = files, _chosen(files, tables), tally
+        check_copies(files)
+        tally.note_all(note for file in files for note in file.notes)
+        # Once all is read: where a file's clock starts again, in words.
+        self.restart: str | None = None
+        self.recent = np.empty(0, np.uint64)
+
+    @property
+    def over_threshold(self) -> Path | None:
+        """A file whose amplitudes are known to be times over threshold."""
+        known = (index for index, sheet in self.sheets if isinstance(sheet, Records) and sheet.over_threshold)
+        return next((self.files[index].path for index in known), None)
+
+    def __iter__(self) -> Iterator[tuple[Opened, Block]]:
+        sample, done = Sample(self.files), 0
+        size = sum(max(file.path.stat().st_size, 1) if file.path.is_file() else 1 for file in self.files)
+        with progress("Reading", size) as show:
+            for index, sheet in self.sheets:
+                for given in sheet.blocks(SINGLES, self.tally):
+                    if not (count := len(given["channel"])):
+                        continue
+                    self.tally.read += count
+                    # About 20 bytes a record is near enough for a progress bar.
+                    done += 20 * count
+                    show(done)
+                    block = self._valid(given)
+                    if isinstance(sheet, Records) and sheet.repeats:
+                        block = self._without(block, self._repeated(block), "repeats of a single")
+                    sample.add(index, block)
+                    yield self.files[index], self._flags_counted(block)
+        self.restart = sample.check()
+        if lost := self.tally.figures[AFTER_LOSS]:
+            self.tally.note(
+                f"The digitiser lost data before {lost:,} records, so rates are too low and some events may lack hits."
+            )
+
+    def _without(self, block: Block, bad: np.ndarray, reason: str) -> Block:
+        self.tally.drop(reason, count := np.count_nonzero(bad))
+        return {name: values[~bad] for name, values in block.items()} if count else block
+
+    def _valid(self, given: Block) -> Block:
+        """As `TYPES`, without the records that have an empty cell or a number out of range."""
+        block = {name: np.ascontiguousarray(given[name]) for name in SINGLES}
+        if not all(_within(block[name], limit) for name, limit in _LIMITS.items()):
+            good = np.all([(block[name] >= 0) & (block[name] < limit) for name, limit in _LIMITS.items()], axis=0)
+            block = self._without(block, ~good, "with an impossible time, channel or flags")
+        with np.errstate(over="ignore", invalid="ignore"):
+            block = {name: block[name].astype(kind, copy=False) for name, kind in TYPES.items()}
+        return self._without(block, ~np.isfinite(block["amplitude"]), "with an energy that is not a number")
+
+    def _repeated(self, block: Block) -> np.ndarray:
+        """A channel has one single at one time. Multiplying by a large odd number keeps the channels' keys apart."""
+        own = block["time_ps"].view(np.uint64) + block["channel"].astype(np.uint64) * SPREAD
+        keys = np.concatenate([self.recent, own])
+        repeated = np.ones(len(keys), bool)
+        repeated[np.unique(keys, return_index=True)[1]] = False
+        self.recent = keys[-_RECENT:]
+        return repeated[len(keys) - len(own) :]
+
+    def _flags_counted(self, block: Block) -> Block:
+        present = np.bitwise_or.reduce(block["flags"])
+        for name, flags in _COUNTED.items():
+            if present & flags:
+                self.tally.figures[name] += int(np.count_nonzero(block["flags"] & flags))
+        if present & FAKE_FLAGS:
+            return self._without(block, block["flags"] & FAKE_FLAGS > 0, "flagged as fake by the digitiser")
+        return block

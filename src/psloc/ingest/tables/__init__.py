@@ -1,0 +1,1 @@
+"""Another simulation's tables of hits, to deposits or events."""

@@ -1,0 +1,104 @@
+"""Which of a file's tables are read.
+
+GATE writes a tree for each volume, and these add up. It also writes one for each stage of its digitiser, and those hold
+the same deposits again. In GATE 10 they all have the same branches and any names, so their contents must tell.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations, islice
+
+import numpy as np
+
+from psloc.core.errors import InputError
+from psloc.ingest.formats.base import Opened
+from psloc.ingest.tables.table import NUMBERING, PLACE, Table, is_paired, open_table
+from psloc.ingest.tally import Tally
+from psloc.readout.building import FILM
+from psloc.setup.detector import Detector
+
+# Tables are compared by so many of their first rows, and so many hits are remembered.
+SAMPLE_ROWS, REMEMBERED_HITS = 20_000, 1_000_000
+# Two stages share more than this share of their hits, with energies that blurring has changed by less than this factor.
+SAME_HITS, BLURRING = 0.5, 1.4
+
+Hit = tuple[float, ...]
+
+
+def _sample(table: Table, detector: Detector, roles: Sequence[str]) -> dict[Hit, float]:
+    """The energy in the first rows, summed by crystal or film and by the values of `roles`."""
+    found: dict[Hit, float] = defaultdict(float)
+    for block in islice(table.blocks((*roles, "energy", *PLACE), Tally()), 1):
+        first = {role: values[:SAMPLE_ROWS] for role, values in block.items()}
+        crystal, energy = table.crystals(first, detector), table.scaled(first, "energy")
+        rows = np.column_stack([energy, crystal, *(first[role] for role in roles if role in first)])
+        for kev, *hit in rows[(crystal >= FILM) & (energy > 0)].tolist():
+            found[tuple(hit)] += kev
+    return found
+
+
+def require_no_repeats(tables: Sequence[Table], detector: Detector) -> None:
+    """Tables whose rows are to be summed must not hold the same hits."""
+    if len(tables) < 2 or tables[0].is_paired:
+        return
+    roles = NUMBERING if all("event" in table.roles for table in tables) else ("time",)
+    seen: dict[Hit, tuple[float, Table]] = {}
+    for table in tables:
+        hits = _sample(table, detector, roles)
+        again = [hit for hit, kev in hits.items() if hit in seen and 1 / BLURRING < kev / seen[hit][0] < BLURRING]
+        if len(again) > SAME_HITS * min(len(hits), len(seen)):
+            raise InputError(
+                f"{seen[again[0]][1].name} and {table.name} hold the same hits, as two stages of one digitiser do, so "
+                "their energies would count twice: import only one"
+            )
+        if len(seen) < REMEMBERED_HITS:
+            seen |= {hit: (kev, table) for hit, kev in hits.items()}
+
+
+def _first_stage(tables: Mapping[str, Table], detector: Detector) -> list[str]:
+    """The trees of different volumes that come first in their chains, or none if that can't be told."""
+    lit = {name: set(_sample(table, detector, ("run",))) for name, table in tables.items()}
+    rows = {name: table.sheet.rows() for name, table in tables.items()}
+    chained = {name for a, b in combinations(tables, 2) if lit[a] & lit[b] for name in (a, b)}
+    # A chain's first stage is called hits. The others are made from it, so they lie in its crystals, in no more rows.
+    heads = [name for name in chained if "hit" in name.lower() and tables[name].sheet.level == "deposits"]
+    if any(lit[a] & lit[b] for a, b in combinations(heads, 2)):
+        return []
+    for name in chained.difference(heads):
+        if rows[name] > sum(rows[head] for head in heads if lit[head] & lit[name]):
+            return []
+    first = [name for name in tables if name in heads or name not in chained]
+    return [name for name in first if tables[name].sheet.level == "deposits"] or first
+
+
+def _by_default(file: Opened, index: int, specs: Mapping[str, str], detector: Detector) -> list[str]:
+    filled = [name for name, sheet in file.sheets.items() if sheet.rows()] or list(file.sheets)[:1]
+    known = {name: file.sheets[name] for name in filled if file.sheets[name].known}
+    singly = [name for name, sheet in known.items() if not is_paired(sheet)]
+    # GATE 9 gives its hits other branches than its singles.
+    if hits := [name for name in singly if known[name].on_clock and known[name].level == "deposits"]:
+        return hits
+    if len(singly) > 1:
+        return _first_stage({name: open_table(file, index, name, specs) for name in singly}, detector)
+    candidates = singly or list(known) or filled
+    return candidates if len(candidates) == 1 else []
+
+
+def chosen_tables(
+    file: Opened, index: int, names: Sequence[str], specs: Mapping[str, str], detector: Detector, tally: Tally
+) -> list[Table]:
+    """The tables that the user names, or else the earliest stage that has rows."""
+    listed = ", ".join(file.sheets)
+    if names:
+        chosen = [name for name in file.sheets if name.lower() in map(str.lower, names)]
+        if not chosen:
+            raise InputError(f"{file.path} has no table {' or '.join(names)}: it has {listed}")
+    elif len(file.sheets) == 1:
+        chosen = list(file.sheets)
+    else:
+        chosen = _by_default(file, index, specs, detector)
+        if not chosen:
+            raise InputError(f"{file.path} has several tables ({listed}): choose with --table")
+        if left := [name for name in file.sheets if name not in chosen]:
+            tally.note(f"Read {', '.join(chosen)}, and not {', '.join(left)}. Choose otherwise with --table.")
+    return [open_table(file, index, name, specs) for name in chosen]

@@ -1,0 +1,157 @@
+"""One table of hits: its columns by their roles, and the crystals that its rows lie in."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from psloc.core.errors import InputError
+from psloc.ingest.formats import pairs
+from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet
+from psloc.ingest.roles import Role, assign, named_like, split_spec
+from psloc.ingest.tally import Tally
+from psloc.readout.building import FILM
+from psloc.setup.detector import Detector
+
+PASSIVE, OUTSIDE = -2, -3
+# A step's end lies on a face, give or take the file's rounding.
+TOLERANCE_MM = 2e-3
+# GATE gives its noise the event number −2, and −1 to a row that no event made.
+NO_EVENT = (-2, -1)
+NUMBERING = ("event", "run", "thread")
+PLACE = ("crystal", "x", "y", "z")
+MEASURED = (*NUMBERING, "energy", *PLACE, "trigger", "time", "event_time", "pile_up", "particle")
+TRUTH = ("true_x", "true_y", "true_z", "true_photons")
+# In a block, the rows in which a cell that is needed is empty or not finite.
+INCOMPLETE = "incomplete"
+
+
+def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray, rounding: float) -> np.ndarray:
+    """The crystal that each point lies in, or FILM, PASSIVE or OUTSIDE. `rounding` is its relative error."""
+    point = np.array([x, y, z])
+    tolerance = TOLERANCE_MM + rounding * abs(point) if rounding else TOLERANCE_MM
+    number = detector.geometry.crystal_at(point.T, np.transpose(tolerance))
+    *sideways, along = abs(point) - tolerance
+    across = np.maximum(*sideways)
+    film = (across <= detector.trigger.side_mm / 2) & (along <= detector.film_half_mm) & bool(detector.film_half_mm)
+    outside = (across > detector.geometry.half_size_mm[0]) | (along > detector.geometry.half_size_mm[2])
+    return np.select([number >= 0, film, outside], [number, FILM, OUTSIDE], PASSIVE)
+
+
+@dataclass(eq=False)
+class Table:
+    """`index` is its file's place among those given. With `is_paired`, each of the file's rows is a coincidence."""
+
+    file: Opened
+    index: int
+    name: str
+    sheet: Sheet
+    roles: dict[str, Role]
+    is_paired: bool
+    # A column that had an empty cell, for the message.
+    incomplete: str = ""
+
+    @cached_property
+    def has_lists(self) -> bool:
+        """Whether each row has a list of energies."""
+        return FILLER in next(self.sheet.blocks([self.roles["energy"].column, ENTRY], Tally()), {})
+
+    @property
+    def row_is_event(self) -> bool:
+        return "event" in self.roles and self.roles["event"].column == ENTRY
+
+    def blocks(self, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
+        """By role, in the file's own units, with 0 for an empty cell. A row that has no event number gets −1."""
+        columns = {role: self.roles[role].column for role in roles if role in self.roles}
+        wanted = [*columns.values(), ENTRY]
+        for stored in self.sheet.blocks(list(dict.fromkeys(wanted)), tally):
+            if FILLER in stored and not self.has_lists:
+                energy = self.roles["energy"].column
+                raise InputError(f"{self.name} has lists of hits in its rows, but only one {energy} for each row")
+            block = {role: stored[column] for role, column in columns.items()}
+            if rows := len(stored[wanted[0]]):
+                yield self._cleaned(block, stored.get(FILLER, np.zeros(rows, bool)))
+
+    def _cleaned(self, block: Block, no_hits: np.ndarray) -> Block:
+        floats = [role for role, values in block.items() if values.dtype.kind == "f" and role not in TRUTH]
+        empty = {role: mask for role in floats if (mask := ~np.isfinite(block[role])).any()}
+        block |= {role: np.where(mask, 0, block[role]) for role, mask in empty.items()}
+        for role in {*NUMBERING, "crystal"} & set(floats):
+            if (strays := block[role][(block[role] % 1 != 0) | (abs(block[role]) > 2**53)]).size:
+                raise InputError(f"{self.name}: {self.roles[role].column} has {strays[0]}, which is not a whole number")
+        if {"energy", "crystal"} <= set(empty):
+            # pandas writes an event with no hits so, when it gives each hit a row.
+            no_hits = no_hits | (empty["energy"] & empty["crystal"])
+        if "crystal" in block and no_hits.any():
+            block["crystal"] = np.where(no_hits, FILM, block["crystal"].astype(int))
+        block[INCOMPLETE] = np.zeros(len(no_hits), bool)
+        for role, mask in empty.items():
+            if role in NUMBERING and "event" in block:
+                block["event"] = np.where(mask, NO_EVENT[1], block["event"])
+            # A step with no energy needs no place, and GATE gives it none.
+            harmless = no_hits | (block["energy"] == 0 if role in PLACE and "energy" in block else False)
+            if role not in ("particle", "pile_up") and (mask & ~harmless).any():
+                block[INCOMPLETE] |= mask & ~harmless
+                self.incomplete = self.roles[role].column
+        return block
+
+    def scaled(self, block: Block, role: str) -> np.ndarray:
+        """In keV, mm or ns."""
+        return block[role].astype(float) * self.roles[role].factor
+
+    def crystals(self, block: Block, detector: Detector) -> np.ndarray:
+        if "crystal" in block:
+            return block["crystal"].astype(int)
+        x, y, z = (self.scaled(block, axis) for axis in "xyz")
+        return crystal_at(detector, x, y, z, self.sheet.rounding)
+
+
+def _specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | None:
+    """If the energy and the place each have two columns: the specs, in which either of two columns means both."""
+    both = pairs.twins(sheet.columns)
+    stems = {half.lower(): stem for stem, halves in both.items() for half in halves}
+    joined = {}
+    for role, spec in specs.items():
+        column, unit = split_spec(role, spec)
+        joined[role] = stems.get(column.lower(), column) + (f":{unit}" if unit else "")
+
+    def has_two(role: str) -> bool:
+        if spec := joined.get(role) or sheet.known.get(role):
+            return split_spec(role, spec)[0].lower() in map(str.lower, both)
+        return bool(named_like(role, list(both))) and not named_like(role, sheet.columns)
+
+    if (has_two("energy") and (has_two("crystal") or has_two("x"))) or (sheet.on_clock and has_two("time")):
+        return {role: spec for role, spec in joined.items() if role != "event"}
+    return None
+
+
+def is_paired(sheet: Sheet) -> bool:
+    return _specs_of_pairs(sheet, {}) is not None
+
+
+def _require_roles(table: Table) -> None:
+    for roles in (("energy",), ("event", "time"), ("crystal", "x")):
+        if not set(roles) & set(table.roles):
+            problem = (
+                f"{table.name} has no column for the {' or the '.join(roles)}: name it with "
+                f"--column {roles[0]}=NAME. It has {', '.join(table.sheet.columns)}"
+            )
+            raise InputError(". ".join([problem, *table.file.notes]))
+    if "crystal" not in table.roles and not {"y", "z"} <= set(table.roles):
+        raise InputError(f"{table.name} gives x, and needs y and z too: name them with --column y=NAME:UNIT")
+
+
+def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) -> Table:
+    """A row is an event if it is a coincidence, or if it has lists of hits and no event number."""
+    sheet = file.sheets[name]
+    label = f"{file.path} ({name})" if len(file.sheets) > 1 or file.path.suffix == ".root" else str(file.path)
+    paired = _specs_of_pairs(sheet, specs)
+    if paired is not None:
+        sheet = replace(pairs.as_hits(sheet), known={r: spec for r, spec in sheet.known.items() if r != "event"})
+    roles = assign(sheet, specs if paired is None else paired, (*MEASURED, *TRUTH), label)
+    table = Table(file, index, label, sheet, roles, paired is not None)
+    if table.is_paired or ("event" not in roles and "energy" in roles and table.has_lists):
+        roles["event"] = Role(ENTRY, 1.0)
+    _require_roles(table)
+    return table

@@ -1,1 +1,0 @@
-"""From other programs' files and from real runs to our tables."""

@@ -1,1 +1,0 @@
-"""Our files, and readers for other people's."""

@@ -1,1 +1,0 @@
-"""The training loop and model files, shared by the analyses."""

@@ -1,1 +1,0 @@
-"""Where the positron annihilated: estimators, their training and their scores."""

@@ -1,0 +1,1 @@
+"""Model files, the backbone, training, and the guard."""

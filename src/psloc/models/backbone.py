@@ -1,0 +1,144 @@
+"""The network over an event's list of hits, which every analysis but the paper's CNN stands on."""
+
+import torch
+from torch import Tensor, nn
+
+from psloc.models.card import Card
+from psloc.models.network import Padded
+from psloc.physics.constants import ELECTRON_KEV
+from psloc.readout.topview import cut_window
+
+PER_HIT, EMBEDDING = 32, 16
+# Where a hit's energy stands among its numbers, after its position and direction.
+_ENERGY = 6
+
+
+def _sum_in_order(values: Tensor) -> Tensor:
+    """Along the last axis. `sum` would group the terms, and so round them, by how many zeros pad them."""
+    return nn.functional.pad(values, (1, 0)).cumsum(-1)[..., -1]
+
+
+def _ranked(energy: Tensor) -> tuple[Tensor, Tensor]:
+    """Largest first. Equal energies keep their order, whatever the padding, as they always do in ONNX."""
+    if torch.compiler.is_exporting():
+        return energy.sort(descending=True)
+    return energy.sort(descending=True, stable=True)
+
+
+class HitFeatures(nn.Module):
+    """Ranks the hits by energy, turns the event into a standard frame, and describes it by numbers of order one.
+
+    The frame is the symmetry that carries the brightest hit nearest to a fixed direction. Events that are images of
+    one another thus look the same, and the network need not learn each of them.
+    """
+
+    centre: Tensor
+    pixel: Tensor
+    frames: Tensor
+
+    def __init__(self, card: Card, slots: int, with_times: bool = False) -> None:
+        super().__init__()
+        detector, geometry = card.detector, card.detector.geometry
+        self.slots, self.with_times, self.inputs = slots, with_times, card.inputs
+        self.window = None if card.cut == "none" else cut_window(detector, card.cut)
+        self.has_film = card.inputs == "hits" and detector.trigger.kind == "film"
+        self.length_mm = 1.5 * detector.geometry.cavity_half_size_mm[0] + detector.geometry.pitch_mm
+        self.per_hit, self.per_event = 9 + with_times, 9 + with_times
+        centre = torch.cat([torch.tensor(geometry.centre_mm), torch.tensor(geometry.one_sensor)[:, None]], 1).float()
+        self.register_buffer("pixel", torch.tensor(geometry.pixel), persistent=False)
+        self.register_buffer("centre", centre, persistent=False)
+        self.register_buffer("frames", torch.from_numpy(detector.symmetries(card.source.position_mm)), persistent=False)
+
+    def _visible_energy(self, events: Padded) -> Tensor:
+        """What the cut leaves. An image also sums each cap into the first hit of its pixel."""
+        if self.window is None and self.inputs != "image":
+            return events.energy_kev
+        pixel = self.pixel[events.crystal]
+        same = (pixel[:, :, None] == pixel[:, None, :]).float()
+        summed = (same * events.energy_kev[:, None, :]).sum(2)
+        energy = events.energy_kev
+        if self.inputs == "image":
+            energy = summed * (energy > 0) * (same.tril(-1).sum(2) == 0)
+        return energy if self.window is None else energy * (summed > self.window[0]) * (summed <= self.window[1])
+
+    def forward(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
+        """Numbers for each ranked hit, numbers for the event, and the index of its frame."""
+        energy, order = _ranked(nn.functional.pad(self._visible_energy(events) / ELECTRON_KEV, (0, self.slots)))
+        energy, order = energy[:, :-1], order[:, :-1].clamp(max=events.crystal.shape[1] - 1)
+        lit = (energy > 0).float()
+        x, y, z, is_cap = nn.functional.embedding(events.crystal.gather(1, order), self.centre).unbind(2)
+        if self.inputs in ("hits", "crystals+z"):
+            z = events.z_mm.gather(1, order)
+        point = torch.stack([x, y, z * float(self.inputs != "image")], 1) * (lit / self.length_mm)[:, None]
+
+        # The next hits only break ties, so that an event and its mirror image still meet in one frame.
+        leading = (point[:, :, :4] * point.new_tensor([1, 0.01, 2e-4, 4e-6])).sum(2)
+        frame = (leading @ (self.frames.transpose(1, 2) @ point.new_tensor([2.0, 1.0, 1.0])).T).argmax(1)
+        point = self.frames[frame] @ point
+
+        # Hits beyond the last slot count through their summed energy and its moment.
+        faint = energy[:, self.slots :]
+        rest = _sum_in_order(point[:, :, self.slots :] * faint[:, None])
+        film = events.trigger_kev * float(self.has_film)
+        whole = [_sum_in_order(energy) / 2, _sum_in_order(faint), *rest.unbind(1)]
+        whole += [(film / 50).sqrt(), torch.log(0.1 + film / 30), events.threshold_kev / 30, lit.sum(1) / 4]
+
+        first = slice(self.slots)
+        point, energy, lit = point[:, :, first], energy[:, first], lit[:, first]
+        direction = point / (point * point).sum(1, keepdim=True).clamp(min=1e-3).sqrt()
+        each = [energy, energy.sqrt(), is_cap[:, first] * lit]
+        if self.with_times:
+            each.append(torch.asinh(events.time_ns.gather(1, order[:, first]) / 3) * lit * events.timed[:, None] / 2)
+            whole.append(events.timed)
+        return (
+            torch.cat([point, direction, torch.stack(each, 1)], 1).transpose(1, 2).contiguous(),
+            torch.stack(whole, 1),
+            frame,
+        )
+
+    @staticmethod
+    def has_hits(whole: Tensor) -> Tensor:
+        return whole[:, 0] > 0
+
+    @staticmethod
+    def is_lit(each: Tensor) -> Tensor:
+        """By slot, whether a hit fills it."""
+        return each[:, :, _ENERGY] > 0
+
+
+class _Exchange(nn.Module):
+    """Attention between hits.
+
+    Its weights are not normalised, so a hit can add up the energy of those that belong to it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.query_and_key = nn.Linear(PER_HIT, 16)
+        self.update = nn.Sequential(nn.Linear(2 * PER_HIT, 48), nn.SiLU(), nn.Linear(48, PER_HIT))
+
+    def forward(self, hits: Tensor, lit: Tensor) -> Tensor:
+        query, key = self.query_and_key(hits).chunk(2, 2)
+        weight = torch.sigmoid(query @ key.transpose(1, 2)) * lit
+        return hits + self.update(torch.cat([hits, weight @ hits], 2))
+
+
+class Backbone(nn.Module):
+    """Each hit is embedded alike, and learns of the others in `exchanges` rounds. The embeddings, in rank order, then
+    pass through a residual network of `depth` layers."""
+
+    def __init__(self, features: HitFeatures, width: int, depth: int, exchanges: int) -> None:
+        super().__init__()
+        self.embed, self.narrow = nn.Linear(features.per_hit, PER_HIT), nn.Linear(PER_HIT, EMBEDDING)
+        self.exchanges = nn.ModuleList(_Exchange() for _ in range(exchanges))
+        self.join = nn.Linear(features.slots * EMBEDDING + features.per_event, width)
+        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+
+    def forward(self, each: Tensor, whole: Tensor) -> Tensor:
+        hits = nn.functional.silu(self.embed(each))
+        for exchange in self.exchanges:
+            hits = exchange(hits, HitFeatures.is_lit(each)[:, None].to(hits.dtype))
+        hidden = nn.functional.silu(self.join(torch.cat([self.narrow(hits).flatten(1), whole.to(hits.dtype)], 1)))
+        for layer in self.layers:
+            hidden = hidden + nn.functional.silu(layer(hidden))
+        return hidden

@@ -1,0 +1,106 @@
+"""How far training has come, and the file from which it resumes."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, TypeAdapter, ValidationError
+
+from psloc.core.errors import InputError
+from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, layout_of, read_arrays, write_arrays
+from psloc.models.network import Network
+
+Optimisers = list[torch.optim.Optimizer]
+
+
+@dataclass
+class Record:
+    """How far training has come."""
+
+    rounds: NonNegativeInt = 0
+    examples: NonNegativeInt = 0
+    seconds: NonNegativeFloat = 0.0
+    best_round: NonNegativeInt = 0
+    best_loss: float = 1e30
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+
+def state_of(network: Network, optimisers: Optimisers, best: Arrays) -> Arrays:
+    arrays = network.arrays() | {f"best.{name}": values for name, values in best.items()}
+    for number, optimiser in enumerate(optimisers):
+        for index, moments in optimiser.state_dict()["state"].items():
+            arrays |= {f"optimiser.{number}.{index}.{name}": value.cpu().numpy() for name, value in moments.items()}
+    return arrays
+
+
+def load_weights(network: Network, arrays: Arrays) -> None:
+    network.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in network.state_dict()})
+
+
+def _restore(network: Network, optimisers: Optimisers, arrays: Arrays) -> Arrays:
+    load_weights(network, arrays)
+    states: list[dict[int, dict[str, Any]]] = [{} for _ in optimisers]
+    for key, values in arrays.items():
+        if key.startswith("optimiser."):
+            _, number, index, name = key.split(".")
+            states[int(number)].setdefault(int(index), {})[name] = torch.from_numpy(values)
+    for optimiser, state in zip(optimisers, states, strict=True):
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    return {key.removeprefix("best."): values for key, values in arrays.items() if key.startswith("best.")}
+
+
+def _layout_due(network: Network, optimisers: Optimisers) -> dict[str, Any]:
+    """An optimiser makes its arrays at its first step, so this takes one."""
+    for weights in network.parameters():
+        weights.grad = torch.zeros_like(weights)
+    for optimiser in optimisers:
+        optimiser.step()
+    return layout_of(state_of(network, optimisers, network.arrays()))
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged, or from another kind of processor: delete it to start the training again")
+
+
+def _read(path: Path) -> tuple[Arrays, dict[str, Any], Record]:
+    try:
+        arrays, fields = read_arrays(path)
+        settings = TypeAdapter(dict[str, Any]).validate_python(fields.get("settings"))
+        return arrays, settings, TypeAdapter(Record).validate_python(fields.get("record"))
+    except (InputError, ValidationError):
+        raise _damaged(path) from None
+
+
+def seed_in(path: Path) -> int:
+    """The seed of the training that a checkpoint is from."""
+    seed = _read(path)[1].get("seed")
+    if not isinstance(seed, int):
+        raise _damaged(path)
+    return seed
+
+
+class Checkpoint:
+    """Everything that training needs to go on, in one safetensors file. `settings` must match to resume."""
+
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        self.path, self.settings = path, json.loads(json.dumps(settings))
+
+    def save(self, arrays: Arrays, record: Record) -> None:
+        fields = {"format_version": MODEL_FORMAT_VERSION, "settings": self.settings, "record": asdict(record)}
+        write_arrays(self.path, arrays, json.dumps(fields), force=True)
+
+    def resume(self, network: Network, optimisers: Optimisers) -> tuple[Arrays, Record]:
+        """Put the network and the optimisers as they were, and return the best weights so far and the record."""
+        arrays, settings, record = _read(self.path)
+        if changed := [key for key, value in self.settings.items() if settings.get(key) != value]:
+            raise InputError(
+                f"{self.path} is from training with another {', '.join(changed)}: "
+                "repeat that command to resume it, or delete the file to start again"
+            )
+        if layout_of(arrays) != _layout_due(network, optimisers):
+            raise _damaged(self.path)
+        logging.getLogger("psloc").info("Resuming from %s", self.path)
+        return _restore(network, optimisers, arrays), record

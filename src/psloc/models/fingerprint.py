@@ -1,0 +1,63 @@
+"""How a chunk of events differs from those that a model was trained for, in ways that no decay mode explains."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.core.columns import Hits, numbers
+from psloc.setup.detector import Detector
+
+# A pixel that never fires counts as dead once this many hits were due.
+_DUE_HITS = 15
+# What `departures` measures.
+DEPARTURES = ("dead", "scale", "film", "along", "across", "z_scale", "pattern")
+
+
+class Fingerprint(NamedTuple):
+    """Sums over the events that have hits. The arrays are by pixel, with z weighted by energy."""
+
+    events: np.ndarray
+    log_film: np.ndarray
+    hits: np.ndarray
+    energy: np.ndarray
+    z: np.ndarray
+    z_squared: np.ndarray
+
+    @classmethod
+    def of(cls, events: pa.RecordBatch, detector: Detector) -> "Fingerprint":
+        hits, places = Hits.of(events), detector.geometry.pixels
+        lit, pixel = np.diff(hits.offsets) > 0, detector.geometry.pixel[hits.crystal].astype(np.intp)
+        moment = hits.energy_kev * hits.z_mm
+        sums = (np.bincount(pixel, weights, places) for weights in (None, hits.energy_kev, moment, moment * hits.z_mm))
+        return cls(lit.sum(), np.log(1 + numbers(events["trigger_kev"])[lit]).sum(dtype=float), *sums)
+
+    def plus(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(*map(np.add, self, other))
+
+
+def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detector) -> dict[str, float]:
+    """Each is 0 if `seen` lies among `expected`, and else the distance to the nearest. Dead pixels are left out."""
+    due = expected[0].hits * (seen.events / expected[0].events)
+    live = (seen.hits > 0) | (due < _DUE_HITS)
+    # The pixel of a dead cap still fires, through the cap that faces it.
+    live[detector.geometry.pixel[list(detector.readout.dead_crystals)]] = False
+    centres = detector.geometry.centre_mm[: len(live), :2]
+
+    def measures(sums: Fingerprint) -> np.ndarray:
+        energy = sums.energy[live].sum() + 1e-9
+        mean_z = sums.z[live].sum() / energy
+        variance_z = max(sums.z_squared[live].sum() / energy - mean_z**2, 1e-9)
+        logs = (np.log(energy / sums.events), 0.5 * np.log(variance_z), sums.log_film / sums.events)
+        return np.array([*(sums.energy[live] @ centres[live] / energy), mean_z, *logs])
+
+    ours, theirs = measures(seen), np.array([measures(sums) for sums in expected])
+    x, y, z, scale, z_scale, film = ours - ours.clip(theirs.min(axis=0), theirs.max(axis=0))
+
+    # The shares of energy by pixel, against the mixture of the expected ones that fits them best.
+    shares = np.array([sums.energy[live] / (sums.energy[live].sum() + 1e-9) for sums in (seen, *expected)])
+    scaled = shares / np.sqrt(shares[1:].mean(axis=0) + 1e-3 / live.sum())
+    mixtures = (w * a + (1 - w) * b for a in scaled[1:] for b in scaled[1:] for w in (0.5, 0.7, 0.9))
+    pattern = min(np.linalg.norm(scaled[0] - mixture) for mixture in mixtures)
+    dead = expected[0].energy[~live].sum() / expected[0].energy.sum()
+    return dict(zip(DEPARTURES, (dead, scale, film, z, np.hypot(x, y), z_scale, float(pattern)), strict=True))

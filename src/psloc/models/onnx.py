@@ -1,0 +1,60 @@
+"""A network as an ONNX graph, with the preparation of its inputs inside."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from psloc.core.errors import require_extra
+from psloc.models.network import Network, Padded
+
+
+class _Graph(nn.Module):
+    """Takes only the inputs that the network reads, and fills the rest as for a file without times."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def outputs(self, *given: Tensor) -> dict[str, Tensor]:
+        named = dict(zip(self.network.onnx_inputs, given, strict=True))
+        lists, events = torch.zeros_like(named["energy_kev"]), torch.zeros_like(named["energy_kev"][:, 0])
+        threshold = events + self.network.card.detector.readout.threshold_kev
+        return self.network(Padded(named["crystal"], lists, lists, lists, events, threshold, events)._replace(**named))
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.outputs(*given).values())
+
+
+def onnx_bytes(network: Network) -> bytes:
+    require_extra("onnx", "onnx", "onnxscript")
+    graph, names = _Graph(network.cpu()).eval(), network.onnx_inputs
+    samples = {"crystal": torch.zeros(3, 20, dtype=torch.int64), "trigger_kev": torch.ones(3)}
+    given = tuple(samples.get(name, torch.ones(3, 20)) for name in names)
+    events, hits = torch.export.Dim("events"), torch.export.Dim("hits")
+    shapes = (tuple({0: events, 1: hits} if values.ndim == 2 else {0: events} for values in given),)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        outputs = list(graph.outputs(*given))
+        program = torch.onnx.export(
+            graph,
+            given,
+            input_names=[name.replace("z_mm", "hit_z_mm") for name in names],
+            output_names=outputs,
+            dynamic_shapes=shapes,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    model = program.model_proto
+    # The exporter notes each node's place in the source, with this machine's paths.
+    for node in model.graph.node:
+        del node.metadata_props[:]
+    model.metadata_props.add(key="psloc", value=network.card.model_dump_json(exclude={"training"}))
+    if network.card.kind == "posterior":
+        model.metadata_props.add(key="cell_corners_mm", value=json.dumps(network.get_buffer("corners").tolist()))
+    return model.SerializeToString()

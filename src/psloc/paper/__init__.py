@@ -1,0 +1,1 @@
+"""`reproduce`: the KAPAE paper."""

@@ -1,1 +1,0 @@
-"""Three-photon decays: telling them apart, their lifetime, and the CPT asymmetry."""

@@ -1,1 +1,0 @@
-"""Chunks, threads and progress, for every stage."""

@@ -1,0 +1,1 @@
+"""Frozen, validated descriptions of detectors and sources, and their presets."""

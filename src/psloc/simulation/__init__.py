@@ -1,1 +1,0 @@
-"""Decays to deposits, by the fast engine or by Geant4."""

@@ -1,1 +1,0 @@
-"""What decays, and where."""

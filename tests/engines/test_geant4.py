@@ -1,0 +1,170 @@
+import hashlib
+import io
+import json
+import os
+import signal
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import column, hits_of
+
+import psloc
+from psloc.core.columns import true_positions
+from psloc.engines.experiment import Experiment
+from psloc.engines.geant4 import data
+from psloc.engines.geant4.engine import Geant4Engine
+
+
+@pytest.mark.geant4
+@pytest.mark.parametrize("decay", ["physical", "3gamma"])
+def test_validate_runs_both_engines(cli, tmp_path, decay):
+    assert "times Geant4" in cli(
+        f"validate --detector kapae-aerogel --source Na22 --decay {decay} --events 6000 --seed 1"
+    )
+    assert len(json.loads((tmp_path / "validation" / "results.json").read_text())["gaps"]) == 9
+
+
+@pytest.mark.geant4
+def test_the_same_table_whichever_worker_makes_it():
+    table = psloc.simulate("Na22", 2100, engine="geant4", decay="3gamma", seed=1, threads=2)
+    assert table.schema.equals(psloc.simulate("Na22", 1, decay="3gamma").schema)
+    assert table.slice(1990).equals(
+        psloc.simulate("Na22", 110, engine="geant4", decay="3gamma", seed=1, first_event=1990)
+    )
+    assert set(column(table, "true_photons")) == {0, 3}
+    hits = hits_of(table)
+    assert np.median(hits.sum(hits.energy_kev)) > 1800
+    next_seed = psloc.simulate("Na22", 100, engine="geant4", decay="3gamma", seed=2)
+    assert not set(map(tuple, true_positions(table))) & set(map(tuple, true_positions(next_seed)))
+
+
+@pytest.mark.geant4
+@pytest.mark.parametrize("material", ["BGO", "ThO2"])
+def test_a_na22_decay_leaves_its_photon_and_no_more_than_it_releases(material):
+    """Pair production sets nuclei free. Neither Bi209, of 2e19 years, nor Th232, of 1e10, may then decay."""
+    crystals = {"material": material, "density_g_cm3": 8, "light_yield_per_mev": 8000, "wrap_mm": 0}
+    block = {"crystals": crystals | {"count": 8, "width_mm": 50, "length_mm": 400, "bore": 0}}
+    detector = block | {"trigger": {"kind": "coincidence"}}
+    table = psloc.simulate("Na22", 2000, detector=detector, position=(1, 2, 3), engine="geant4", seed=1, threads=1)
+    hits = hits_of(table)
+    totals = hits.sum(hits.energy_kev)
+    assert totals.max() < 2843.2
+    assert np.mean(totals > np.where(column(table, "true_photons") > 0, 1274.5 + 1021, 1274)) > 0.995
+
+
+@pytest.mark.geant4
+def test_a_dead_worker_is_an_error():
+    engine = Geant4Engine(Experiment.of("kapae", "F18", decay="2gamma"), 1)
+    engine(range(2))
+    worker = engine.idle.get()
+    engine.idle.put(worker)
+    os.kill(worker.process.pid, signal.SIGKILL)
+    with pytest.raises(psloc.SetupError, match="killed by signal 9"):
+        engine(range(2, 4))
+
+
+@pytest.fixture
+def no_data(tmp_path, monkeypatch):
+    for name in ("GEANT4_DATA_DIR", "CONDA_PREFIX", *(wanted.variable for wanted in data.DATA_SETS)):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("XDG_DATA_HOME", "HOME", "PATH"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(data, "require_extra", lambda *_: None)
+
+
+@pytest.fixture
+def home(tmp_path, no_data):
+    (folder := tmp_path / "psloc" / "geant4").mkdir(parents=True)
+    return folder
+
+
+def installation(folder):
+    for wanted in data.DATA_SETS:
+        (folder / f"{wanted.name}{wanted.version}").mkdir(parents=True)
+    return folder
+
+
+@pytest.mark.usefixtures("no_data")
+def test_missing_data_names_the_command(cli, tmp_path):
+    assert "psloc setup-geant4" in cli("simulate --source F18 --events 1 --engine geant4 -o out.parquet", status=1)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("no_data")
+def test_an_existing_installation_is_remembered(tmp_path):
+    with pytest.raises(psloc.SetupError, match="EMLOW"):
+        psloc.setup_geant4(tmp_path)
+    for name in ("mine", "another"):
+        psloc.setup_geant4(installation(tmp_path / name))
+        assert data.worker_environment()["G4LEDATA"] == str(tmp_path / name / "EMLOW8.8")
+    assert (tmp_path / "mine" / "EMLOW8.8").is_dir()
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch, no_data):
+    """Offer an archive of `members` as the one data set, to a `tarfile` that has no filters, as in Python 3.11.2."""
+    monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    extract_all = tarfile.TarFile.extractall
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda tar, path: extract_all(tar, path))
+    monkeypatch.setattr(data, "DOWNLOADS", tmp_path.as_uri())
+
+    def offer(*members):
+        archive = tmp_path / "G4EMLOW.8.8.tar.gz"
+        with tarfile.open(archive, "w:gz") as tar:
+            for name, kind in (("G4EMLOW8.8", tarfile.DIRTYPE), *members):
+                member = tarfile.TarInfo(name)
+                member.type, member.size, member.linkname = kind, 4 if kind == tarfile.REGTYPE else 0, str(tmp_path)
+                tar.addfile(member, io.BytesIO(b"data"))
+        checksum = hashlib.md5(archive.read_bytes()).hexdigest()
+        monkeypatch.setattr(data, "DATA_SETS", [data.DATA_SETS[0]._replace(md5=checksum)])
+        return archive
+
+    return offer
+
+
+def test_a_download_is_checked_and_unpacked(home, serve):
+    archive = serve(("G4EMLOW8.8/fluor/table.dat", tarfile.REGTYPE), ("notes.txt", tarfile.REGTYPE))
+    whole = archive.read_bytes()
+    archive.write_bytes(whole[:-1])
+    with pytest.raises(psloc.SetupError, match="damaged"):
+        psloc.setup_geant4()
+    archive.write_bytes(whole)
+    (home / "notes.txt").write_text("mine")
+    (home / "G4EMLOW8.8").symlink_to(home / "an installation that has gone")
+    assert psloc.setup_geant4()["G4LEDATA"] == str(home / "G4EMLOW8.8")
+    assert (home / "G4EMLOW8.8" / "fluor" / "table.dat").read_bytes() == b"data"
+    assert (home / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("member", [("../beside.txt", tarfile.REGTYPE), ("G4EMLOW8.8/link", tarfile.SYMTYPE)])
+def test_only_plain_files_within_an_archive_are_unpacked(home, serve, member):
+    serve(member)
+    with pytest.raises(psloc.SetupError, match="no plain file"):
+        psloc.setup_geant4()
+    assert not list(home.iterdir())
+
+
+@pytest.mark.parametrize("mine", ["G4RadioactiveDecay6.1.2", "G4RadioactiveDecay6.1.2/notes.txt"])
+def test_naming_an_installation_replaces_no_file_or_folder(tmp_path, home, mine):
+    (home / mine).parent.mkdir(exist_ok=True)
+    (home / mine).write_text("mine")
+    with pytest.raises(psloc.SetupError, match="in the way"):
+        psloc.setup_geant4(installation(tmp_path / "other"))
+    assert (home / mine).read_text() == "mine"
+    assert len(list(home.iterdir())) == 1
+
+
+def test_conda_adds_the_data_and_removes_nothing(home, monkeypatch):
+    def conda(command, **_):
+        installation(Path(command[command.index("-p") + 1]) / "share/Geant4/data")
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(data.shutil, "which", lambda name: name)
+    monkeypatch.setattr(data.subprocess, "run", conda)
+    (home / "conda").mkdir()
+    (home / "conda" / "notes.txt").write_text("mine")
+    assert Path(psloc.setup_geant4()["G4LEDATA"]).is_relative_to(home)
+    assert (home / "conda" / "notes.txt").read_text() == "mine"
