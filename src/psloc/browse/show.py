@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
+from psloc.analyses.locate.figures import map_figure
 from psloc.analyses.locate.locate import Maps, maps
 from psloc.core.columns import Hits, numbers, true_positions
 from psloc.core.errors import InputError
@@ -17,7 +18,6 @@ from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_output, whole_file
 from psloc.models.card import Model
 from psloc.models.guard import model_for
-from psloc.paper.figures import map_figure
 from psloc.report.detector import detector_figure
 from psloc.report.style import Figure, rendered
 from psloc.setup.detector import Detector

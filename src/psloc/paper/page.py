@@ -10,6 +10,7 @@ import pyarrow as pa
 from scipy.optimize import curve_fit
 
 from psloc.analyses.locate.cnn import Cnn
+from psloc.analyses.locate.figures import map_figure
 from psloc.analyses.locate.page import coverage_figure, fault_figure, score_table
 from psloc.analyses.locate.scores import Columns, compare, line_residuals, score
 from psloc.core.columns import Hits, numbers, true_positions
@@ -167,7 +168,7 @@ def _add_figures(page: Page, outcomes: Mapping[str, Outcome], results: dict[str,
         page.figure(
             f"figure3-{source}",
             f"Figure 3. XY maps for {isotope(source)}, with the >2σ cut.",
-            paper.map_figure({name: np.histogram2d(y, x, edges)[0] for name, (x, y) in points.items()}, edges),
+            map_figure({name: np.histogram2d(y, x, edges)[0] for name, (x, y) in points.items()}, edges),
         )
     caption = "Figure 4. The geometry, and the tracks of one ²²Na decay from the fast engine."
     page.figure("figure4", caption, _example_event(detector, outcomes["Na22"]))
