@@ -59,7 +59,7 @@ def test_training_from_the_engine_resumes_to_the_same_model(tmp_path, monkeypatc
         patch.setattr(fit.Checkpoint, "save", save_and_stop)
         psloc.train(None, tmp_path / "model", seed=4, **options)
     assert [path.name for path in tmp_path.iterdir()] == ["model.checkpoint"]
-    with pytest.raises(psloc.InputError, match="another cut"):
+    with pytest.raises(psloc.InputError, match="cut = none, not upper"):
         psloc.train(None, tmp_path / "model", cut="upper", **options)
     resumed = psloc.train(None, tmp_path / "model", **options)
     for name, values in whole.arrays.items():

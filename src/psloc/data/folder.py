@@ -19,10 +19,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from psloc.core.errors import InputError, OutputError
-from psloc.core.options import resolve_seed
 from psloc.data.output import Chunks, PathLike, check_output, real_path, replacing, write_table, writing
 from psloc.data.ownership import is_ours, remove_ours, spare_inputs
 from psloc.data.provenance import Provenance
+from psloc.data.running.resume import Unfinished, resumes, seed_to_use
 
 PLAN, SUMMARY, MARKER = "_plan.json", "_summary.json", "UNFINISHED"
 _PART = r"part-\d{6,}\.parquet"
@@ -64,11 +64,17 @@ def part_paths(path: Path) -> list[Path]:
     return parts
 
 
+def _begun(output: PathLike | None) -> Unfinished | None:
+    if output is None or not is_unfinished(output) or not (Path(output) / PLAN).is_file():
+        return None
+    plan = read_note(Path(output) / PLAN)
+    seeds = [step["seed"] for step in plan.get("history", ()) if step.get("seed") is not None]
+    return Unfinished("data set", output, plan, seeds[-1] if seeds else None)
+
+
 def seed_for(output: PathLike | None, seed: int | None) -> int:
-    """With no seed given, an unfinished data set goes on with the one that was drawn for it."""
-    plan = read_note(Path(output) / PLAN) if output is not None and seed is None and is_unfinished(output) else {}
-    drawn = [step["seed"] for step in plan.get("history", ()) if step.get("seed") is not None]
-    return resolve_seed(drawn[-1] if drawn else seed)
+    """The seed of a command that writes a data set to `output`."""
+    return seed_to_use(_begun(output), seed)
 
 
 def _has_our_plan(path: Path) -> bool:
@@ -95,21 +101,8 @@ def check_folder(output: PathLike, force: bool, inputs: Any = ()) -> None:
         raise OutputError(f"{path} also holds {strange[0]}, which is not psloc's: move it away, or name a new folder")
 
 
-def _changes(was: Any, now: Any, key: str) -> Iterator[str]:
-    if isinstance(was, dict) and isinstance(now, dict):
-        for name in was | now:
-            yield from _changes(was.get(name), now.get(name), name)
-    elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
-        for pair in zip(was, now, strict=True):
-            yield from _changes(*pair, key)
-    elif was != now:
-        yield f"{key} = {was!s:.60}, not {now!s:.60}"
-
-
 class Folder(NamedTuple):
-    """`token` is the digest of the plan, by which a process knows that the folder is still the one that it works
-    for.
-    """
+    """`token` is the plan's digest, by which a worker notices that another command has begun the folder again."""
 
     path: Path
     provenance: Provenance
@@ -119,19 +112,11 @@ class Folder(NamedTuple):
     def begin(cls, output: PathLike, provenance: Provenance, parts: int, inputs: Any, force: bool) -> "Folder":
         """Make the folder, or take up an unfinished one. `inputs` tells the input from others of the same history."""
         check_folder(output, force)
-        path = real_path(output)
+        path, earlier = real_path(output), _begun(output)
         plan = provenance.model_dump(mode="json") | {"parts": parts, "made_from": inputs}
-        text = json.dumps(plan, indent=1)
-        is_begun = is_unfinished(path) and (path / PLAN).is_file()
-        changes = list(_changes(read_note(path / PLAN), json.loads(text), "settings")) if is_begun else []
-        if changes and not force:
-            raise InputError(
-                f"{output} is an unfinished data set with {'; '.join(changes[:3])}: "
-                "repeat the command that began it, or start again with --force"
-            )
-        if changes or not is_begun:
+        if not resumes(earlier, plan, force):
             with writing(path):
-                if is_begun:
+                if earlier:
                     _remove(path)
                 elif path.is_file() or (path / PLAN).is_file():
                     # What is replaced stays until the new data set is whole.
@@ -140,7 +125,7 @@ class Folder(NamedTuple):
                 path.mkdir(exist_ok=True)
                 (path / MARKER).write_text(_NOTICE)
                 with replacing(path / PLAN) as partial:
-                    partial.write_text(text)
+                    partial.write_text(json.dumps(plan, indent=1))
         return cls(path, provenance, _token(path))
 
     def part(self, index: int) -> Path:
@@ -157,9 +142,7 @@ class Folder(NamedTuple):
         present = set(os.listdir(self.path))  # noqa: PTH208
         wanted = [index for index in range(parts) if self.part(index).name not in present or not self.has(index)]
         if len(wanted) < parts:
-            logging.getLogger("psloc").info(
-                "Resuming %s: %d of %d parts are done", self.path, parts - len(wanted), parts
-            )
+            logging.getLogger("psloc").info("%d of %d parts are done", parts - len(wanted), parts)
         return wanted
 
     def write(self, index: int, chunks: Iterable[pa.RecordBatch]) -> None:

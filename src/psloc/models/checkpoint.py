@@ -1,15 +1,15 @@
 """How far training has come, and the file from which it resumes."""
 
 import json
-import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, StrictInt, ValidationError
 
 from psloc.core.errors import InputError
+from psloc.data.running.resume import Unfinished, resumes, seed_to_use
 from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, layout_of, read_arrays, write_arrays
 from psloc.models.network import Network
 
@@ -65,42 +65,48 @@ def _damaged(path: Path) -> InputError:
     return InputError(f"{path} is damaged, or from another kind of processor: delete it to start the training again")
 
 
-def _read(path: Path) -> tuple[Arrays, dict[str, Any], Record]:
+class _Settings(BaseModel, extra="allow"):
+    seed: StrictInt
+
+
+class _Metadata(BaseModel):
+    settings: _Settings
+    record: Record
+
+
+def _read(path: Path) -> tuple[Unfinished, Arrays, Record]:
     try:
         arrays, fields = read_arrays(path)
-        settings = TypeAdapter(dict[str, Any]).validate_python(fields.get("settings"))
-        return arrays, settings, TypeAdapter(Record).validate_python(fields.get("record"))
+        stored = _Metadata.model_validate(fields)
     except (InputError, ValidationError):
         raise _damaged(path) from None
+    return Unfinished("training", path, fields["settings"], stored.settings.seed), arrays, stored.record
 
 
-def seed_in(path: Path) -> int:
-    """The seed of the training that a checkpoint is from."""
-    seed = _read(path)[1].get("seed")
-    if not isinstance(seed, int):
-        raise _damaged(path)
-    return seed
+def training_seed(path: Path | None, seed: int | None) -> int:
+    """The seed of a training whose checkpoint is to be at `path`."""
+    return seed_to_use(_read(path)[0] if path and path.exists() else None, seed)
 
 
+@dataclass(frozen=True)
 class Checkpoint:
-    """Everything that training needs to go on, in one safetensors file. `settings` must match to resume."""
+    """Everything that training needs to go on, in one safetensors file."""
 
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        self.path, self.settings = path, json.loads(json.dumps(settings))
+    path: Path
+    settings: dict[str, Any]
+    force: bool
 
     def save(self, arrays: Arrays, record: Record) -> None:
         fields = {"format_version": MODEL_FORMAT_VERSION, "settings": self.settings, "record": asdict(record)}
         write_arrays(self.path, arrays, json.dumps(fields), force=True)
 
-    def resume(self, network: Network, optimisers: Optimisers) -> tuple[Arrays, Record]:
-        """Put the network and the optimisers as they were, and return the best weights so far and the record."""
-        arrays, settings, record = _read(self.path)
-        if changed := [key for key, value in self.settings.items() if settings.get(key) != value]:
-            raise InputError(
-                f"{self.path} is from training with another {', '.join(changed)}: "
-                "repeat that command to resume it, or delete the file to start again"
-            )
+    def resume(self, network: Network, optimisers: Optimisers) -> tuple[Arrays, Record] | None:
+        """If the training resumes, restore the network and optimisers, and return the best weights and the record."""
+        if not self.path.exists():
+            return None
+        earlier, arrays, record = _read(self.path)
+        if not resumes(earlier, self.settings, self.force):
+            return None
         if layout_of(arrays) != _layout_due(network, optimisers):
             raise _damaged(self.path)
-        logging.getLogger("psloc").info("Resuming from %s", self.path)
         return _restore(network, optimisers, arrays), record

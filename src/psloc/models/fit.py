@@ -89,8 +89,8 @@ def fit(
     optimisers = _optimisers(network, plan)
     rates = [optimiser.param_groups[0]["lr"] for optimiser in optimisers]
     record, best = Record(), network.arrays()
-    if checkpoint and checkpoint.path.exists():
-        best, record = checkpoint.resume(network, optimisers)
+    if checkpoint and (resumed := checkpoint.resume(network, optimisers)):
+        best, record = resumed
     saved = time.monotonic()
 
     with progress(label, 1.0) as show:

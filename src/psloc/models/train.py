@@ -15,7 +15,7 @@ from psloc.analyses.pet.interactions import Interactions
 from psloc.analyses.positronium.classifier import Classifier
 from psloc.core.columns import numbers, true_positions
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import MAX_EVENTS, Cut, Inputs, ModelKind, Recipe, choose, resolve_seed, whole_number
+from psloc.core.options import MAX_EVENTS, Cut, Inputs, ModelKind, Recipe, choose, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_output
@@ -23,7 +23,7 @@ from psloc.data.running.chunks import thread_count
 from psloc.engines.experiment import Experiment
 from psloc.models.arrays import Arrays
 from psloc.models.card import Card, Model, Seen
-from psloc.models.checkpoint import Checkpoint, seed_in
+from psloc.models.checkpoint import Checkpoint, training_seed
 from psloc.models.faults import measure_tolerance
 from psloc.models.fit import Plan, fit, require_skill
 from psloc.models.network import Network, best_device, torch_threads
@@ -113,9 +113,7 @@ def train(
         raise InputError(f"minutes must be above 0, not {minutes}")
     check_output(output, force, [events, detector])
     resume = None if output is None else Path(f"{output}.checkpoint")
-    if seed is None and resume and resume.exists():
-        seed = seed_in(resume)
-    chosen = {"kind": kind, "cut": cut, "inputs": inputs, "seed": resolve_seed(seed)}
+    chosen = {"kind": kind, "cut": cut, "inputs": inputs, "seed": training_seed(resume, seed)}
 
     supply: EngineSupply | FileSupply
     if events is None:
@@ -148,7 +146,7 @@ def train(
         _require_examples(len(validation[0]), f"the cut {cut}", name)
         size = 0 if events is None else round((len(training(0)[0]) + len(validation[0])) / 0.7)
         plan = _plan(card, recipe, size, rounds, minutes)
-        checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan)) if resume else None
+        checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan), force) if resume else None
         try:
             record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
             if check:

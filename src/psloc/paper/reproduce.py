@@ -11,12 +11,12 @@ import pyarrow as pa
 from psloc.analyses.locate.locate import locate
 from psloc.analyses.locate.scores import held_out_in_common
 from psloc.core.columns import numbers
-from psloc.core.options import CUTS, EngineName, Inputs, choose, resolve_seed, whole_number
+from psloc.core.options import CUTS, EngineName, Inputs, choose, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset
 from psloc.data.output import PathLike
 from psloc.data.running.chunks import thread_count
-from psloc.data.running.work import close_work, open_work
+from psloc.data.running.work import Study, Work
 from psloc.engines.simulate import simulate
 from psloc.models.card import Model
 from psloc.models.split import TEST, part_of
@@ -27,6 +27,12 @@ from psloc.readout.digitize import digitize
 
 SOURCES = ("Na22", "F18")
 DEFAULT_DECAYS, PAPER_DECAYS, TEST_EVENTS = 400_000, 1_000_000, 100_000
+_STUDY = Study(
+    kind="reproduction",
+    settings_keys={"paper_scale", "engine", "seed"},
+    step_names=r"(Na22|F18)-[\w+-]+\.(parquet|safetensors(\.checkpoint)?)",
+    report_files=("results.csv", "counts.csv"),
+)
 
 
 def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> Outcome:
@@ -83,15 +89,15 @@ def reproduce(
         "events": whole_number("events", decays, 1000, 10**7),
         "paper_scale": bool(paper_scale),
         "engine": choose("engine", engine, EngineName),
-        "seed": None if seed is None else resolve_seed(seed),
+        "seed": seed,
     }
     folder, threads = Path(output), thread_count(threads)
     if settings["engine"] == "geant4":
         from psloc.engines.geant4.data import worker_environment
 
         worker_environment()
-    settings = open_work(folder, settings, force)
-    outcomes = {source: _study(source, folder / "work", settings, threads) for source in SOURCES}
-    results = write_paper_report(folder, settings, outcomes)
-    close_work(folder)
+    work = Work(_STUDY, folder, settings, force)
+    outcomes = {source: _study(source, work.path, work.settings, threads) for source in SOURCES}
+    results = write_paper_report(folder, work.settings, outcomes)
+    work.finish()
     return results

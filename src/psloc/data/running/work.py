@@ -1,80 +1,99 @@
-"""The folder in which a long study keeps its steps, so that it can go on after an interruption."""
+"""A long study's output folder: its report, and in `work/` the settings and finished steps from which it resumes."""
 
 import json
-import logging
 import re
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from psloc.core.errors import InputError, OutputError
-from psloc.core.options import as_json, resolve_seed
-from psloc.data.output import check_report, replacing, writing
+from psloc.core.errors import OutputError
+from psloc.core.options import as_json
+from psloc.data.output import PathLike, check_report, replacing, writing
 from psloc.data.ownership import is_ours
+from psloc.data.running.resume import Unfinished, resumes, seed_to_use
 
-# The steps of `scan` and of `reproduce`.
-_STEP_NAMES = re.compile(r"\d+\.json|(Na22|F18)-[\w+-]+\.(parquet|safetensors(\.checkpoint)?)")
-# Keys by which the settings of each study, and a point of a scan, are known.
-_OWN_KEYS = (
-    {"paper_scale", "engine", "seed"},
-    {"vary", "decays", "seed"},
-    {"trigger_efficiency", "three_photon_yield"},
-)
-_MOST_BYTES = 10**7
+_SETTINGS = "settings.json"
 # It is there while the report in the folder is still that of an earlier run.
 _MARKER = "REPORT-IS-OLD"
-_REPORT_FILES = ("results.csv", "counts.csv")
+# Far more than any settings or step, so that a user's large file is not read.
+_MOST_JSON_BYTES = 10**7
 
 
-def read_step(path: Path) -> dict[str, Any] | None:
-    """A JSON file in the work folder, or None unless psloc wrote it."""
+class Study(NamedTuple):
+    """How a study's files are told from a user's. JSON files have no mark, so they are known by some of their keys."""
+
+    kind: str
+    settings_keys: Set[str]
+    # A regular expression.
+    step_names: str
+    # What the report has besides report.html, results.json and figures/.
+    report_files: Sequence[str]
+    step_keys: Set[str] | None = None
+
+
+def _read(path: Path, keys: Set[str] | None) -> dict[str, Any] | None:
+    """A JSON file, or None unless it has these keys."""
+    if not keys or not path.is_file() or path.stat().st_size >= _MOST_JSON_BYTES:
+        return None
     try:
-        fields = dict(json.loads(path.read_bytes())) if path.is_file() and path.stat().st_size < _MOST_BYTES else {}
+        fields = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         return None
-    return fields if any(keys <= fields.keys() for keys in _OWN_KEYS) else None
+    return fields if keys <= fields.keys() else None
 
 
-def write_step(path: Path, fields: dict[str, Any]) -> None:
-    if path.exists() and not read_step(path):
-        raise OutputError(f"{path} is in the way, and psloc did not write it: move it away")
-    with replacing(path) as partial:
-        partial.write_text(as_json(fields))
+class Work:
+    """Makes the folder, or takes up the unfinished one that is there. `settings["seed"]` may be None.
 
-
-def open_work(folder: Path, settings: dict[str, Any], force: bool) -> dict[str, Any]:
-    """Make the folder of intermediate files, or take up the one that is there. Returns the settings with their seed.
-
-    An earlier report stays until the new one replaces it, after which the caller calls `close_work`.
+    `self.settings` are those on disk, with their seed. An earlier report stays until the new one replaces it.
     """
-    if folder.suffix.lower() == ".html":
-        raise OutputError(f"this command writes a folder, so {folder} should not end in .html")
-    work, settings = folder / "work", json.loads(json.dumps(settings))
-    stored, report = work / "settings.json", folder / "report.html"
-    if not (before := read_step(stored)) and work.exists() and (not work.is_dir() or any(work.iterdir())):
-        raise OutputError(f"{work} exists, and is not psloc's: choose another folder")
-    if before and not force:
-        if report.exists() and not (work / _MARKER).exists():
+
+    def __init__(self, study: Study, output: PathLike, settings: Mapping[str, Any], force: bool) -> None:
+        folder = Path(output)
+        if folder.suffix.lower() == ".html":
+            raise OutputError(f"this command writes a folder, so {folder} should not end in .html")
+        self.study, self.path, report = study, folder / "work", folder / "report.html"
+        stored = _read(self.path / _SETTINGS, study.settings_keys)
+        if not stored and self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            raise OutputError(f"{self.path} exists, and is not psloc's work on a {study.kind}: choose another folder")
+        is_finished = report.exists() and not (self.path / _MARKER).exists()
+        if stored and is_finished and not force:
             raise OutputError(f"{report} is already finished: open it, or start again with --force")
-        if changed := [key for key, value in settings.items() if value is not None and before.get(key) != value]:
-            was = ", ".join(f"{key} = {before.get(key)!s:.80}" for key in changed)
-            raise InputError(f"{folder} holds an unfinished run with {was}: repeat that, or start again with --force")
-        check_report(folder, force=True, also=_REPORT_FILES)
-        logging.getLogger("psloc").info("Resuming the run in %s", folder)
-        return before
-    check_report(folder, force, also=_REPORT_FILES)
-    if (folder / "figures").exists() and not force:
-        raise OutputError(f"{folder / 'figures'} exists: choose another folder, or write into it with --force")
-    with writing(work):
-        work.mkdir(parents=True, exist_ok=True)
-        for path in work.iterdir():
-            if _STEP_NAMES.fullmatch(path.name) and (read_step(path) if path.suffix == ".json" else is_ours(path)):
-                path.unlink()
-        if report.exists():
-            (work / _MARKER).touch()
-    settings = settings | {"seed": resolve_seed(settings["seed"])}
-    write_step(stored, settings)
-    return settings
+        earlier = Unfinished(study.kind, folder, stored, stored["seed"]) if stored and not is_finished else None
+        settings = {**settings, "seed": seed_to_use(earlier, settings["seed"])}
+        check_report(folder, force or earlier is not None, also=study.report_files)
+        if not resumes(earlier, settings, force):
+            if (folder / "figures").exists() and not force:
+                raise OutputError(f"{folder / 'figures'} exists: choose another folder, or write into it with --force")
+            self._start(settings, is_replacing=report.exists())
+        self.settings: dict[str, Any] = json.loads((self.path / _SETTINGS).read_bytes())
 
+    def _start(self, settings: Mapping[str, Any], is_replacing: bool) -> None:
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            for path in self.path.iterdir():
+                if self._is_step(path):
+                    path.unlink()
+            if is_replacing:
+                (self.path / _MARKER).touch()
+        with replacing(self.path / _SETTINGS) as partial:
+            partial.write_text(as_json(settings))
 
-def close_work(folder: Path) -> None:
-    (folder / "work" / _MARKER).unlink(missing_ok=True)
+    def _is_step(self, path: Path) -> bool:
+        if not re.fullmatch(self.study.step_names, path.name):
+            return False
+        return bool(self.read(path.name)) if path.suffix == ".json" else is_ours(path)
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """A step that is kept as JSON, or None if it is not done."""
+        return _read(self.path / name, self.study.step_keys)
+
+    def write(self, name: str, step: Mapping[str, Any]) -> None:
+        if (self.path / name).exists() and not self.read(name):
+            raise OutputError(f"{self.path / name} is in the way, and psloc did not write it: move it away")
+        with replacing(self.path / name) as partial:
+            partial.write_text(as_json(step))
+
+    def finish(self) -> None:
+        """Call this once the new report is written."""
+        (self.path / _MARKER).unlink(missing_ok=True)

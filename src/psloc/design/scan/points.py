@@ -6,7 +6,6 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,20 @@ from psloc.data.output import PathLike
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import each_of
-from psloc.data.running.work import close_work, open_work, read_step, write_step
+from psloc.data.running.work import Study, Work
 from psloc.engines.experiment import Experiment
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 from psloc.setup.load_source import require_point
 
 MAX_POINTS = 1000
+_STUDY = Study(
+    kind="scan",
+    settings_keys={"vary", "decays", "seed"},
+    step_names=r"\d+\.json",
+    step_keys={"trigger_efficiency", "three_photon_yield"},
+    report_files=("results.csv",),
+)
 # A value in a list on the command line: an array in brackets, or anything up to a comma.
 _VALUE = re.compile(r"\[[^\]]*\]|[^,\s][^,]*")
 
@@ -140,11 +146,11 @@ def scan(
         "model": choose("model", model, Locator),
         "decays": whole_number("decays", decays, 1, 10**10),
         "events": whole_number("events", events, 20_000, 10**7),
-        "seed": None if seed is None else resolve_seed(seed),
+        "seed": seed,
     }
-    work = None if output is None else Path(output) / "work"
-    settings = open_work(Path(output), settings, force) if output else settings | {"seed": resolve_seed(seed)}
-    stored = {index: read_step(work / f"{index}.json") for index in range(len(points))} if work else {}
+    work = None if output is None else Work(_STUDY, output, settings, force)
+    settings = work.settings if work else settings | {"seed": resolve_seed(seed)}
+    stored = {index: work.read(f"{index}.json") for index in range(len(points))} if work else {}
     done = {index: found for index, found in stored.items() if found}
     left = [index for index in range(len(points)) if index not in done]
     measure = partial(_measured, settings, threads if scheduler is None else 1)
@@ -154,11 +160,11 @@ def scan(
     for found, index in zip(measured, left, strict=True):
         done[index] = found
         if work:
-            write_step(work / f"{index}.json", found)
+            work.write(f"{index}.json", found)
     results = settings | {"points": [{"values": values} | done[index] for index, values in enumerate(points)]}
-    if output is not None:
+    if work and output is not None:
         from psloc.design.scan.page import scan_page
 
         scan_page(f"{experiments[0].source} in {base.name}", results).write(output, results, force=True)
-        close_work(Path(output))
+        work.finish()
     return results
