@@ -11,8 +11,8 @@ from psloc.core.errors import InputError
 from psloc.kernels.jit import kernel
 from psloc.setup.detector import Detector
 
-# `key` is a time in ps, or an event number. `first` and `second` are summed for each crystal: a bar's two ends, or
-# an energy and that times z.
+# `key` is a time in ps, or an event number. `first` and `second` are any two numbers to be summed for each crystal of
+# an event. `Sums.with_z` reads them as an energy and its moment, and a raw run's `Amplitudes` as a bar's two ends.
 ROW = np.dtype(
     [("key", np.int64), ("first", np.float32), ("second", np.float32), ("crystal", np.int32), ("flagged", bool)],
     align=True,
@@ -31,9 +31,14 @@ NUMBERED_ROW = np.dtype(
 )
 FILM = -1
 
+# All assumed. A window opens this early, since time resolution and cable delays can put a hit before its trigger.
 EARLY_NS = 50.0
-DELAY_NS = 10_000.0
+# By default it holds seven lifetimes of ortho-positronium after a film's trigger, and only prompt hits with no film.
+FILM_WINDOW_NS, PROMPT_WINDOW_NS = 1000.0, 50.0
 LONGEST_WINDOW_NS = 1e6
+# The delayed window lies this far behind, or so many windows if that is further, so that the decay is long over.
+DELAY_NS, DELAY_WINDOWS = 10_000.0, 10
+_END_OF_TIME = np.iinfo(np.int64).max
 
 
 class Window(NamedTuple):
@@ -46,35 +51,65 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, detector: Detector, window_ns: float | None, triggered: bool) -> "Window":
-        """By default it is long enough for ortho-positronium with a film, and short without one."""
-        after = (1000.0 if detector.film_half_mm else 50.0) if window_ns is None else window_ns
+        default_ns = FILM_WINDOW_NS if detector.film_half_mm else PROMPT_WINDOW_NS
+        after = default_ns if window_ns is None else window_ns
         if not 0 < after <= LONGEST_WINDOW_NS:
             raise InputError(f"the window must be above 0 and at most {LONGEST_WINDOW_NS:,.0f} ns, not {after}")
-        return cls(
-            round(1e3 * EARLY_NS * triggered), round(1e3 * after), round(1e3 * max(DELAY_NS, 10 * after)), triggered
-        )
+        before, delay = EARLY_NS if triggered else 0, max(DELAY_NS, DELAY_WINDOWS * after)
+        return cls(round(1e3 * before), round(1e3 * after), round(1e3 * delay), triggered)
 
 
 class Built(NamedTuple):
-    """Events whose `hits` hold the sums of `first` and `second` in place of energy and z."""
+    """Events in keV and mm. Each hit has its `time_ns`, and `rows` counts all that an event was built from."""
 
     key: np.ndarray
     hits: Hits
-    # For each hit, its earliest time after the event's, and how many rows it has.
     time_ns: np.ndarray
-    hit_rows: np.ndarray
+    film_kev: np.ndarray
+    film_rows: np.ndarray
+    rows: np.ndarray
+    flagged: np.ndarray
+
+
+class Sums(NamedTuple):
+    """Events as sums of their rows. Event i has the hits from offsets[i] up to offsets[i + 1]."""
+
+    key: np.ndarray
     film: np.ndarray
     film_rows: np.ndarray
     flagged: np.ndarray
+    offsets: np.ndarray
+    # For each hit: its sums, its earliest time after the event's, and how many rows it has.
+    crystal: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    time_ns: np.ndarray
+    hit_rows: np.ndarray
 
-    def where(self, keep: np.ndarray) -> "Built":
-        """Only some of the hits."""
-        return self._replace(hits=self.hits.where(keep), time_ns=self.time_ns[keep], hit_rows=self.hit_rows[keep])
+    @property
+    def rows(self) -> np.ndarray:
+        return np.diff(np.cumulative_sum(self.hit_rows, include_initial=True)[self.offsets]) + self.film_rows
 
-    def with_z(self) -> "Built":
-        """For rows of an energy and that times z: the hits that have energy, each with its mean z."""
-        lit = self.where(self.hits.energy_kev > 0)
-        return lit._replace(hits=lit.hits._replace(z_mm=lit.hits.z_mm / lit.hits.energy_kev))
+    def for_each_hit(self, of_events: np.ndarray) -> np.ndarray:
+        return np.repeat(of_events, np.diff(self.offsets))
+
+    def _with_hits(self, offsets: np.ndarray, chosen: np.ndarray | slice) -> "Sums":
+        of_hits = (self.crystal, self.first, self.second, self.time_ns, self.hit_rows)
+        return Sums(self.key, self.film, self.film_rows, self.flagged, offsets, *(one[chosen] for one in of_hits))
+
+    def where(self, keep: np.ndarray) -> "Sums":
+        """The same events, with only the hits that are True in `keep`."""
+        offsets = np.cumulative_sum(keep, dtype=np.int32, include_initial=True)[self.offsets]
+        return self._with_hits(offsets, np.flatnonzero(keep))
+
+    def built(self, energy_kev: np.ndarray, z_mm: np.ndarray, time_ns: np.ndarray, film_kev: np.ndarray) -> Built:
+        hits = Hits(self.offsets, self.crystal, energy_kev, z_mm)
+        return Built(self.key, hits, time_ns, film_kev, self.film_rows, self.rows, self.flagged)
+
+    def with_z(self) -> Built:
+        """For rows of an energy E and its moment E·z: the hits that have energy, each at z = ΣE·z / ΣE."""
+        lit = self.where(self.first > 0)
+        return lit.built(lit.first, lit.second / lit.first, lit.time_ns, lit.film)
 
 
 @kernel
@@ -97,11 +132,11 @@ def _open_windows(rows: np.ndarray, window: Window, horizon: int, opener: np.nda
 
 
 @kernel
-def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Built) -> None:
+def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Sums) -> None:
     """Hits come out in the order of their crystals. Without `time_ns`, a row's key is its time."""
-    hits, free = out.hits, 0
+    free = 0
     for event in range(len(out.key)):
-        first = free
+        start = free
         for index in range(spans[0, event], spans[1, event]):
             row = rows[index]
             out.flagged[event] |= row.flagged
@@ -109,45 +144,42 @@ def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Bu
                 out.film[event] += row.first
                 out.film_rows[event] += 1
                 continue
-            place = first
-            for other in range(first, free):
-                place += hits.crystal[other] < row.crystal
+            place = start
+            for other in range(start, free):
+                place += out.crystal[other] < row.crystal
             time = time_ns[index] if len(time_ns) else np.float32(row.key - out.key[event]) * 1e-3
-            if place == free or hits.crystal[place] != row.crystal:
+            if place == free or out.crystal[place] != row.crystal:
                 for other in range(free, place, -1):
-                    hits.crystal[other], hits.energy_kev[other] = hits.crystal[other - 1], hits.energy_kev[other - 1]
-                    hits.z_mm[other], out.time_ns[other] = hits.z_mm[other - 1], out.time_ns[other - 1]
-                    out.hit_rows[other] = out.hit_rows[other - 1]
-                hits.crystal[place], hits.energy_kev[place], hits.z_mm[place] = row.crystal, 0.0, 0.0
+                    out.crystal[other], out.hit_rows[other] = out.crystal[other - 1], out.hit_rows[other - 1]
+                    out.first[other], out.second[other] = out.first[other - 1], out.second[other - 1]
+                    out.time_ns[other] = out.time_ns[other - 1]
+                out.crystal[place], out.first[place], out.second[place] = row.crystal, 0.0, 0.0
                 out.time_ns[place], out.hit_rows[place] = time, 0
                 free += 1
-            hits.energy_kev[place] += row.first
-            hits.z_mm[place] += row.second
+            out.first[place] += row.first
+            out.second[place] += row.second
             out.time_ns[place] = min(out.time_ns[place], time)
             out.hit_rows[place] += 1
-        hits.offsets[event + 1] = free
+        out.offsets[event + 1] = free
 
 
-def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.ndarray | None = None) -> Built:
+def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.ndarray | None = None) -> Sums:
     room, count = int((spans[1] - spans[0]).sum()), len(key)
-    first, second, time = np.empty((3, room), np.float32)
-    hits = Hits(np.zeros(count + 1, np.int32), np.empty(room, np.int32), first, second)
-    film = (np.zeros(count, np.float32), np.zeros(count, np.int32), np.zeros(count, bool))
-    out = Built(np.array(key), hits, time, np.empty(room, np.int32), *film)
+    film, film_rows, flagged = (np.zeros(count, kind) for kind in (np.float32, np.int32, bool))
+    (crystal, hit_rows), (first, second, time) = np.empty((2, room), np.int32), np.empty((3, room), np.float32)
+    offsets = np.zeros(count + 1, np.int32)
+    out = Sums(np.array(key), film, film_rows, flagged, offsets, crystal, first, second, time, hit_rows)
     _sum_spans(rows, np.empty(0, np.float32) if time_ns is None else time_ns, np.array(spans), out)
-    used = slice(hits.offsets[-1])
-    return out._replace(
-        hits=Hits(hits.offsets, *(x[used] for x in hits[1:])), time_ns=time[used], hit_rows=out.hit_rows[used]
-    )
+    return out._with_hits(out.offsets, slice(out.offsets[-1]))
 
 
 def triggers(built: Built, detector: Detector, has_film: bool) -> np.ndarray:
     if detector.trigger.kind == "coincidence":
         return np.diff(built.hits.offsets) >= 2
-    return built.film > detector.trigger.threshold_kev if has_film else np.ones(len(built.key), bool)
+    return built.film_kev > detector.trigger.threshold_kev if has_film else np.ones(len(built.key), bool)
 
 
-def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[Built, np.ndarray]]:
+def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[Sums, np.ndarray]]:
     """Rows of one number are one event. Gives the events, and their `clock_ps`.
 
     Times count from the film's first deposit. Without one they stay as they are if `relative`, and otherwise count
@@ -160,9 +192,9 @@ def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[Built, np.ndarray]]
         otherwise = np.where(rows["relative"][starts], 0, np.minimum.reduceat(time, starts))
         time = time - np.repeat(np.where(np.isfinite(in_film), in_film, otherwise), stops - starts)
         time = time.clip(np.finfo(np.float32).min, np.finfo(np.float32).max).astype(np.float32)
-        built = _summed(rows, rows["key"][starts], np.array([starts, stops]), time)
-        film = np.maximum(built.film, np.maximum.reduceat(rows["film"], starts))
-        yield built._replace(film=film), np.minimum.reduceat(rows["clock_ps"], starts)
+        sums = _summed(rows, rows["key"][starts], np.array([starts, stops]), time)
+        film = np.maximum(sums.film, np.maximum.reduceat(rows["film"], starts))
+        yield sums._replace(film=film), np.minimum.reduceat(rows["clock_ps"], starts)
 
 
 def _film_or_first(rows: np.ndarray, spans: np.ndarray) -> np.ndarray:
@@ -172,19 +204,19 @@ def _film_or_first(rows: np.ndarray, spans: np.ndarray) -> np.ndarray:
     return np.where(following < spans[1], following, spans[0])
 
 
-def _windows(rows: np.ndarray, window: Window, horizon: int = 2**63 - 1) -> tuple[np.ndarray, np.ndarray]:
+def _windows(rows: np.ndarray, window: Window, horizon: int = _END_OF_TIME) -> tuple[np.ndarray, np.ndarray]:
     opener, spans = np.empty(len(rows), np.int64), np.empty((2, len(rows)), np.int64)
     count = _open_windows(rows, window, horizon, opener, spans)
     return opener[:count], spans[:, :count]
 
 
-def in_windows(rows: np.ndarray, window: Window) -> tuple[Built, np.ndarray]:
+def in_windows(rows: np.ndarray, window: Window) -> tuple[Sums, np.ndarray]:
     """The events of a whole stretch of time, and the row that opened each."""
     opener, spans = _windows(rows, window)
     return _summed(rows, rows["key"][opener], spans), opener
 
 
-def by_time(slabs: Iterable[np.ndarray], window: Window, from_film: bool = False) -> Iterator[tuple[Built, Built]]:
+def by_time(slabs: Iterable[np.ndarray], window: Window, from_film: bool = False) -> Iterator[tuple[Sums, Sums]]:
     """The events, and for each what its delayed window holds, which can only be a random coincidence.
 
     With `from_film`, times count from the film's first row even where another row opened the window.
@@ -196,7 +228,7 @@ def by_time(slabs: Iterable[np.ndarray], window: Window, from_film: bool = False
         )
         times = np.ascontiguousarray(rows["key"])
         # Windows that reach beyond this slab wait for the next.
-        horizon = 2**63 - 1 if slab is None else int(times[-1]) - window.after - window.delay
+        horizon = _END_OF_TIME if slab is None else int(times[-1]) - window.after - window.delay
         opener, spans = _windows(rows, window, horizon)
         opened, later = times[opener], times[opener] + window.delay
         delayed = [np.searchsorted(times, later - window.before), np.searchsorted(times, later + window.after, "right")]

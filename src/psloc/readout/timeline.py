@@ -136,8 +136,8 @@ class Timeline:
 
         summing_ps, dead_ps = round(1e3 * detector.readout.integration_ns), round(1e3 * detector.readout.dead_time_ns)
         rows = rows[: _pile_up(rows, owner, summing_ps, summing_ps + dead_ps, np.full(len(detector.geometry), -1))]
-        built, opening_row = in_windows(rows, self.window)
-        built, opener = built.with_z(), owner[opening_row]
+        sums, opening_row = in_windows(rows, self.window)
+        built, opener = sums.with_z(), owner[opening_row]
         # A decay whose photons come far apart may open two windows. Its number goes to the first.
         triggered = np.flatnonzero(triggers(built, detector, has_film=True))
         kept = triggered[np.unique(opener[triggered], return_index=True)[1]]
@@ -146,7 +146,7 @@ class Timeline:
         columns = {
             name: lists.take(kept) for name, lists in built.hits.columns(built.time_ns if timed else None).items()
         }
-        columns |= {"trigger_kev": built.film[kept], "time_ps": built.key[kept] - apart[opener]}
+        columns |= {"trigger_kev": built.film_kev[kept], "time_ps": built.key[kept] - apart[opener]}
         if detector.film_half_mm:
             columns["pile_up"] = built.film_rows[kept] > 1
         gained = built.hits.sum(built.hits.energy_kev)[kept] - hits.sum(hits.energy_kev)[opener]

@@ -134,8 +134,8 @@ def test_event_building_is_the_plain_rule_wherever_the_stream_is_split(singles, 
             busy = time + 10
     found = [
         row
-        for a, b in by_time(slabs, window)
-        for row in zip(a.key, a.film, a.hits.sum(a.hits.energy_kev), b.hits.sum(b.hits.energy_kev), strict=True)
+        for a, b in ((own.with_z(), late.with_z()) for own, late in by_time(slabs, window))
+        for row in zip(a.key, a.film_kev, a.hits.sum(a.hits.energy_kev), b.hits.sum(b.hits.energy_kev), strict=True)
     ]
     assert found == expected
 

@@ -4,19 +4,19 @@ A deposit E at z gives a bar's ends the amplitudes gain·E·exp(∓z/λ), so the
 """
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from psloc.core.columns import Hits
 from psloc.core.description import Description
 from psloc.core.errors import InputError
 from psloc.data.dataset import reading
 from psloc.data.output import PathLike
 from psloc.data.provenance import read_versioned
+from psloc.geometry.crystals import CrystalTable
 from psloc.ingest.raw.channel_map import Channel, check_map
-from psloc.readout.building import Built
+from psloc.readout.building import Built, Sums
 from psloc.setup.detector import Detector
 from psloc.setup.point_source import PointSource
 
@@ -104,22 +104,29 @@ class Calibration(Description):
         return calibration
 
 
-def amplitudes(built: Built, detector: Detector) -> tuple[Built, np.ndarray, np.ndarray]:
-    """Without the bars of which only one end fired: the events, each hit's mean amplitude, and ½ ln(high/low)."""
-    built = built.where(
-        (built.hits.energy_kev > 0) & (detector.geometry.one_sensor[built.hits.crystal] | (built.hits.z_mm > 0))
-    )
-    low = built.hits.energy_kev
-    high = np.where(built.hits.z_mm > 0, built.hits.z_mm, low)
-    return built, np.sqrt(low * high), np.log(high / low) / 2
+class Amplitudes(NamedTuple):
+    """A raw run's events, without the bars of which only one end fired. A crystal's one sensor counts as both ends."""
+
+    events: Sums
+    # For each hit, √(low·high) and ½ ln(high/low).
+    mean: np.ndarray
+    log_ratio: np.ndarray
+
+    @classmethod
+    def of(cls, events: Sums, geometry: CrystalTable) -> "Amplitudes":
+        """From rows that have a high end's amplitude as `second`, and any other sensor's as `first`."""
+        low_fired, high_fired = events.first > 0, events.second > 0
+        events = events.where(low_fired & (high_fired | geometry.one_sensor[events.crystal]))
+        low, high = events.first, np.where(events.second > 0, events.second, events.first)
+        return cls(events, np.sqrt(low * high), np.log(high / low) / 2)
 
 
 class Converter:
     """Amplitudes to keV and mm. `drift` is applied if given."""
 
     def __init__(self, calibration: Calibration, drift: Drift | None) -> None:
-        self.detector, self.drift = calibration.detector, drift
-        low, high, self.length, self.delay = np.full((4, len(self.detector.geometry)), np.nan, np.float32)
+        self.geometry, self.drift = calibration.detector.geometry, drift
+        low, high, self.length, self.delay = np.full((4, len(self.geometry)), np.nan, np.float32)
         self.film_gain = 1.0
         for one in calibration.channels:
             if one.end == "trigger":
@@ -129,18 +136,15 @@ class Converter:
                 for gains in {"low": [low], "high": [high]}.get(one.end, [low, high]):
                     gains[one.crystal] = one.gain
         self.gain, self.offset = np.sqrt(low * high), np.log(high / low) / 2
-        self.dead = [*np.flatnonzero(np.isnan(self.gain)), *self.detector.readout.dead_crystals]
+        self.dead = [*np.flatnonzero(np.isnan(self.gain)), *calibration.detector.readout.dead_crystals]
 
-    def __call__(self, built: Built) -> Built:
-        built, mean, ratio = amplitudes(built, self.detector)
-        crystal, geometry = built.hits.crystal.astype(np.intp), self.detector.geometry
+    def __call__(self, sums: Sums) -> Built:
+        events, mean, log_ratio = Amplitudes.of(sums, self.geometry)
+        crystal = events.crystal.astype(np.intp)
         energy = mean / self.gain[crystal]
         if self.drift:
-            energy /= np.interp(built.key, self.drift.time_ps, self.drift.gain)[built.hits.row]
-        half = np.float32(self.detector.geometry.length_mm / 2)
-        z = (self.length[crystal] * (ratio - self.offset[crystal])).clip(-half, half)
-        z += geometry.centre_mm[:, 2].astype(np.float32)[crystal]
-        hits = Hits(built.hits.offsets, built.hits.crystal, energy, z)
-        return built._replace(
-            hits=hits, time_ns=built.time_ns - self.delay[crystal], film=built.film / np.float32(self.film_gain)
-        )
+            energy /= events.for_each_hit(np.interp(events.key, self.drift.time_ps, self.drift.gain))
+        half = (self.geometry.extent_mm[:, 2] / 2).astype(np.float32)[crystal]
+        z = (self.length[crystal] * (log_ratio - self.offset[crystal])).clip(-half, half)
+        z += self.geometry.centre_mm[:, 2].astype(np.float32)[crystal]
+        return events.built(energy, z, events.time_ns - self.delay[crystal], events.film / np.float32(self.film_gain))

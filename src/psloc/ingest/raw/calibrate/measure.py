@@ -20,11 +20,11 @@ from psloc.ingest.raw.calibrate.spectra import (
     smeared,
 )
 from psloc.ingest.raw.calibrate.templates import TIMES_NS, Templates, prompt_time, time_spectra, z_sums
-from psloc.ingest.raw.calibration import CalibratedChannel, Calibration, Drift, amplitudes
+from psloc.ingest.raw.calibration import Amplitudes, CalibratedChannel, Calibration, Drift
 from psloc.ingest.raw.channel_map import Channel
 from psloc.ingest.raw.singles import Run
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
-from psloc.readout.building import Built, Window, by_time
+from psloc.readout.building import Sums, Window, by_time
 from psloc.readout.smearing import FILM_VARIANCE_PER_KEV
 from psloc.setup.detector import Detector
 
@@ -85,12 +85,12 @@ class Calibrator:
             shapes = smeared(self.templates.film, np.sqrt(FILM_VARIANCE_PER_KEV * ELECTRON_KEV))[0]
             self.fits[None] = _with_template_error(film, shapes, max(1.5 * detector.trigger.threshold_kev, 10))
 
-    def _hits(self, label: str) -> Iterator[tuple[Built, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+    def _hits(self, label: str) -> Iterator[tuple[Sums, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
         """The events; those with no pile-up; and for their hits the crystal's row, the amplitude and ½ ln(high/low)."""
         for raw, _ in by_time(self.run.slabs(label), self.window):
-            clean = ~raw.flagged & (raw.film_rows <= 1) & (self.window.triggered or np.diff(raw.hits.offsets) >= 2)
-            built, mean, ratio = amplitudes(raw.where(clean[raw.hits.row]), self.detector)
-            yield built, clean, self.row_of[built.hits.crystal], mean, ratio
+            clean = ~raw.flagged & (raw.film_rows <= 1) & (self.window.triggered or np.diff(raw.offsets) >= 2)
+            built, mean, ratio = Amplitudes.of(raw.where(raw.for_each_hit(clean)), self.detector.geometry)
+            yield built, clean, self.row_of[built.crystal], mean, ratio
 
     def _second_pass(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Each crystal's `z_sums` of the ends' ratio and its times, each slice of the run's spectrum, and their
@@ -105,7 +105,7 @@ class Calibrator:
             energy = mean / gain[row]
             ratios += z_sums(row, len(gain), energy, ratio)
             times += time_spectra(row, len(gain), energy, built.time_ns)
-            when = (np.searchsorted(edges, built.key, "right") - 1).clip(0, SLICES - 1)[built.hits.row]
+            when = built.for_each_hit((np.searchsorted(edges, built.key, "right") - 1).clip(0, SLICES - 1))
             slices += histograms(when[energy > 0], SLICES, energy[energy > 0], KEV)
         return ratios, times, slices, edges
 
