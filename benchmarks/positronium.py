@@ -6,16 +6,19 @@ import numpy as np
 
 import psloc
 from psloc.analyses.positronium import baselines
-from psloc.analyses.positronium.asymmetry import analysis as asymmetry
+from psloc.analyses.positronium.asymmetry.observable import Observer, Totals, summed
+from psloc.analyses.positronium.asymmetry.simulations import Simulations
 from psloc.analyses.positronium.classify import share
 from psloc.analyses.positronium.lifetime import events as lifetime
-from psloc.analyses.positronium.lifetime.model import Model
+from psloc.analyses.positronium.lifetime.model import LifetimeModel
 from psloc.analyses.positronium.selection import Selection
 from psloc.core.columns import numbers
 from psloc.data.dataset import Dataset
+from psloc.data.running.execution import Execution
 from psloc.engines.experiment import Experiment
 
 SAMPLES = 200
+HERE = Execution()
 
 
 def selection() -> None:
@@ -47,7 +50,7 @@ def injection() -> None:
     for seed, cpt in enumerate((0.5, -0.5)):
         deposits = psloc.simulate("Na22", 300_000, detector="kapae-cpt", engine="geant4", cpt=cpt, seed=seed)
         found = psloc.asymmetry(psloc.digitize(deposits, seed=seed), seed=seed)
-        print(f"injected {cpt}: " + "{coefficient:.3f} ± {error:.3f}".format(**found), flush=True)
+        print(f"injected {cpt}: {found.coefficient:.3f} ± {found.error:.3f}", flush=True)
 
 
 def _selection_for(detector: str, timing: bool) -> Selection:
@@ -71,11 +74,9 @@ def pulls() -> None:
             lifetime.spectrum(events, edges),
         )
 
-    samples = plain.on_simulation(counts, SAMPLES << 16, 1, None)
-    long = [
-        lifetime.fit_events(sample[3], edges, 2, Model(2, prompt=True)).results["components"][1] for sample in samples
-    ]
-    _summary("lifetime", [(one["lifetime_ns"] - 130) / one["lifetime_ns_error"] for one in long])
+    samples = plain.on_simulation(counts, SAMPLES << 16, 1, HERE)
+    long = [lifetime.fit_events(sample[3], edges, 2, LifetimeModel(2, prompt=True)).components[1] for sample in samples]
+    _summary("lifetime", [(one.lifetime_ns - 130) / one.lifetime_ns_error for one in long])
     # Each sample's templates are four other samples, as classify simulates four times a file's size.
     truth = sum(sample[2].sum() for sample in samples) / sum(sample[0].sum() for sample in samples)
     templates = [[sum(samples[i - j][part] for j in range(1, 5)) for part in (1, 2)] for i in range(SAMPLES)]
@@ -83,25 +84,24 @@ def pulls() -> None:
     _summary("three-photon share", [(fit.share - truth) / fit.error for fit in fits])
 
     timed = _selection_for("kapae-cpt", True)
-    analysis = asymmetry.Analysis(timed, 3_000_000, 1, None)
-    response = analysis.responses(0)[0][0, 0]
-    totals = timed.on_simulation(analysis.totals, SAMPLES << 16, 2, None, Experiment.of("kapae-cpt", "Na22", cpt=0.5))
-    found = [asymmetry.coefficient(one.observables[0], response) for one in totals]
+    observer = Observer(timed)
+    response = Simulations(observer, 3_000_000, 1, HERE).responses(0)[0].value
+    totals = timed.on_simulation(observer.totals, SAMPLES << 16, 2, HERE, Experiment.of("kapae-cpt", "Na22", cpt=0.5))
+    found = [one.network.mean(response) for one in totals]
     _summary("CPT coefficient", [(value - 0.5) / error for value, error in found])
 
 
 def null() -> None:
     """Ten million selected events with no violation. Forcing three photons gets them sooner."""
-    plain = _selection_for("kapae-cpt", False)
-    analysis, forced = asymmetry.Analysis(plain, 3_000_000, 1, None), Experiment.of("kapae-cpt", "Na22", decay="3gamma")
-    totals = asymmetry.Totals.of(plain.on_simulation(analysis.totals, 25_000_000, 3, None, forced))
-    mean, error = asymmetry.mean_and_error(totals.observables[0])
-    print(f"{totals.counts[-1]:,} selected: the mean of O is {mean / error:.2f} standard errors from zero", flush=True)
+    plain, forced = _selection_for("kapae-cpt", False), Experiment.of("kapae-cpt", "Na22", decay="3gamma")
+    totals = Totals(*summed(plain.on_simulation(Observer(plain).totals, 25_000_000, 3, HERE, forced)))
+    mean, error = totals.network.mean()
+    print(f"{totals.selected:,} selected: the mean of O is {mean / error:.2f} standard errors from zero", flush=True)
 
 
 def days() -> None:
     for timing, activity in ((False, 1e4), (True, 1e4), (True, 3e5)):
-        found = asymmetry.Analysis(_selection_for("kapae-cpt", timing), 3_000_000, 1, None).running_days(activity)
+        found = Simulations(Observer(_selection_for("kapae-cpt", timing)), 3_000_000, 1, HERE).running_days(activity)
         print(
             f"timing {timing} at {activity:g} Bq:",
             {name: round(float(value), 2) for name, value in found.items()},

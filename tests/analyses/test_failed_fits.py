@@ -6,7 +6,7 @@ import pytest
 import psloc
 from psloc.analyses.pet import spots
 from psloc.analyses.pet.peaks import DECAYS
-from psloc.analyses.positronium.asymmetry import analysis as asymmetry
+from psloc.analyses.positronium.asymmetry.asymmetry import failure_of
 from psloc.analyses.positronium.classify.share import EDGES, binned, fit_share
 from psloc.analyses.positronium.selection import Selection
 from psloc.data.dataset import Dataset
@@ -51,7 +51,7 @@ def test_a_time_resolution_that_is_not_as_stated_fails_the_share():
     [(0.75, 1e-4, False), (-0.8, 1e-4, False), (3, 2, False), (5.5, 0.7, True), (-2, 0.1, True), (np.nan, 1, True)],
 )
 def test_a_coefficient_beyond_physics_fails(value, error, fails):
-    failure = asymmetry.failure_of(value, error, 0.1)
+    failure = failure_of(value, error, 0.1)
     assert bool(failure) == fails
     assert str(abs(value)) not in (failure or "")
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psloc.analyses.positronium.lifetime.text import component_rows, sentences
 from psloc.core.options import as_json
 
 _CONDITIONS = {
@@ -55,19 +54,6 @@ def print_scores(rows: Sequence[Mapping[str, Any]]) -> None:
     print_table([shown(row) for row in rows])
 
 
-def _print_lifetime(results: Mapping[str, Any]) -> None:
-    print_table(component_rows(results))
-    print(printable("\n".join(sentences(results))))
-
-
-def _print_asymmetry(results: Mapping[str, Any]) -> None:
-    print("C = {coefficient:.4f} ± {error:.4f} (statistical)".format(**results) + ", blinded" * results["blinded"])
-    print(
-        f"Scale errors: {results['polarisation_scale_error']:.0%} polarisation, "
-        f"{results['simulation_scale_error']:.1%} simulation"
-    )
-
-
 def _print_image(results: Mapping[str, Any]) -> None:
     print(
         f"{results['lines']:,} lines from {results['events']:,} events: {results['total']:.4g} "
@@ -83,8 +69,12 @@ def _print_image(results: Mapping[str, Any]) -> None:
 
 
 def print_results(analysis: str, results: Mapping[str, Any], json: bool) -> None:
-    printers = {"lifetime": _print_lifetime, "asymmetry": _print_asymmetry, "image": _print_image}
-    (print_json if json else printers[analysis])(results)
+    if json:
+        print_json(results)
+    elif analysis == "image":
+        _print_image(results)
+    else:
+        print(printable(results))
 
 
 def _condition_lines(conditions: Mapping[str, Any]) -> list[str]:

@@ -7,9 +7,9 @@ from helpers import SHARED, assert_mean, hits_of, needs_shared, one_chunk
 from scipy.stats import exponnorm
 
 import psloc
+from psloc.analyses.positronium.lifetime.channels import find_faulty
 from psloc.analyses.positronium.lifetime.events import fit_events, time_edges
-from psloc.analyses.positronium.lifetime.faulty_channels import find_faulty
-from psloc.analyses.positronium.lifetime.model import Binned, Model, Values, curve
+from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, Parameters, curve
 from psloc.core.errors import FitError, InputError
 from psloc.ingest.formats.spectra import read_spectra
 
@@ -58,8 +58,8 @@ def with_times(events, change):
 
 def test_the_curve_has_the_slopes_that_it_states():
     data = Binned(np.linspace(-1, 6, 60), np.zeros(59), 0, 0.1, (0.9, 1.3), (0.4, 0.6))
-    model = Model(prompt=True, source=((0.38, 0.12),))
-    values = Values(*map(np.array, ([5.0], [200.0], [900.0, 300], [-1.5, 0.6], [0, 0.05], [-2.2, -1.8], [0, -1.0])))
+    model = LifetimeModel(prompt=True, source=((0.38, 0.12),))
+    values = Parameters(*map(np.array, ([5.0], [200.0], [900.0, 300], [-1.5, 0.6], [0, 0.05], [-2.2, -1.8], [0, -1.0])))
     for slope, step in zip(curve(data, model, values).slopes.T, 1e-6 * np.eye(len(values.vector)), strict=True):
         above, below = (curve(data, model, values.of(values.vector + sign * step)).expected for sign in (1, -1))
         np.testing.assert_allclose(slope, (above - below) / 2e-6, rtol=1e-4, atol=1e-5)
@@ -243,7 +243,7 @@ def test_the_command_prints_and_reports_and_a_failure_exits(cli, tmp_path):
     assert "source's own 10%" in printed
     assert_found(json.loads(cli(f"{command} 2 --json")), TWO)
     assert "lifetime_ns" not in cli(f"{command} 1 --json -o report", 1)
-    assert "the fit failed" in (tmp_path / "report/report.html").read_text()
+    assert "Failed fit: Lifetime spectrum" in (tmp_path / "report/report.html").read_text()
     assert json.loads((tmp_path / "report/results.json").read_text())["failures"]
 
 
@@ -280,7 +280,7 @@ def test_the_fit_of_events_finds_a_background_a_shifted_zero_and_where_times_sto
     time = np.append(3 + delay + random.normal(0, np.sqrt(511 / 525), len(delay)), random.uniform(-50, 1000, 10_500))
     counts = np.zeros((8, len(edges) - 1))
     counts[5] = np.histogram(time[time < window_ns], edges)[0]
-    results = fit_events(counts, edges, 1.3, Model(1, prompt=True)).results
+    results = fit_events(counts, edges, 1.3, LifetimeModel(1, prompt=True))
     assert 0.9 * window_ns < results["edges_ns"][-1] < window_ns + 1e-6
     for values, key, truth, precision in (
         (results["components"][0], "lifetime_ns", 60, 0.1),

@@ -136,5 +136,4 @@ def test_a_curve_can_be_chosen(saved):
 def test_measured_files():
     assert open_spectrum(SHARED / "samples/na22_germanium_pairs.txt") is None
     labr = read_spectra(SHARED / "samples/na22_labr3_compass.txt3").curves[0]
-    assert labr.live_time_s == pytest.approx(1199.841)
     assert 300 + np.argmax(labr.counts[300:500]) == pytest.approx(394.3, abs=2)

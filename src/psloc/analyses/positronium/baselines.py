@@ -1,6 +1,4 @@
-"""What the classifier is compared with: box cuts, and the paper's idea of rejecting on the two-photon
-reconstruction.
-"""
+"""What the classifier is compared with: box cuts, and the paper's cut on the two-photon reconstruction."""
 
 import numpy as np
 import pyarrow as pa
@@ -39,12 +37,12 @@ def box_curve(cell: np.ndarray, is_three: np.ndarray, efficiencies: np.ndarray) 
 
     The boxes are chosen on every other event, and measured on the rest.
     """
-    shares = [
+    (three, two), (three_measured, two_measured) = (
         [box_sums(cell[half::2], kind[half::2] / max(kind[half::2].sum(), 1)) for kind in (is_three, ~is_three)]
         for half in (0, 1)
-    ]
-    best = [np.where(shares[0][0] >= least, shares[0][1], np.inf).argmin() for least in efficiencies]
-    return shares[1][0][best], shares[1][1][best]
+    )
+    best = [np.where(three >= least, two, np.inf).argmin() for least in efficiencies]
+    return three_measured[best], two_measured[best]
 
 
 def off_line_mm(events: pa.RecordBatch, detector: Detector) -> np.ndarray:
@@ -54,6 +52,7 @@ def off_line_mm(events: pa.RecordBatch, detector: Detector) -> np.ndarray:
     total = np.maximum(lit.sum(lit.energy_kev), 1e-9)
     mx, my, xx, yy, xy = (lit.sum(lit.energy_kev * values) / total for values in (x, y, x * x, y * y, x * y))
     xx, yy, xy = xx - mx**2, yy - my**2, xy - mx * my
+    # The root of the covariance matrix's smaller eigenvalue.
     return np.sqrt(((xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)).clip(0))
 
 

@@ -15,13 +15,19 @@ from psloc.setup.point_source import PointSource
 
 ELECTRON_KEV = single(constants.ELECTRON_KEV)
 MAX_CLUSTERS = 8
+# The constants below are assumed. They set the precision alone, as a simulation with the same ones corrects the result.
+# A hit within 45° of a brighter cluster is that photon's scatter.
+_SCATTER_COSINE = single(0.7)
+# An energy is a weighted mean of the measured one, capped just above what a photon can have, and that from the angles.
+_MEASURED_WEIGHT, _ANGLES_WEIGHT, _MOST_KEV = single(0.7), single(0.3), single(1.15) * ELECTRON_KEV
+# An event's weight falls where two energies are closer than the first, or its misfit is above the second.
+_SWAP_KEV, _POOR_MISFIT_KEV = 80, 400
+# A hit is late if it has this energy, and comes this many σ and ns after the trigger.
+_LATE_KEV, _LATE_SIGMAS, _LATE_NS = 50, 4, 1
 
 
 class ThreePhotons(NamedTuple):
-    """By event.
-
-    `kev` is ranked, and 0 where there are no three photons. `misfit` is their momentum and missing energy.
-    """
+    """By event: n̂·ẑ, the ranked energies or else zeros, and √(|Σk|² + (ΣE − 2mc²)²), which should be zero."""
 
     normal_z: np.ndarray
     kev: np.ndarray
@@ -34,7 +40,7 @@ class ThreePhotons(NamedTuple):
         The weight is the same for an event's mirror image, so it costs nothing but gains precision.
         """
         gap = np.minimum(self.kev[0] - self.kev[1], self.kev[1] - self.kev[2])
-        return self.normal_z * np.tanh(gap / 80) / (1 + (self.misfit_kev / 400) ** 4)
+        return self.normal_z * np.tanh(gap / _SWAP_KEV) / (1 + (self.misfit_kev / _POOR_MISFIT_KEV) ** 4)
 
 
 @inline
@@ -54,13 +60,12 @@ def _length(vector: Vector) -> float:
 
 @kernel
 def _reconstruct(offsets: np.ndarray, hits: np.ndarray, clusters: np.ndarray, out: ThreePhotons) -> None:
-    """`hits` has rows of energy and position from the source, each event's brightest first."""
+    """A row of `hits` is E, x, y and z from the source, brightest first. One of `clusters` is E and the momentum."""
     for event in range(len(offsets) - 1):
-        # A hit within about 45° of a brighter cluster is that photon's scatter.
         count = 0
         for hit in range(offsets[event], offsets[event + 1]):
             kev, way = hits[hit, 0], _way(hits, hit)
-            nearest, closeness = count, 0.7
+            nearest, closeness = count, _SCATTER_COSINE
             for index in range(count):
                 if dot(way, _way(clusters, index)) > closeness:
                     nearest, closeness = index, dot(way, _way(clusters, index))
@@ -86,9 +91,9 @@ def _reconstruct(offsets: np.ndarray, hits: np.ndarray, clusters: np.ndarray, ou
         u, v, w = _way(clusters, first), _way(clusters, second), _way(clusters, third)
         vw, wu, uv = cross(v, w), cross(w, u), cross(u, v)
         per_sine = 2.0 * ELECTRON_KEV / max(_length(vw) + _length(wu) + _length(uv), 1e-6)
-        a = 0.7 * min(clusters[first, 0], 1.15 * ELECTRON_KEV) + 0.3 * per_sine * _length(vw)
-        b = 0.7 * min(clusters[second, 0], 1.15 * ELECTRON_KEV) + 0.3 * per_sine * _length(wu)
-        c = 0.7 * min(clusters[third, 0], 1.15 * ELECTRON_KEV) + 0.3 * per_sine * _length(uv)
+        a = _MEASURED_WEIGHT * min(clusters[first, 0], _MOST_KEV) + _ANGLES_WEIGHT * per_sine * _length(vw)
+        b = _MEASURED_WEIGHT * min(clusters[second, 0], _MOST_KEV) + _ANGLES_WEIGHT * per_sine * _length(wu)
+        c = _MEASURED_WEIGHT * min(clusters[third, 0], _MOST_KEV) + _ANGLES_WEIGHT * per_sine * _length(uv)
         # k₁ × k₂, k₂ × k₃ and k₃ × k₁ all lie along the normal, if the ranking is a cyclic order of the three.
         along = _unit(moved(moved(vw, wu, 1.0), uv, 1.0))[2]
         out.normal_z[event] = along if (a - b) * (b - c) * (a - c) > 0.0 else -along
@@ -98,14 +103,12 @@ def _reconstruct(offsets: np.ndarray, hits: np.ndarray, clusters: np.ndarray, ou
 
 
 def delays(events: pa.RecordBatch, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's delay, from its clearly late hits or else 0, and which hits are nearer to that than to the
-    trigger.
-    """
+    """Each event's delay, from its late hits or else 0, and whether each hit is nearer to it than to the trigger."""
     hits, time = Hits.of(events), numbers(events["time_ns"].flatten())
     sigma = detector.readout.time_sigma_ns * np.sqrt(ELECTRON_KEV / np.maximum(hits.energy_kev, 1))
-    weight = hits.energy_kev * (time > 4 * sigma + 1) * (hits.energy_kev > 50)
+    weight = hits.energy_kev * ((time > _LATE_SIGMAS * sigma + _LATE_NS) & (hits.energy_kev > _LATE_KEV))
     delay = hits.sum(weight * time) / np.maximum(hits.sum(weight), 1)
-    return delay, (2 * time >= delay[hits.row]) | (delay[hits.row] < 4 * sigma)
+    return delay, (2 * time >= delay[hits.row]) | (delay[hits.row] < _LATE_SIGMAS * sigma)
 
 
 def three_photons(events: pa.RecordBatch, detector: Detector, source: PointSource, timed: bool) -> ThreePhotons:
@@ -119,8 +122,6 @@ def three_photons(events: pa.RecordBatch, detector: Detector, source: PointSourc
     # By event and then by falling energy. Positive floats rank as their bits do, so the key is exact in any row.
     order = np.argsort((hits.row.astype(np.int64) << 32) - hits.energy_kev.view(np.int32), kind="stable")
     table = np.column_stack([hits.energy_kev, points]).astype(np.float32)[order]
-    out = ThreePhotons(
-        np.zeros(hits.rows, np.float32), np.zeros((3, hits.rows), np.float32), np.zeros(hits.rows, np.float32)
-    )
+    out = ThreePhotons(*(np.zeros(shape, np.float32) for shape in (hits.rows, (3, hits.rows), hits.rows)))
     _reconstruct(np.array(hits.offsets), table, np.empty((MAX_CLUSTERS, 4), np.float32), out)
     return out

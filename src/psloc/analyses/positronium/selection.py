@@ -1,7 +1,7 @@
-"""The classifier as the analyses use it: checked against a file, and run on that file or on its simulated twin."""
+"""The classifier as the analyses use it: checked against a file, and run on that file or on a simulation of it."""
 
 from collections.abc import Callable, Generator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +14,16 @@ from psloc.core.description import differences
 from psloc.core.errors import InputError
 from psloc.core.options import private_seed
 from psloc.data.dataset import Dataset, piece_rows
-from psloc.data.running.chunks import Made, run, split
-from psloc.data.running.cluster import Scheduler
+from psloc.data.running.chunks import Made, split
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import each_of
+from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
-from psloc.engines.fast.engine import FastEngine
 from psloc.models.apply import apply
 from psloc.models.card import Model
 from psloc.models.guard import RESOLUTION_FACTOR, model_for, training_command
 from psloc.models.network import torch_threads
-from psloc.readout.digitiser import Digitiser
+from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import Activity
 
 
@@ -39,26 +38,26 @@ class Selection:
         self.detector, self.source = provenance.detector, self.model.card.source
         self.window_ns = provenance.conditions.window_ns
         if self.timed:
-            data.require_times()
-            ours, theirs = self.detector, self.model.card.detector
-            changed = [
-                f"positronium.{text}"
-                for text in differences(ours.positronium, theirs.positronium)
-                if "spin_" not in text
-            ]
-            sigmas = (ours.readout.time_sigma_ns, theirs.readout.time_sigma_ns)
-            changed += ["readout.time_sigma_ns is {:g}, not {:g}".format(*sigmas)] * (
-                sigmas[0] > RESOLUTION_FACTOR * sigmas[1]
-            )
-            if changed:
-                advice = training_command(provenance, "classifier", None, data.name if data.paths else None)
-                raise InputError(
-                    f"{self.model.name} was trained for other times: in {data.name}, {'; '.join(changed)}. "
-                    f"Use --no-timing, or train one with: {advice}"
-                )
+            self._require_trained_times(data)
+        timed = "with timing" if self.timed else "without timing"
+        self.description = f"{data.label}: {self.source} in {self.detector.name}, {timed}."
         two, three = self.network.met[1].tolist()
         # The three-photon share of the physical mixture that the model was trained on.
         self.physical_share = three / (two + three)
+
+    def _require_trained_times(self, data: Dataset) -> None:
+        data.require_times()
+        ours, theirs = self.detector, self.model.card.detector
+        changed = [f"positronium.{x}" for x in differences(ours.positronium, theirs.positronium) if "spin_" not in x]
+        sigma_ns, trained_sigma_ns = ours.readout.time_sigma_ns, theirs.readout.time_sigma_ns
+        if sigma_ns > RESOLUTION_FACTOR * trained_sigma_ns:
+            changed.append(f"readout.time_sigma_ns is {sigma_ns:g}, not {trained_sigma_ns:g}")
+        if changed:
+            advice = training_command(data.provenance, "classifier", None, data.name if data.paths else None)
+            raise InputError(
+                f"{self.model.name} was trained for other times: in {data.name}, {'; '.join(changed)}. "
+                f"Use --no-timing, or train one with: {advice}"
+            )
 
     @cached_property
     def network(self) -> Classifier:
@@ -69,12 +68,11 @@ class Selection:
         return {name: value for name, value in vars(self).items() if name != "network"}
 
     def answers(self, events: pa.RecordBatch) -> dict[str, np.ndarray]:
-        return self.network.answers(
-            events, self.detector.readout.threshold_kev, timed=self.timed, physical=self.is_physical
-        )
+        threshold_kev = self.detector.readout.threshold_kev
+        return self.network.answers(events, threshold_kev, timed=self.timed, physical=self.is_physical)
 
     def ratio(self, events: pa.RecordBatch) -> np.ndarray:
-        """ln(L₃/L₂)."""
+        """ln(L₃/L₂), the log-likelihood ratio of three photons to two."""
         return self.answers(events)["log_likelihood_ratio"]
 
     def probability(self, ratio: np.ndarray, share: float | None = None) -> np.ndarray:
@@ -91,43 +89,30 @@ class Selection:
         function: Callable[[pa.RecordBatch], Made],
         decays: int,
         seed: int,
-        threads: int | None,
-        scheduler: Scheduler | None = None,
+        execution: Execution,
         experiment: Experiment | None = None,
         activity_bq: float = 0.0,
     ) -> list[Made]:
-        """`function` of fresh physical events, in the file's window and by default in its detector.
-
-        They have randoms at `activity_bq`.
-        """
+        """`function` of each chunk of fresh events, in the file's window, with random coincidences at `activity_bq`."""
         experiment = experiment or Experiment(self.detector, self.source)
-        # Randoms are those of event building alone, as in the raw runs that psloc rehearses.
+        # Randoms are those of event building alone, as in the raw runs that psloc exports.
         detector = experiment.detector.with_readout(gain_spread=0.0, integration_ns=0.0, dead_time_ns=0.0)
-        seed = private_seed(seed, "twin")
+        engine, threads = Engine(experiment, private_seed(seed, "twin")), execution.task_threads
         activity = Activity(activity_bq) if activity_bq else None
-        digitiser = Digitiser(detector, seed, activity=activity, window_ns=self.window_ns)
+        acquisition = Acquisition(engine, detector, activity=activity, window_ns=self.window_ns)
 
-        def simulated(numbered: range, engine: FastEngine) -> Made:
-            events = digitiser(engine(numbered))
+        def of_chunk(events: pa.RecordBatch) -> Made:
             if activity:
                 events = events.filter(~numbers(events["pile_up"]))
             elif self.window_ns and "time_ns" in events.schema.names:
                 events = keep_hits(events, numbers(events["time_ns"].flatten()) <= self.window_ns)
             return function(events)
 
-        threads = threads if scheduler is None else 1
-
         def of_piece(piece: range) -> list[Made]:
-            made = partial(simulated, engine=FastEngine(experiment, seed))
             with torch_threads(1):
-                chunks = split(piece, FastEngine.chunk_events // 2)
-                return list(run(made, chunks, len(piece), threads, "Simulating"))
+                return list(acquisition.each(of_chunk, piece, threads, "Simulating"))
 
-        if scheduler is None:
+        if execution.scheduler is None:
             return of_piece(range(decays))
         pieces = list(split(range(decays), piece_rows(decays)))
-        return [
-            result
-            for part in each_of(of_piece, pieces, len(pieces), Execution(scheduler=scheduler), "Simulating")
-            for result in part
-        ]
+        return [made for piece in each_of(of_piece, pieces, len(pieces), execution, "Simulating") for made in piece]

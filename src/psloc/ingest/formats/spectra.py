@@ -1,20 +1,23 @@
-"""Histograms saved as text: plain columns, LT, Maestro, HydraHarp and CoMPASS. The content tells which."""
+"""Histograms from arrays, tables and text: plain columns, LT, Maestro, HydraHarp or CoMPASS, as the content tells."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.data.dataset import reading
+from psloc.data.dataset import Parts, reading
 from psloc.ingest.formats.base import Block, Opened, Sheet
-from psloc.ingest.formats.spectrum_columns import plain_spectra
+from psloc.ingest.formats.spectrum_columns import named_spectra, plain_spectra
 from psloc.ingest.formats.spectrum_rows import (
     HEAD_LINES,
-    Row,
+    MAX_CHANNELS,
     Spectra,
     Spectrum,
+    TextLine,
     counts_in,
     even_axis,
     numbers_in,
@@ -33,35 +36,34 @@ def _require_length(counts: np.ndarray, stated: float) -> None:
         raise InputError(f"its header states {stated:.0f} channels, and it has {len(counts)}: is the file whole?")
 
 
-def _sections(rows: Sequence[Row], mark: str) -> dict[str, list[Row]]:
+def _sections(rows: Sequence[TextLine], mark: str) -> dict[str, list[TextLine]]:
     """The rows under each heading that starts with `mark`."""
-    sections: dict[str, list[Row]] = {}
-    current: list[Row] = []
+    sections: dict[str, list[TextLine]] = {}
+    current: list[TextLine] = []
     for row in rows:
         if row.cells[0].startswith(mark):
             current = sections.setdefault(row.text, [])
         else:
-            current.append(Row(row.line, " ".join(row.cells).split()))
+            current.append(TextLine(row.line, " ".join(row.cells).split()))
     return sections
 
 
-def _section(sections: dict[str, list[Row]], name: str) -> list[Row]:
+def _section(sections: dict[str, list[TextLine]], name: str) -> list[TextLine]:
     if not sections.get(name):
         raise InputError(f"it has nothing under {name}: is the file whole?")
     return sections[name]
 
 
-def _maestro(rows: Sequence[Row]) -> Spectra:
+def _maestro(rows: Sequence[TextLine]) -> Spectra:
     sections = _sections(rows, "$")
     limits, *body = _section(sections, "$data:")
     require_cells([limits], 2)
     (first, last), counts = numbers_in(limits), counts_in(body)
     _require_length(counts, last - first + 1)
-    live = next((numbers_in(row)[0] for row in sections.get("$meas_tim:", []) if row.is_numbers), None)
-    return Spectra("Maestro spectrum", {0: Spectrum(counts, int(first), live_time_s=live)})
+    return Spectra("Maestro spectrum", {0: Spectrum(counts, int(first))})
 
 
-def _hydraharp(rows: Sequence[Row]) -> Spectra:
+def _hydraharp(rows: Sequence[TextLine]) -> Spectra:
     sections = _sections(rows, "#")
     body, widths, names = (_section(sections, name) for name in ("#counts", "#ns/bin", "#display curve no."))
     require_cells([*names, *widths, *body], len(names[0].cells))
@@ -73,17 +75,15 @@ def _hydraharp(rows: Sequence[Row]) -> Spectra:
     return Spectra("HydraHarp histogram", curves)
 
 
-def _compass(rows: Sequence[Row]) -> Spectra:
+def _compass(rows: Sequence[TextLine]) -> Spectra:
     """A calibration, the real and the live time, and then channel, counts and calibrated value."""
     header, body = " ".join(row.text for row in rows if "=" in row.text), [row for row in rows if "=" not in row.text]
     require_cells(body, 3)
-    counts, live = counts_in(body, 1), re.search(r"livetime = (\d+):(\d+):(\d+(?:\.\d+)?)", header)
-    seconds = 3600 * int(live[1]) + 60 * int(live[2]) + float(live[3]) if live else None
-    is_energy = bool(re.search(r"unit = [km]?ev", header))
-    return Spectra("CoMPASS spectrum", {0: Spectrum(counts, int(even_axis(body, 0)[0]), None, seconds, is_energy)})
+    counts, is_energy = counts_in(body, 1), bool(re.search(r"unit = [km]?ev", header))
+    return Spectra("CoMPASS spectrum", {0: Spectrum(counts, int(even_axis(body, 0)[0]), is_energy=is_energy)})
 
 
-def _lt(rows: Sequence[Row]) -> Spectra | None:
+def _lt(rows: Sequence[TextLine]) -> Spectra | None:
     """A title, then ns per channel, a key and the FWHM on a line each, and then counts, any number to a line."""
     for start in range(min(len(rows) - 3, 10)):
         three = rows[start : start + 3]
@@ -94,7 +94,7 @@ def _lt(rows: Sequence[Row]) -> Spectra | None:
     return None
 
 
-def _signed(rows: Sequence[Row]) -> str | None:
+def _signed(rows: Sequence[TextLine]) -> str | None:
     """The pattern by which one of the first lines names a format, if any does."""
     return next((mark for row in rows[:40] for mark in _SIGNATURES if re.match(mark, row.text)), None)
 
@@ -113,6 +113,32 @@ def read_spectra(path: Path) -> Spectra:
         return _SIGNATURES[mark](rows) if (mark := _signed(rows)) else _lt(rows) or plain_spectra(rows, strict=False)
     except InputError as error:
         raise InputError(f"{path} can't be read as a spectrum: {error}") from None
+
+
+def array_spectrum(given: Any) -> Spectrum:
+    try:
+        counts = np.asarray(given)
+    except ValueError:
+        counts = np.empty(0)
+    if counts.ndim != 1 or counts.dtype.kind not in "iuf" or not 0 < len(counts) <= MAX_CHANNELS:
+        raise InputError(f"a spectrum is one row of at most {MAX_CHANNELS:,} counts, or a table with named columns")
+    if not ((counts >= 0) & (counts < 2**53) & (counts == np.floor(counts))).all():
+        raise InputError("a spectrum's counts must be whole numbers from 0 up, with no scaling or subtraction")
+    return Spectrum(counts.astype(np.int64))
+
+
+def table_spectra(given: Any) -> Spectra:
+    """Read as the lines of a file are, under a header."""
+    parts = Parts(given)
+    names = [one.name for one in parts.schema if pa.types.is_integer(one.type) or pa.types.is_floating(one.type)]
+    try:
+        if parts.table is None or not names or parts.rows > MAX_CHANNELS:
+            raise InputError(f"it needs a column of counts, and at most {MAX_CHANNELS:,} rows")
+        cells = zip(*(map(str, parts.table[name].to_pylist()) for name in names), strict=True)
+        rows = [TextLine(line, list(row)) for line, row in enumerate(cells, 1)]
+        return named_spectra([name.lower() for name in names], [*range(len(names))], rows)
+    except InputError as error:
+        raise InputError(f"the table holds no events, and can't be read as a spectrum: {error}") from None
 
 
 def _sheet(spectrum: Spectrum) -> Sheet:

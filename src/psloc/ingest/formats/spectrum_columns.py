@@ -9,9 +9,9 @@ import numpy as np
 from psloc.core.errors import InputError
 from psloc.ingest.formats.spectrum_rows import (
     HEAD_LINES,
-    Row,
     Spectra,
     Spectrum,
+    TextLine,
     counts_in,
     even_axis,
     numbers_in,
@@ -32,7 +32,7 @@ _ERROR = re.compile(r"err|sigma|uncert")
 _DAMAGED = re.compile(r"nan|inf|#?n/a|#[a-z/0]+[!?]|-?[\d.,]+[^\d.,]{1,2}[\d.,]*", re.IGNORECASE)
 
 
-def _names(row: Row, columns: int) -> list[str]:
+def _names(row: TextLine, columns: int) -> list[str]:
     """The columns' names, if this line has one for each. A unit in brackets joins its name."""
     cells = [text for cell in row.cells if (text := cell.lower().lstrip("#% "))]
     if len(cells) != columns:
@@ -40,7 +40,7 @@ def _names(row: Row, columns: int) -> list[str]:
     return cells if len(cells) == columns else []
 
 
-def _header(above: Sequence[Row], columns: int) -> list[str]:
+def _header(above: Sequence[TextLine], columns: int) -> list[str]:
     """The last line of names above the numbers, with the units if the line under it has them."""
     units = []
     if len(above) > 1 and all(_UNIT_CELL.fullmatch(cell.lower()) for cell in above[-1].cells):
@@ -51,16 +51,16 @@ def _header(above: Sequence[Row], columns: int) -> list[str]:
     return [f"{name} {unit}" if unit and _TIME.search(name) else name for name in names]
 
 
-def _shape(row: Row) -> tuple[bool, ...]:
+def _shape(row: TextLine) -> tuple[bool, ...]:
     """Which cells are numbers."""
     return tuple(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
 
 
-def _is_comment(row: Row) -> bool:
+def _is_comment(row: TextLine) -> bool:
     return row.cells[0].startswith(("#", "%")) and not _DAMAGED.fullmatch(row.cells[0])
 
 
-def _require_title(row: Row, body: Sequence[Row]) -> None:
+def _require_title(row: TextLine, body: Sequence[TextLine]) -> None:
     """The line above the numbers must not be their first one, damaged."""
     is_data = row.width == body[0].width
     is_data &= all(NUMBER.fullmatch(cell) or _DAMAGED.fullmatch(cell) for cell in row.cells)
@@ -75,7 +75,7 @@ def _require_title(row: Row, body: Sequence[Row]) -> None:
         )
 
 
-def _runs_along_lines(body: Sequence[Row], columns: int) -> bool:
+def _runs_along_lines(body: Sequence[TextLine], columns: int) -> bool:
     """Whether each line goes on where the last one ended. In columns, a number is nearer to the one above it."""
     table = np.array([numbers_in(row) for row in body if len(row.cells) == columns and row.is_numbers])
     if len(table) < 2:
@@ -86,12 +86,12 @@ def _runs_along_lines(body: Sequence[Row], columns: int) -> bool:
     return bool(2 * max(along, at_line_ends) < down)
 
 
-def _has_fractions(body: Sequence[Row], column: int) -> bool:
+def _has_fractions(body: Sequence[TextLine], column: int) -> bool:
     cells = [row.only(column) for row in body]
     return 2 * sum(cell.is_numbers and not numbers_in(cell)[0].is_integer() for cell in cells) > len(cells)
 
 
-def _roles(names: Sequence[str], columns: list[int], body: Sequence[Row]) -> tuple[list[int], list[int]]:
+def _roles(names: Sequence[str], columns: list[int], body: Sequence[TextLine]) -> tuple[list[int], list[int]]:
     """The columns of channels or times, and those of counts."""
     measured = [index for index in columns if not _ERROR.search(names[index])] or columns
     named = [index for index in measured if _COUNTS.search(names[index])]
@@ -116,7 +116,7 @@ def _ps_per_unit(name: str, has_named_counts: bool) -> float | None:
     return _PS_PER_UNIT[found[1]]
 
 
-def named_spectra(names: Sequence[str], columns: list[int], body: Sequence[Row], strict: bool = False) -> Spectra:
+def named_spectra(names: Sequence[str], columns: list[int], body: Sequence[TextLine], strict: bool = False) -> Spectra:
     """The spectra in these columns of numbers. `names` are in lower case, and empty where there is no header."""
     axes, curves = _roles(names, columns, body)
     has_named_counts = all(_COUNTS.search(names[index]) for index in curves)
@@ -139,7 +139,7 @@ def named_spectra(names: Sequence[str], columns: list[int], body: Sequence[Row],
     return Spectra("text spectrum", dict(enumerate(found)))
 
 
-def plain_spectra(rows: Sequence[Row], strict: bool) -> Spectra:
+def plain_spectra(rows: Sequence[TextLine], strict: bool) -> Spectra:
     """Counts alone, or beside channels or times. With `strict`, what could be another kind of table is refused."""
     shapes = Counter(shape for row in rows[:HEAD_LINES] if not _is_comment(row) and any(shape := _shape(row)))
     if not shapes:

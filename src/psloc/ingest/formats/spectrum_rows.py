@@ -31,7 +31,6 @@ class Spectrum:
     counts: np.ndarray
     first_channel: int = 0
     channel_ps: float | None = None
-    live_time_s: float | None = None
     is_energy: bool = False
     name: str = ""
 
@@ -43,7 +42,7 @@ class Spectra(NamedTuple):
     curves: dict[int, Spectrum]
 
 
-class Row(NamedTuple):
+class TextLine(NamedTuple):
     line: int
     cells: list[str]
     # How many cells it has with the empty ones, which `cells` leaves out.
@@ -57,11 +56,11 @@ class Row(NamedTuple):
     def is_numbers(self) -> bool:
         return all(NUMBER.fullmatch(cell) for cell in self.cells)
 
-    def only(self, column: int) -> "Row":
-        return Row(self.line, [self.cells[column]])
+    def only(self, column: int) -> "TextLine":
+        return TextLine(self.line, [self.cells[column]])
 
 
-def split_rows(lines: Sequence[str]) -> list[Row]:
+def split_rows(lines: Sequence[str]) -> list[TextLine]:
     """The lines that are not empty, split by what separates the cells of most of the first ones."""
     head = [line.strip() for line in lines[:HEAD_LINES] if line.strip()]
     # A comma is a decimal one where spaces separate the numbers, or where only a few lines have one.
@@ -75,20 +74,20 @@ def split_rows(lines: Sequence[str]) -> list[Row]:
         else:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
         if filled := [text for cell in cells if (text := cell.strip(" \t\x1a"))]:
-            rows.append(Row(number, filled, len(cells)))
+            rows.append(TextLine(number, filled, len(cells)))
     # pandas leaves the name of its index column empty.
     if delimiter != " " and [lines[row.line - 1][0] == delimiter for row in rows[:2]] == [True, False]:
         rows[0].cells.insert(0, "index")
     return rows
 
 
-def numbers_in(row: Row) -> list[float]:
+def numbers_in(row: TextLine) -> list[float]:
     if not row.is_numbers:
         raise InputError(f"line {row.line} should hold numbers, and has {' '.join(row.cells)[:60]!r}")
     return [float(cell.replace(",", ".").replace("−", "-")) for cell in row.cells]
 
 
-def counts_in(rows: Sequence[Row], column: int | None = None) -> np.ndarray:
+def counts_in(rows: Sequence[TextLine], column: int | None = None) -> np.ndarray:
     """One column's counts, or those of every cell in the order of reading."""
     counts = []
     for row in rows:
@@ -105,13 +104,13 @@ def counts_in(rows: Sequence[Row], column: int | None = None) -> np.ndarray:
     return np.array(counts, np.int64)
 
 
-def require_cells(rows: Sequence[Row], cells: int) -> None:
+def require_cells(rows: Sequence[TextLine], cells: int) -> None:
     for row in rows:
         if len(row.cells) != cells:
             raise InputError(f"line {row.line} has {len(row.cells)} cells, not {cells}: {' '.join(row.cells)[:60]!r}")
 
 
-def even_axis(rows: Sequence[Row], column: int) -> tuple[float, float]:
+def even_axis(rows: Sequence[TextLine], column: int) -> tuple[float, float]:
     """The first value and the step of a column of channels or times. The step is negative if they fall."""
     values = np.array([numbers_in(row.only(column))[0] for row in rows])
     centred = np.arange(len(rows)) - (len(rows) - 1) / 2

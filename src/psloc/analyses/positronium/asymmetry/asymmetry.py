@@ -3,11 +3,12 @@
 import hashlib
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from psloc.analyses.positronium.asymmetry.analysis import Analysis, Totals, coefficient, failure_of, mean_and_error
+from psloc.analyses.positronium.asymmetry.observable import Observer, Totals, summed
+from psloc.analyses.positronium.asymmetry.result import Asymmetry, Coefficient, Control
+from psloc.analyses.positronium.asymmetry.simulations import Simulations
 from psloc.analyses.positronium.selection import Selection
 from psloc.core.errors import FitError, InputError
 from psloc.core.options import resolve_seed, whole_number
@@ -18,11 +19,16 @@ from psloc.data.output import PathLike, check_report
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import results_of
+from psloc.engines.experiment import MAX_CPT
 from psloc.models.card import Model
 from psloc.readout.building import Window
+from psloc.setup.detector import Detector
 from psloc.setup.load_source import require_point
 
-INJECTED = 0.5
+# A response must differ from zero, and a C from the physical range, by this many standard errors to count as different.
+SIGNIFICANT = 4
+# Fewer candidates give no usable error.
+LEAST_SELECTED = 10
 # Near enough for a film, since randoms change the response by far less than they are in number.
 TRIGGERS_PER_DECAY = 0.8
 
@@ -32,10 +38,33 @@ def blinding_offset(key: str) -> float:
     return int.from_bytes(hashlib.sha256(f"psloc blind {key}".encode()).digest()[:6], "little") / 2**48 - 0.5
 
 
-def _own_activity(data: Dataset, flagged: float) -> float:
-    """A run's rate of decays, roughly, from the share of its windows that held a second trigger."""
-    window = Window.of(data.provenance.detector, data.provenance.conditions.window_ns, triggered=True)
-    return float(-np.log(1 - min(flagged, 0.99)) / (1e-12 * window.after) / TRIGGERS_PER_DECAY)
+def failure_of(value: float, error: float, scale_error: float) -> str | None:
+    """Why a measured C can't be quoted, if it can't. `scale_error` is relative. It does not give a blinded C away."""
+    if not (np.isfinite(value) and 0 < error < np.inf):
+        return "the measurement of C failed, as the selected events give it no value and error"
+    if abs(value) <= MAX_CPT + SIGNIFICANT * np.hypot(error, MAX_CPT * scale_error):
+        return None
+    return (
+        f"the measurement of C failed: it lies more than {SIGNIFICANT} standard errors outside ±{MAX_CPT}, beyond "
+        "which a decay rate would be negative. The simulated response does not hold for these events: undo any "
+        "selection, and check the detector's description and its channel map"
+    )
+
+
+def _require_spin(detector: Detector, position_mm: tuple[float, float, float]) -> None:
+    if not detector.has_net_spin(position_mm):
+        raise InputError(
+            f"the layout of {detector.name!r} is the same along +z and −z, so its positronium has no net spin and "
+            "there is no asymmetry to measure: put aerogel on one side, as in the preset kapae-cpt"
+        )
+    if not detector.positronium.spin_retained or not detector.film_half_mm:
+        raise InputError("an asymmetry needs a film trigger, and positronium.spin_retained above 0 for a net spin")
+
+
+def _own_activity(selection: Selection, totals: Totals) -> float:
+    """A run's rough rate of decays: 1 − exp(−trigger rate × window) of its windows hold a second trigger."""
+    window_s = 1e-12 * Window.of(selection.detector, selection.window_ns, triggered=True).after
+    return float(-np.log(1 - min(totals.piled_up / totals.triggers, 0.99)) / window_s / TRIGGERS_PER_DECAY)
 
 
 @checked
@@ -54,7 +83,7 @@ def asymmetry(
     threads: int | None = None,
     scheduler: Scheduler | None = None,
     force: bool = False,
-) -> dict[str, Any]:
+) -> Asymmetry:
     """Measure C in dΓ ∝ 1 + C·P·n̂, corrected by a simulation of `decays` decays.
 
     `blind` is a secret key, which adds an offset to C and hides all that would give it away. `polarisation_error` is
@@ -67,56 +96,54 @@ def asymmetry(
     if blind is not None and not blind.strip():
         raise InputError("the blinding key is empty")
     if data.provenance.source:
-        Analysis.require_spin(data.provenance.detector, require_point(data.provenance.source, "asymmetry").position_mm)
+        _require_spin(data.provenance.detector, require_point(data.provenance.source, "asymmetry").position_mm)
     check_report(output, force, [events, model])
     if check and (cut := cut_failure(data, kept(data), "asymmetry")):
         raise InputError(cut)
     selection = Selection(data, model, timing)
-    analysis = Analysis(
-        selection, whole_number("decays", decays, 100_000, 10**10 if output is None else 10**8), seed, threads
+    decays = whole_number("decays", decays, 100_000, 10**10 if output is None else 10**8)
+    observer, execution = Observer(selection), Execution(threads, scheduler)
+    totals = Totals(
+        *summed(results_of(partial(selection.over, observer.totals, check), data, execution, "Classifying"))
     )
-    totals = Totals.of(
-        results_of(partial(selection.over, analysis.totals, check), data, Execution(threads, scheduler), "Classifying")
-    )
-    if totals.counts[-1] < 10:
-        raise InputError(f"{data.name} has {totals.counts[-1]} three-photon candidates, which is too few")
-    responses, purity = analysis.responses(_own_activity(data, totals.windows[1] / totals.windows[0]), scheduler)
-    response, offset = responses[0, 0], 0.0 if blind is None else blinding_offset(blind)
-    (value, error), (plain, plain_error) = map(coefficient, totals.observables, responses[:, 0])
-    null, null_error = mean_and_error(totals.null)
-    failure = failure_of(value, error, np.hypot(polarisation_error, responses[0, 1] / response))
-    results: dict[str, Any] = {
-        "failure": failure,
-        "coefficient": value + offset,
-        "error": error,
-        "blinded": blind is not None,
-        "polarisation_scale_error": polarisation_error,
-        "simulation_scale_error": abs(responses[0, 1] / response),
-        "from_ranked_photons": {"coefficient": plain + offset, "error": plain_error},
-        "events": int(totals.observables[0, 0]),
-        "selected": int(totals.counts[-1]),
-        "purity": purity,
-        "response": response,
-        "timing": selection.timed,
-        "masked_crystals": analysis.masked,
-        "seed": seed,
-        "controls": [
-            {"control": "Mean n̂·ẑ of this file's two-photon events", "expected": 0, "value": null, "error": null_error}
-        ],
-    }
-    if blind is None:
-        results["normal_counts"] = totals.counts[:-1].tolist()
-    if output is not None:
-        from psloc.analyses.positronium.classify.page import asymmetry_page
+    if totals.selected < LEAST_SELECTED:
+        raise InputError(f"{data.name} has {totals.selected} three-photon candidates, which is too few")
+    simulations = Simulations(observer, decays, seed, execution)
+    response, photons_response, purity = simulations.responses(_own_activity(selection, totals))
+    if not abs(response.value) > SIGNIFICANT * response.error:
+        raise FitError(
+            f"{decays:,} simulated decays show no net spin in the selected events: simulate more, or use a layout "
+            "with more aerogel on one side, like kapae-cpt"
+        )
 
-        for name, sign in ((f"Simulated C = {INJECTED}", 1), ("The same with the spin reversed", -1)):
-            value, error = analysis.injected(INJECTED, sign < 0, response)
-            results["controls"].append({"control": name, "expected": sign * INJECTED, "value": value, "error": error})
-        results["false_asymmetries"] = analysis.false_asymmetries(response)
-        results |= {"activity_bq": activity_bq, "days": analysis.running_days(activity_bq)}
-        page = asymmetry_page(f"{data.label}: {selection.source} in {selection.detector.name}", results)
-        page.failed(failure)
-        page.write(output, results, force)
-    if failure:
-        raise FitError(failure, results)
-    return results
+    found, ranked = totals.network.mean(response.value), totals.photons.mean(photons_response.value)
+    null = Control(control="Mean n̂·ẑ of this file's two-photon events", expected=0, **totals.null.mean()._asdict())
+    offset, scale_error = 0.0 if blind is None else blinding_offset(blind), abs(response.error / response.value)
+    result = Asymmetry(
+        failure=failure_of(found.value, found.error, np.hypot(polarisation_error, scale_error)),
+        coefficient=found.value + offset,
+        error=found.error,
+        blinded=blind is not None,
+        polarisation_scale_error=polarisation_error,
+        simulation_scale_error=scale_error,
+        from_ranked_photons=Coefficient(coefficient=ranked.value + offset, error=ranked.error),
+        events=totals.network.count,
+        selected=totals.selected,
+        purity=purity.value,
+        response=response.value,
+        timing=selection.timed,
+        masked_crystals=observer.masked_crystals,
+        seed=seed,
+        controls=[null],
+        normal_counts=totals.normal_counts.tolist() if blind is None else None,
+    )
+    if output is not None:
+        from psloc.analyses.positronium.asymmetry.page import asymmetry_page
+
+        result.controls += [simulations.control(response.value, reverse) for reverse in (False, True)]
+        result.false_asymmetries = simulations.false_asymmetries(response.value)
+        result.activity_bq, result.days = activity_bq, simulations.running_days(activity_bq)
+        asymmetry_page(selection.description, result).write(output, result, force)
+    if result.failure:
+        raise FitError(result.failure, result)
+    return result

@@ -1,4 +1,7 @@
-"""The three-photon share of a sample, from the classifier's answers on it and on simulated events."""
+"""The three-photon share f of a sample, by a template fit to its histogram n of the classifier's answers.
+
+With simulated shapes s₂ and s₃, f maximises Σ n·ln((1 − f)·s₂ + f·s₃).
+"""
 
 from typing import NamedTuple
 
@@ -12,6 +15,8 @@ EDGES = np.array([-np.inf, *np.arange(-5, 6.1, 0.5), np.inf])
 MOST_MISFIT = 0.05
 # What chance alone gives is allowed for, up to this many standard deviations above its mean.
 _CHANCE_SIGMAS = 3
+# Added to each simulated bin, so that an empty one does not rule out an event. It is Jeffreys' prior.
+_PRIOR_COUNT = 0.5
 
 
 class Share(NamedTuple):
@@ -37,7 +42,7 @@ class Share(NamedTuple):
 
 
 def binned(ratio: np.ndarray) -> np.ndarray:
-    return np.histogram(ratio[np.isfinite(ratio)].clip(-20, 20), EDGES)[0]
+    return np.histogram(ratio[np.isfinite(ratio)], EDGES)[0]
 
 
 def _misfit(counts: np.ndarray, fitted: np.ndarray, variance: np.ndarray) -> float:
@@ -48,7 +53,8 @@ def _misfit(counts: np.ndarray, fitted: np.ndarray, variance: np.ndarray) -> flo
 
 def fit_share(counts: np.ndarray, two: np.ndarray, three: np.ndarray) -> Share:
     """The likelihood fit of two simulated histograms to a measured one. The error includes theirs."""
-    shape2, shape3 = ((values + 0.5) / (values + 0.5).sum() for values in (two, three))
+    two_filled, three_filled, events = two + _PRIOR_COUNT, three + _PRIOR_COUNT, counts.sum()
+    shape2, shape3 = two_filled / two_filled.sum(), three_filled / three_filled.sum()
     share = minimize_scalar(
         lambda f: -counts @ np.log((1 - f) * shape2 + f * shape3), bounds=(0, 1), options={"xatol": 1e-9}
     ).x
@@ -56,13 +62,11 @@ def fit_share(counts: np.ndarray, two: np.ndarray, three: np.ndarray) -> Share:
     slope = (shape3 - shape2) / mixture
     information = mixture @ slope**2
 
-    def variance(shape: np.ndarray) -> float:
-        return shape @ slope**2 - (shape @ slope) ** 2
+    def variance(shape: np.ndarray, simulated: np.ndarray) -> float:
+        return (shape @ slope**2 - (shape @ slope) ** 2) / max(simulated.sum(), 1)
 
-    simulated = (1 - share) ** 2 * variance(shape2) / max(two.sum(), 1) + share**2 * variance(shape3) / max(
-        three.sum(), 1
-    )
-    error = np.sqrt(1 / (information * max(counts.sum(), 1)) + simulated / information**2)
-    fitted2, fitted3 = (1 - share) * counts.sum() * shape2, share * counts.sum() * shape3
-    noise = fitted2 + fitted3 + fitted2**2 / (two + 0.5) + fitted3**2 / (three + 0.5)
+    of_templates = (1 - share) ** 2 * variance(shape2, two) + share**2 * variance(shape3, three)
+    error = np.sqrt(1 / (information * max(events, 1)) + of_templates / information**2)
+    fitted2, fitted3 = (1 - share) * events * shape2, share * events * shape3
+    noise = fitted2 + fitted3 + fitted2**2 / two_filled + fitted3**2 / three_filled
     return Share(float(share), float(error), counts, fitted2, fitted3, _misfit(counts, fitted2 + fitted3, noise))

@@ -1,25 +1,39 @@
-"""The lifetime spectrum of events and its fit, and the results that it shares with the fit of a histogram."""
+"""The lifetime spectrum of events, and its fit."""
 
+from collections.abc import Generator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.analyses.positronium.lifetime.choice import Choice, choose
-from psloc.analyses.positronium.lifetime.model import LEAST_EXPECTED, Binned, Model, curve, residuals
-from psloc.core.columns import Hits, numbers
+from psloc.analyses.positronium.lifetime.model import (
+    LEAST_BINS,
+    LEAST_COUNTS,
+    LEAST_EXPECTED,
+    Binned,
+    LifetimeModel,
+    curve,
+    require_bins,
+    residuals,
+    widening_edges,
+)
+from psloc.analyses.positronium.lifetime.result import Lifetimes
+from psloc.analyses.positronium.lifetime.search import Search
+from psloc.analyses.positronium.lifetime.summary import summary
+from psloc.core.columns import Hits, numbers, without_pile_up
 from psloc.core.errors import InputError
+from psloc.data.dataset import Dataset
+from psloc.data.running.chunks import run
+from psloc.data.running.execution import Execution
+from psloc.data.running.jobs import results_of
 from psloc.physics.constants import ELECTRON_KEV
+from psloc.physics.nuclides import nuclides
+from psloc.readout.building import Window
 
 WINDOW_KEV = (250.0, 650.0)
 ENERGY_EDGES = np.linspace(*WINDOW_KEV, 9)
-LEAST_EVENTS = 200
-LEAST_BINS = 16
-# Events are binned as if their σ were at least this.
-_LEAST_SIGMA_NS = 0.05
-# Bins for each σ at the peak. They widen in proportion to the time from 8 σ on.
-_EVENT_BINS, _WIDENING_SIGMAS = 3, 8
+# Events get this many bins for each σ at the peak, as if their σ were at least this.
+_BINS_PER_SIGMA, _LEAST_SIGMA_NS = 3, 0.05
 # Events show a short o-Ps lifetime from solids, and a long one from gas or aerogel.
 _USUAL_COMPONENTS = 2
 # An end of the window is left out where its counts are this many standard errors off the curve.
@@ -28,30 +42,13 @@ _END_SIGMAS = 3.5
 _PARTIAL_BINS = 2
 # Times that begin within this many σ of time zero begin with the peak, and not with the window.
 _FOOT_SIGMAS = 6
-# An intensity within this many errors of zero is compatible with it.
-_ZERO_ERRORS = 2
-
-
-class LifetimeFit(NamedTuple):
-    """`parts` has the expected counts of the prompt peak, each component, the source and the background.
-
-    `whole` has all of a histogram's channels, and which of them were fitted.
-    """
-
-    results: dict[str, Any]
-    parts: np.ndarray
-    whole: Binned | None = None
-
-
-def widening_edges(sigma: float, first: float, last: float, bins_per_sigma: int) -> np.ndarray:
-    scale = _WIDENING_SIGMAS * sigma
-    low, high = np.arcsinh(np.array([first, last]) / scale)
-    return scale * np.sinh(np.linspace(low, high, round(_WIDENING_SIGMAS * bins_per_sigma * (high - low)) + 1))
+# Above twice para-positronium's lifetime, a resolution's σ hides it and direct annihilation in one peak.
+_UNRESOLVED_SIGMA_NS = 0.25
 
 
 def time_edges(sigma_ns: float, first_ns: float, last_ns: float) -> np.ndarray:
     """A third of the resolution wide at the peak, and wider and wider away from it."""
-    return widening_edges(max(sigma_ns, _LEAST_SIGMA_NS), first_ns, last_ns, _EVENT_BINS)
+    return widening_edges(max(sigma_ns, _LEAST_SIGMA_NS), first_ns, last_ns, _BINS_PER_SIGMA)
 
 
 def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
@@ -67,57 +64,19 @@ def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
     return np.histogram2d(hits.energy_kev[chosen], time[chosen], (ENERGY_EDGES, edges))[0]
 
 
-def finished(choice: Choice, shown: Binned, notes: list[str]) -> LifetimeFit:
-    """The results, with the curve in the bins of `shown`."""
-    measured = choice.measured
-    found = curve(replace(shown, used=True), measured.model, measured.values)
-    pulls, quantities = np.where(shown.used, residuals(shown.counts, found.expected), 0), measured.results()
-    if measured.misfit and not choice.failures:
-        notes = [*notes, f"The curve misses the spectrum by {measured.misfit:.2%}, which the errors do not include."]
-    notes = notes + [
-        f"The intensity at {one['lifetime_ns']:.3g} ns is compatible with zero: that component is absent, or the "
-        "fitted resolution has absorbed it."
-        for one in quantities["components"]
-        if one["intensity"] < _ZERO_ERRORS * one["intensity_error"]
-    ]
-    results = {
-        "events": int(shown.counts.sum(where=shown.used)),
-        "converged": not choice.failures,
-        "failures": choice.failures,
-        "notes": notes,
-        **quantities,
-        "has_prompt_peak": measured.model.prompt,
-        "source_components": [{"lifetime_ns": ns, "share": share} for ns, share in measured.model.source],
-        "deviance": float(pulls @ pulls),
-        "degrees_of_freedom": measured.freedom_of(found.expected * shown.used),
-        "misfit": measured.misfit,
-        "edges_ns": shown.edges.tolist(),
-        "counts": shown.counts.astype(np.int64).tolist(),
-        "curve": found.expected.tolist(),
-        "residuals": (shown.counts - found.expected).tolist(),
-        "pulls": pulls.tolist(),
-    }
-    return LifetimeFit(results, found.parts[[0, *(1 + np.argsort(measured.values.log_lifetimes)), -2, -1]])
-
-
-def require_bins(bins: int) -> None:
-    if bins < LEAST_BINS:
-        raise InputError(f"the spectrum spans {bins} bins, and a fit needs {LEAST_BINS}: state a wider --range")
-
-
-def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float, model: Model) -> LifetimeFit:
+def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float, model: LifetimeModel) -> Lifetimes:
     """The fit of what `spectrum` counts. The resolution is one Gaussian by default, with a σ that grows as 1/√E."""
     counts, total = counts_by_energy.sum(axis=0), counts_by_energy.sum()
-    if total < LEAST_EVENTS:
+    if total < LEAST_COUNTS:
         raise InputError(
             f"{total:.0f} events have a hit of {WINDOW_KEV[0]:g} to {WINDOW_KEV[1]:g} keV between {edges[0]:g} and "
-            f"{edges[-1]:g} ns, and a fit needs {LEAST_EVENTS}"
+            f"{edges[-1]:g} ns, and a fit needs {LEAST_COUNTS}"
         )
     sigma_ns, density = max(sigma_ns, _LEAST_SIGMA_NS), counts / np.diff(edges)
     # The rising edge, since a long lifetime alone has no sharp peak.
     zero_ns = float(edges[np.argmax(density > density.max() / 2)]) + sigma_ns / 2
-    widenings = np.sqrt(2 * ELECTRON_KEV / (ENERGY_EDGES[1:] + ENERGY_EDGES[:-1]))
-    whole = Binned(edges, counts, zero_ns, sigma_ns, tuple(widenings), tuple(counts_by_energy.sum(axis=1) / total))
+    factors = np.sqrt(2 * ELECTRON_KEV / (ENERGY_EDGES[1:] + ENERGY_EDGES[:-1]))
+    whole = Binned(edges, counts, zero_ns, sigma_ns, tuple(factors), tuple(counts_by_energy.sum(axis=1) / total))
     model = replace(model, gaussians=model.gaussians or 1)
 
     # The events may have been built with a shorter window than the stated one. So the fit first stays within the
@@ -129,7 +88,7 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
     if stop - start < LEAST_BINS or counts[start:stop].sum() < total / 2:
         start, stop = 0, len(counts)
     require_bins(stop - start)
-    inner = choose(whole.between(start, stop), model, _USUAL_COMPONENTS).measured
+    inner = Search(whole.between(start, stop), model).best(_USUAL_COMPONENTS)
     expected = curve(whole, model, inner.values).expected
     early, late = (
         abs(residuals(counts[end].sum(), expected[end].sum() + LEAST_EXPECTED)) > _END_SIGMAS
@@ -137,4 +96,31 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
     )
     data = whole.between(start if early else 0, stop if late else len(counts))
     notes = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]
-    return finished(choose(data, model, _USUAL_COMPONENTS), data, notes if early or late else [])
+    return summary(Search(data, model).best(_USUAL_COMPONENTS), data, notes if early or late else [], data)
+
+
+def _has_prompt_peak(data: Dataset) -> bool:
+    """Whether some hits can be a nuclear photon's, or come from components that are too short to resolve."""
+    source = data.provenance.source
+    if source is None or data.provenance.detector.readout.time_sigma_ns > _UNRESOLVED_SIGMA_NS:
+        return True
+    return any(branch.endpoint_kev and branch.photons_kev for branch in nuclides()[source.nuclide].branches)
+
+
+def fit_dataset(data: Dataset, span_ns: Sequence[float], model: LifetimeModel, execution: Execution) -> Lifetimes:
+    data.require_times()
+    detector = data.provenance.detector
+    if not detector.film_half_mm:
+        raise InputError("a lifetime is counted from the film's trigger, and this detector has no film")
+    # The fit ends where event building did.
+    window = Window.of(detector, data.provenance.conditions.window_ns, triggered=True)
+    first, last = span_ns or (-window.before / 1e3, window.after / 1e3)
+    if not first < 0 < last:
+        raise InputError("for events, the range is in ns after the trigger, and must run from below 0 to above it")
+    edges = time_edges(detector.readout.time_sigma_ns, first, last)
+
+    def spectra(part: Dataset, threads: int | None) -> Generator[np.ndarray, None, None]:
+        return run(lambda chunk: spectrum(without_pile_up(chunk), edges), part.chunks(), part.rows, threads, "Filling")
+
+    counts = np.asarray(sum(results_of(spectra, data, execution, "Filling")))
+    return fit_events(counts, edges, detector.readout.time_sigma_ns, replace(model, prompt=_has_prompt_peak(data)))

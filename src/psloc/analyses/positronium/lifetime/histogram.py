@@ -1,14 +1,31 @@
 """The fit of a spectrometer's histogram: which channels it takes, and what it says of the others."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from psloc.analyses.positronium.lifetime.choice import choose
-from psloc.analyses.positronium.lifetime.events import LEAST_EVENTS, LifetimeFit, finished, require_bins, widening_edges
-from psloc.analyses.positronium.lifetime.faulty_channels import bridged, find_faulty, runs
-from psloc.analyses.positronium.lifetime.fit_range import Peak, Range, find_peak, find_range
-from psloc.analyses.positronium.lifetime.model import Binned, Model
+from psloc.analyses.positronium.lifetime.channels import (
+    ChannelRange,
+    Peak,
+    bridged,
+    find_faulty,
+    find_peak,
+    find_range,
+    runs,
+)
+from psloc.analyses.positronium.lifetime.fit import LifetimeFit
+from psloc.analyses.positronium.lifetime.model import (
+    LEAST_COUNTS,
+    Binned,
+    LifetimeModel,
+    curve,
+    require_bins,
+    widening_edges,
+)
+from psloc.analyses.positronium.lifetime.result import Lifetimes
+from psloc.analyses.positronium.lifetime.search import Search
+from psloc.analyses.positronium.lifetime.summary import summary
 from psloc.core.errors import InputError
 from psloc.physics.constants import FWHM_PER_SIGMA
 
@@ -27,12 +44,12 @@ _MOST_EDGE = 0.25
 _MOST_NAMED = 10
 
 
-def _stated_range(channels: np.ndarray, stated: tuple[int, int]) -> Range:
+def _stated_range(channels: np.ndarray, stated: Sequence[int]) -> ChannelRange:
     inside = np.flatnonzero((channels >= stated[0]) & (channels <= stated[1]))
-    return Range(int(inside[0]), int(inside[-1]) + 1)
+    return ChannelRange(int(inside[0]), int(inside[-1]) + 1)
 
 
-def _summed(whole: Binned, peak: Peak, span: Range) -> Binned:
+def _summed(whole: Binned, peak: Peak, span: ChannelRange) -> Binned:
     """Away from the peak the curve changes slowly, so summing channels there loses nothing and saves most time."""
     wanted = peak.zero + widening_edges(peak.sigma, span.start - peak.zero, span.stop - peak.zero, _BINS_PER_SIGMA)
     used = np.asarray(whole.used)
@@ -47,7 +64,7 @@ def _named(channels: np.ndarray) -> str:
     return f"{first}" if first == last else f"{first} to {last}"
 
 
-def _left_out_notes(channels: np.ndarray, faulty: np.ndarray, span: Range) -> list[str]:
+def _left_out_notes(channels: np.ndarray, faulty: np.ndarray, span: ChannelRange) -> list[str]:
     notes = [
         f"The range leaves out {'channels' if len(part) > 1 else 'channel'} {_named(part)}: {reason}."
         for part, reason in ((channels[: span.start], span.why_before), (channels[span.stop :], span.why_after))
@@ -67,24 +84,23 @@ def _require_resolution(sigma_ns: float, channel_ns: float) -> None:
         )
 
 
-def _ends_in_the_tail(fit: LifetimeFit, last: int) -> bool:
-    """`last` is the last fitted channel's place in the range."""
-    results, decays, background = fit.results, fit.parts[:-1, last].sum(), fit.parts[-1, last]
-    reach = (results["edges_ns"][last + 1] - results["zero_ns"]) / results["components"][-1]["lifetime_ns"]
-    return bool(reach < _LEAST_LIFETIMES and decays > _SPENT_TAIL * background)
+def _ends_in_the_tail(fit: LifetimeFit, result: Lifetimes, last_channel: Binned) -> bool:
+    there = curve(last_channel, fit.model, fit.values)
+    reach = (last_channel.edges[-1] - result.zero_ns) / result.components[-1].lifetime_ns
+    return bool(reach < _LEAST_LIFETIMES and there.signal.sum() > _SPENT_TAIL * there.background.sum())
 
 
 def fit_histogram(
-    counts: np.ndarray, first_channel: int, channel_ns: float, stated: tuple[int, int] | None, model: Model
-) -> LifetimeFit:
-    """The fit of the `stated` first to last channel, or of those that hold the spectrum and nothing else."""
+    counts: np.ndarray, first_channel: int, channel_ns: float, stated: Sequence[int], model: LifetimeModel
+) -> Lifetimes:
+    """The fit of the `stated` first to last channel, or by default of those that hold the spectrum and nothing else."""
     channels, notes = first_channel + np.arange(len(counts)), []
     if stated and not channels[0] <= stated[0] < stated[1] <= channels[-1]:
         raise InputError(f"the range must rise within the spectrum's channels, {channels[0]} to {channels[-1]}")
-    start, stop = _stated_range(channels, stated)[:2] if stated else (0, len(counts))
+    start, stop, *_ = _stated_range(channels, stated) if stated else ChannelRange(0, len(counts))
     require_bins(stop - start)
-    if (total := counts[start:stop].sum()) < LEAST_EVENTS:
-        raise InputError(f"the spectrum has {total} counts to fit, and needs {LEAST_EVENTS}")
+    if (total := counts[start:stop].sum()) < LEAST_COUNTS:
+        raise InputError(f"the spectrum has {total} counts to fit, and needs {LEAST_COUNTS}")
     faulty = find_faulty(counts)
     peak = find_peak(bridged(counts, faulty))
     if not start <= peak.top < stop:
@@ -105,27 +121,24 @@ def fit_histogram(
     edges = channel_ns * (origin + np.arange(len(counts) + 1))
     zero_ns, sigma_ns = channel_ns * (origin + peak.zero), channel_ns * peak.sigma
     whole = Binned(edges, counts.astype(float), zero_ns, sigma_ns, used=inside & ~faulty)
-    choice = choose(_summed(whole, peak, span), model)
-    if not choice.failures and choice.measured.values.centres.max() < edges[1]:
-        choice.failures.append("the peak's rising edge is missing, so time zero is unknown: fit a --range that has it")
-    if not choice.failures or (choice.measured.has_peak and peak.sigma > _LEAST_SIGMA):
+    fit = Search(_summed(whole, peak, span), model).best()
+    if not fit.failures and fit.values.centres.max() < edges[1]:
+        fit.failures.append("the peak's rising edge is missing, so time zero is unknown: fit a --range that has it")
+    if not fit.failures or (fit.has_peak and peak.sigma > _LEAST_SIGMA):
         _require_resolution(sigma_ns, channel_ns)
     notes += _left_out_notes(channels, faulty & inside, span)
-    fit = finished(choice, whole.between(span.start, span.stop), notes)
+    result = summary(fit, whole.between(span.start, span.stop), notes, whole)
 
-    results, last, end = fit.results, int(np.flatnonzero(whole.used)[-1]), np.flatnonzero(counts)[-1]
-    if choice.measured.has_peak and _ends_in_the_tail(fit, last - span.start):
+    last, end = int(np.flatnonzero(whole.used)[-1]), np.flatnonzero(counts)[-1]
+    if fit.has_peak and _ends_in_the_tail(fit, result, whole.between(last, last + 1)):
         if span.why_after and end - span.stop > _MOST_EDGE * (end - peak.top):
-            results["converged"] = False
-            results["failures"].append(
+            result.converged = False
+            result.failures.append(
                 f"the range ends at channel {channels[last]}, while the tail is still above the background, "
                 f"since {span.why_after}: look at the spectrum, and state a --range"
             )
         else:
-            results["notes"].append("The range ends before the tail does, so long lifetimes may be merged or missed.")
-    results.update(
-        channel_ps=1e3 * channel_ns,
-        range=sorted(channels[[span.start, span.stop - 1]].tolist()),
-        faulty_channels=sorted(channels[faulty & inside].tolist()),
-    )
-    return fit._replace(whole=whole)
+            result.remarks.append("The range ends before the tail does, so long lifetimes may be merged or missed.")
+    result.channel_ps, result.range = 1e3 * channel_ns, sorted(channels[[span.start, span.stop - 1]].tolist())
+    result.faulty_channels = sorted(channels[faulty & inside].tolist())
+    return result

@@ -1,15 +1,16 @@
-"""Where a histogram's peak is, and which channels around it hold the spectrum and nothing else."""
+"""Which channels of a histogram are fitted: the range around its peak, less the dead, weak and spiking ones."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter, uniform_filter1d
 from scipy.signal import find_peaks
 
 from psloc.core.errors import InputError
 
 # A feature is real from this many standard errors, which noise does not reach in 10⁵ channels.
-SIGNIFICANCE = 5.5
+_SIGNIFICANCE = 5.5
 # And it matters from this relative size, which is above a converter's uneven channels.
 _LEAST_STEP = 0.1
 # Smoothing aims at this many counts at the peak, for an error of 3%.
@@ -18,6 +19,16 @@ _SMOOTHED_COUNTS = 1000
 _EDGE_SHARE = 0.01
 # The range runs at least this many σ past the peak. A shorter one would hide a fault there, and a component with it.
 _LEAST_TAIL_SIGMAS = 20
+# Channels are compared with at least this many neighbours on either side.
+_NEIGHBOURS = 4
+# Empty channels are dead where their neighbours predict this many counts in them, which chance does not take away.
+_LEAST_MISSING = 25
+# The most weak or spiking channels in a row. More could be a false peak.
+_LONGEST_RUN = 4
+# They are off the neighbours' curve by this share, which is far above a converter's uneven channels.
+_LEAST_FAULT = 0.2
+# The neighbours themselves lie on their curve within this share, or within this many standard errors.
+_SMOOTH_SHARE, _SMOOTH_SIGMAS = 0.05, 3.0
 _EMPTY = "they are empty or lie beside empty ones, as at a converter's dead edge"
 _RISE = "the counts rise there, as at a false peak"
 _FALL = "the counts drop there, as at a converter's edge"
@@ -34,13 +45,69 @@ class Peak(NamedTuple):
     backwards: bool
 
 
-class Range(NamedTuple):
+class ChannelRange(NamedTuple):
     """The start and stop of the channels to fit, and why those before and after are left out."""
 
     start: int
     stop: int
     why_before: str = ""
     why_after: str = ""
+
+
+def runs(chosen: np.ndarray) -> np.ndarray:
+    """The start and stop of each run of true values."""
+    return np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+
+
+def bridged(counts: np.ndarray, faulty: np.ndarray) -> np.ndarray:
+    """The counts with faulty channels interpolated. It serves to find the peak and the range, and is never fitted."""
+    if not faulty.any():
+        return counts
+    logs = np.log1p(median_filter(counts[~faulty], 2 * _NEIGHBOURS + 1, mode="mirror"))
+    return np.where(faulty, np.expm1(np.interp(np.arange(len(counts)), np.flatnonzero(~faulty), logs)), counts)
+
+
+def _dead(counts: np.ndarray) -> np.ndarray:
+    """Empty channels, any number in a row, with plenty of counts on both sides."""
+    dead, padded = np.zeros(len(counts), bool), np.pad(counts, len(counts))
+    for start, stop in runs(counts == 0):
+        side = max(stop - start, _NEIGHBOURS)
+        before, after = padded[len(counts) + start - side :][:side], padded[len(counts) + stop :][:side]
+        if before[-1] and after[0]:
+            dead[start:stop] = (stop - start) * min(np.median(before), np.median(after)) >= _LEAST_MISSING
+    return dead
+
+
+def _outlying(counts: np.ndarray, length: int) -> np.ndarray:
+    """Runs of `length` channels far off a parabola through their neighbours' logarithms.
+
+    A peak that is wider than the run, true or false, takes its neighbours along and is left alone.
+    """
+    size = length + 2 * _NEIGHBOURS
+    windows, inner = sliding_window_view(counts + 1.0, size), np.s_[_NEIGHBOURS:-_NEIGHBOURS]
+    outer, powers = np.delete(np.arange(size), inner), np.vander(np.arange(size), 3)
+    weights = powers @ np.linalg.pinv(powers[outer])
+    expected = np.exp(np.log(windows[:, outer]) @ weights.T)
+    # The root of a Poisson count has a standard deviation of a half.
+    shares, sigmas = abs(windows / expected - 1), 2 * abs(np.sqrt(windows) - np.sqrt(expected))
+    smooth = ((shares < _SMOOTH_SHARE) | (sigmas < _SMOOTH_SIGMAS))[:, outer]
+    off = ((shares > _LEAST_FAULT) & (sigmas > _SIGNIFICANCE * np.sqrt(1 + (weights**2).sum(axis=1))))[:, inner]
+    return np.convolve(np.pad(smooth.all(axis=1) & off.all(axis=1), _NEIGHBOURS), np.ones(length)) > 0
+
+
+def find_faulty(counts: np.ndarray) -> np.ndarray:
+    """Whether each channel is faulty, judged by its neighbours alone."""
+    dead = _dead(counts)
+    rest = bridged(counts, dead)
+    faulty = dead | _outlying(rest, 1)
+    # A few high channels may be the peak itself, unless a wider peak stands out and has its top elsewhere.
+    roots = np.sqrt(median_filter(rest, 2 * _LONGEST_RUN + 1, mode="mirror"))
+    if roots.max() - np.median(roots) > _SIGNIFICANCE:
+        for length in range(2, _LONGEST_RUN + 1):
+            for start, stop in runs(_outlying(rest, length)):
+                is_top = roots[start:stop].max() == roots.max() and rest[start:stop].max() > roots.max() ** 2
+                faulty[start:stop] |= not is_top
+    return faulty
 
 
 def find_peak(counts: np.ndarray) -> Peak:
@@ -63,12 +130,13 @@ def find_peak(counts: np.ndarray) -> Peak:
         below = int(np.flatnonzero(smooth[:top] <= level).max(initial=0))
         return float(np.interp(level, smooth[below : below + 2], (below + 0.5, below + 1.5)))
 
-    # From 15% to 60% of its height, a Gaussian takes 0.94 σ and a smeared step 1.29 σ.
+    # From 15% to 60% of its height, a Gaussian takes 0.94 σ and a smeared step 1.29 σ. They reach 60% at 1 σ
+    # before time zero and 0.25 σ after it. The estimates lie between the two.
     sigma = max((rises_through(0.6) - rises_through(0.15)) / 1.1, 0.3)
     near, far = round(width), round(3 * width) + 1
     before, after = counts[max(top - far, 0) : max(top - near, 0)], counts[top + near + 1 : top + far + 1]
     early, late = ((side - base).sum() for side in (before, after))
-    backwards = early - 2 * max(late, 0) > SIGNIFICANCE * np.sqrt(before.sum() + 4 * after.sum())
+    backwards = early - 2 * max(late, 0) > _SIGNIFICANCE * np.sqrt(before.sum() + 4 * after.sum())
     return Peak(top, float(width), rises_through(0.6) + 0.3 * sigma, sigma, bool(backwards))
 
 
@@ -85,8 +153,8 @@ def _smooth_length(counts: np.ndarray, margin: int) -> tuple[int, str]:
         windows = sums[size : length + 1] - sums[: length + 1 - size] + 1
         first, second, third = windows[: -2 * size], windows[size:-size], windows[2 * size :]
         least = second * np.minimum(second / first, 1)
-        rise = (third - second) / np.sqrt(third + second) > SIGNIFICANCE
-        fall = (least - third) / np.sqrt(least + least**2 * (4 / second + 1 / first)) > SIGNIFICANCE
+        rise = (third - second) / np.sqrt(third + second) > _SIGNIFICANCE
+        fall = (least - third) / np.sqrt(least + least**2 * (4 / second + 1 / first)) > _SIGNIFICANCE
         odd = (rise & (third > (1 + _LEAST_STEP) * second)) | (fall & (third < (1 - _LEAST_STEP) * least))
         if odd.any():
             length = max(int(np.argmax(odd)) + 2 * size - margin, 0)
@@ -102,7 +170,7 @@ def _foot(counts: np.ndarray, size: int) -> int:
     return size * (1 + int(np.argmin(np.append(falling, False))))
 
 
-def find_range(counts: np.ndarray, peak: Peak) -> Range:
+def find_range(counts: np.ndarray, peak: Peak) -> ChannelRange:
     """All channels around the peak, up to a dead edge or a false peak."""
     filled = np.flatnonzero(counts)
     start, stop = int(filled[0]), int(filled[-1]) + 1
@@ -116,4 +184,4 @@ def find_range(counts: np.ndarray, peak: Peak) -> Range:
         stop = max(stop - edge, late)
     before, why_before = _smooth_length(counts[start:early][::-1], margin)
     after, why_after = _smooth_length(counts[late:stop], margin)
-    return Range(early - before, late + after, why_before, why_after)
+    return ChannelRange(early - before, late + after, why_before, why_after)

@@ -1,0 +1,112 @@
+"""A lifetime fit: its errors, its misfit, and the ways in which it can have failed."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from psloc.analyses.positronium.lifetime.model import LEAST_EXPECTED, Binned, LifetimeModel, curve, residuals
+from psloc.analyses.positronium.lifetime.solver import Minimum, limits
+from psloc.physics.constants import FWHM_PER_SIGMA
+
+# The greatest misfit of an answer. Measured spectra that are well described reach 1.5%, and a missing component
+# that moves the other lifetimes by 10% gives 3% or more.
+_MOST_MISFIT = 0.025
+# A prompt peak and one lifetime, if asked for, lump the short lifetimes into the peak. In the presets that misses it
+# by up to 6.5%.
+_MOST_LUMPED_MISFIT = 0.08
+# The deviance may exceed its mean by this many standard deviations before the excess counts as misfit.
+_NOISE_ALLOWANCE = 3.5
+# Two lifetimes are told apart when they differ by this many times their combined error.
+_LEAST_SEPARATION = 2.5
+# Noise in a flat spectrum gives its best peak a deviance of less than this to explain.
+_LEAST_PEAK_DEVIANCE = 50.0
+# Without a prompt peak, a spectrum whose longest lifetime is under this share of σ is just a peak.
+_LEAST_TAIL = 0.5
+# The range must hold this share of the counts that the fit gives to the peak and the components.
+_LEAST_INSIDE = 0.2
+# A logarithm this near its limit has run into it.
+_AT_LIMIT = 0.01
+# Gives a parameter that the data do not determine a huge error, and not an infinite one.
+_RIDGE = 1e-12
+
+
+class LifetimeFit:
+    """The errors come from the inverse of the Fisher information. Each of `failures` also says what to try."""
+
+    def __init__(self, data: Binned, model: LifetimeModel, minimum: Minimum) -> None:
+        self.data, self.model, self.values, self.deviance = data, model, model.placed(minimum.values), minimum.deviance
+        self.low, self.high = limits(data, model, self.values)
+        self.free = self.low.vector < self.high.vector
+        found = curve(data, model, self.values)
+        self.signal, self.background = float(found.signal.sum()), float(found.background.sum())
+        # A background near zero is known to about one count in the range, and not better.
+        variance = found.expected + np.diff(data.edges) / np.ptp(data.edges)
+        slopes = found.slopes[:, self.free] / np.sqrt(variance)[:, None]
+        scale = np.linalg.norm(slopes, axis=0) + _RIDGE
+        information = (slopes / scale).T @ (slopes / scale) + _RIDGE * np.eye(len(scale))
+        self.covariance = np.linalg.inv(information) / np.outer(scale, scale)
+        errors = np.zeros(len(self.free))
+        errors[self.free] = np.sqrt(abs(np.diag(self.covariance)))
+        self.errors = self.values.of(errors)
+        self.degrees_of_freedom = self.freedom_of(found.expected)
+        self.failures = self._failures(minimum.converged)
+
+    def freedom_of(self, expected: np.ndarray) -> int:
+        """The mean deviance of a right curve. A bin adds 1 if it expects many counts, and 0 if it expects none."""
+        means, counts = np.geomspace(1e-9, 50, 200)[:, None], np.arange(120)
+        chances = np.exp(xlogy(counts, means) - means - gammaln(counts + 1))
+        deviances = (chances * residuals(counts, means) ** 2).sum(axis=1)
+        return max(round(np.interp(expected, means[:, 0], deviances, right=1).sum() - self.free.sum()), 1)
+
+    @property
+    def misfit(self) -> float:
+        """The RMS relative difference of spectrum and curve, weighted by counts, beyond what noise explains.
+
+        Unlike a p-value, it stays the same as counts are added.
+        """
+        noise = self.degrees_of_freedom + _NOISE_ALLOWANCE * np.sqrt(2 * self.degrees_of_freedom)
+        return float(np.sqrt(max(self.deviance - noise, 0) / max(self.signal, 1)))
+
+    @property
+    def has_peak(self) -> bool:
+        counts, widths = self.data.counts, self.data.widths
+        flat = float((residuals(counts, counts.sum() * widths / widths.sum() + LEAST_EXPECTED) ** 2).sum())
+        return flat - self.deviance >= _LEAST_PEAK_DEVIANCE and self.signal >= 1
+
+    def _failures(self, converged: bool) -> list[str]:
+        if not self.has_peak:
+            return ["no decay stands out from a flat background: are these only random coincidences?"]
+        found, is_lumped = [], self.model.prompt and self.model.components == 1
+        if self.misfit > (most := _MOST_LUMPED_MISFIT if is_lumped else _MOST_MISFIT):
+            found.append(
+                f"the curve misses the spectrum by {self.misfit:.1%}, and at most {most:.1%} is allowed: try "
+                "more --components or --gaussians, or a --range without false peaks, and check the time calibration"
+            )
+        found += self._lifetime_failures()
+        if self.signal < _LEAST_INSIDE * (self.values.areas.sum() + self.values.prompt.sum()):
+            found.append("most of its counts lie outside the range: fit a --range that holds the peak and the tail")
+        if not converged:
+            found.append("it did not converge: try fewer --components, or --fix a lifetime")
+        is_one_free_gaussian = len(self.values.centres) == 1 and not self.model.fwhms_ns
+        if is_one_free_gaussian and self.high.log_sigmas[0] - self.values.log_sigmas[0] < _AT_LIMIT:
+            found.append("the resolution's width is at its limit: check the time calibration, or --fix fwhm_ns")
+        longest_ns = np.exp(self.values.log_lifetimes.max())
+        if not self.model.prompt and longest_ns < _LEAST_TAIL * self.values.fwhm_ns() / FWHM_PER_SIGMA:
+            found.append("the peak has no tail that could be a decay: is this a lifetime spectrum?")
+        return found
+
+    def _lifetime_failures(self) -> list[str]:
+        logs, errors = self.values.log_lifetimes, self.errors.log_lifetimes
+        low, high = self.low.log_lifetimes, self.high.log_lifetimes
+        at_limit = (low < high) & (np.minimum(logs - low, high - logs) < _AT_LIMIT)
+        names, advice = [f"{lifetime:.3g} ns" for lifetime in np.exp(logs)], "try fewer --components, or --fix one"
+        if at_limit.any():
+            return [f"the lifetime of {names[np.argmax(at_limit)]} is at its limit: {advice}"]
+        if not (errors < 1).all():
+            return [f"the lifetime of {names[np.argmax(errors)]} has no valid error, or one above its value: {advice}"]
+        return [
+            f"the lifetimes of {names[one]} and {names[other]} can't be told apart: {advice}"
+            for one, other in pairwise(np.argsort(logs))
+            if logs[other] - logs[one] <= _LEAST_SEPARATION * np.hypot(errors[one], errors[other])
+        ]

@@ -1,0 +1,136 @@
+"""What `lifetime` returns, and the same in words."""
+
+from typing import TYPE_CHECKING
+
+from psloc.report.result import Result, Row, TextRows, entry
+from psloc.report.rounding import with_error
+
+if TYPE_CHECKING:
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    from psloc.analyses.positronium.lifetime.model import Binned
+
+
+def _measured(value: float, error: float, scale: float = 1.0) -> str:
+    return with_error(scale * value, scale * error) if error else f"{scale * value:.6g}"
+
+
+def _time(ns: float, error_ns: float) -> str:
+    return f"{_measured(ns, error_ns, 1e3)} ps" if abs(ns) < 1 else f"{_measured(ns, error_ns)} ns"
+
+
+class Component(Row):
+    lifetime_ns: float = entry("The lifetime", "ns")
+    lifetime_ns_error: float = entry("Its statistical error, which is 0 if it was fixed", "ns")
+    intensity: float = entry("The share of the components, without the source and the prompt peak")
+    intensity_error: float = entry("Its statistical error")
+    share: float = entry("The share of all counts, with the source, the prompt peak and the background")
+    share_error: float = entry("Its statistical error")
+
+
+class Gaussian(Row):
+    fwhm_ns: float = entry("The width of this part of the resolution", "ns")
+    fwhm_ns_error: float = entry("Its statistical error", "ns")
+    shift_ns: float = entry("The centre, from time zero", "ns")
+    shift_ns_error: float = entry("Its statistical error", "ns")
+    weight: float = entry("The share of the resolution's area")
+    weight_error: float = entry("Its statistical error")
+
+    def cells(self) -> dict[str, str]:
+        fwhm, shift = _time(self.fwhm_ns, self.fwhm_ns_error), _time(self.shift_ns, self.shift_ns_error)
+        return {"FWHM": fwhm, "Shift": shift, "Weight (%)": _measured(self.weight, self.weight_error, 100)}
+
+
+class SourceComponent(Row):
+    lifetime_ns: float = entry("The stated lifetime in the source itself", "ns")
+    share: float = entry("Its stated share of all annihilations")
+
+
+class Lifetimes(Result):
+    events: int = entry("The sum of the fitted counts")
+    converged: bool = entry("Whether the fit is an answer")
+    failures: list[str] = entry("Why it is not, and what to try")
+    remarks: list[str] = entry("What else to know", key="notes")
+    components: list[Component] = entry("The decays, shortest first")
+    gaussians: list[Gaussian] = entry("The parts of the resolution, largest first")
+    mean_lifetime_ns: float = entry("The lifetimes weighted by their intensities", "ns")
+    mean_lifetime_ns_error: float = entry("Its statistical error", "ns")
+    prompt_share: float = entry("The prompt peak's share of all counts")
+    prompt_share_error: float = entry("Its statistical error")
+    zero_ns: float = entry("Time zero, the centroid of the resolution", "ns")
+    zero_ns_error: float = entry("Its statistical error", "ns")
+    fwhm_ns: float = entry("The resolution's FWHM, for events at 511 keV", "ns")
+    fwhm_ns_error: float = entry("Its statistical error", "ns")
+    sigma_ns: float = entry("That FWHM over 2.355", "ns")
+    sigma_ns_error: float = entry("Its statistical error", "ns")
+    background_per_ns: float = entry("The flat background", "1/ns")
+    background_per_ns_error: float = entry("Its statistical error", "1/ns")
+    has_prompt_peak: bool = entry("Whether the curve has a peak with no lifetime")
+    source_components: list[SourceComponent] = entry("The stated annihilations in the source itself")
+    deviance: float = entry("The Poisson deviance")
+    degrees_of_freedom: int = entry("The mean deviance of a right curve")
+    misfit: float = entry("The RMS relative difference of spectrum and curve, beyond what noise explains")
+    edges_ns: list[float] = entry("The edges of the bins in the range", "ns")
+    counts: list[int] = entry("The spectrum in those bins")
+    curve: list[float] = entry("The fitted counts")
+    residuals: list[float] = entry("Counts minus curve")
+    pulls: list[float] = entry("The same in standard deviations, and 0 for a faulty channel")
+    channel_ps: float | None = entry("A histogram's channel width", "ps", default=None)
+    range: list[int] | None = entry("A histogram's first and last fitted channel", default=None)
+    faulty_channels: list[int] | None = entry("Those within the range that were left out", default=None)
+    # All of the spectrum, and rows of the prompt peak, each component, the source and the background in the range.
+    _drawn: "tuple[Binned, np.ndarray] | None" = None
+
+    def __repr__(self) -> str:
+        found = ", ".join(_time(one.lifetime_ns, one.lifetime_ns_error) for one in self.components)
+        return f"Lifetimes({'failed, ' if self.failures else ''}{found})"
+
+    @property
+    def failure(self) -> str | None:
+        reasons = " ".join(f"{x[0].upper()}{x[1:]}{'' if x.endswith('?') else '.'}" for x in self.failures)
+        return f"{reasons} The values show where the fit ended, and must not be quoted" if reasons else None
+
+    def table(self) -> TextRows:
+        rows = []
+        if self.has_prompt_peak:
+            share = _measured(self.prompt_share, self.prompt_share_error, 100)
+            rows.append({"Component": "prompt", "Lifetime": "unresolved", "Intensity (%)": "", "Share (%)": share})
+        for number, one in enumerate(self.components, 1):
+            lifetime = _time(one.lifetime_ns, one.lifetime_ns_error) + ("" if one.lifetime_ns_error else ", fixed")
+            intensity = _measured(one.intensity, one.intensity_error, 100)
+            rows.append({"Component": str(number), "Lifetime": lifetime, "Intensity (%)": intensity})
+            if self.channel_ps is None:
+                rows[-1]["Share (%)"] = _measured(one.share, one.share_error, 100)
+        return rows
+
+    def sentences(self) -> list[str]:
+        gaussians, per_ns = len(self.gaussians), (self.background_per_ns, self.background_per_ns_error)
+        if self.channel_ps and self.range:
+            width = f"a FWHM of {_time(self.fwhm_ns, self.fwhm_ns_error)}"
+            background = f"{_measured(*per_ns, self.channel_ps / 1e3)} counts per channel"
+            span = f"in channels {self.range[0]} to {self.range[1]}, of {self.channel_ps:g} ps each"
+        else:
+            width = f"a σ of {_time(self.sigma_ns, self.sigma_ns_error)} at 511 keV"
+            background = f"{_measured(*per_ns)} events per ns"
+            span = f"from {self.edges_ns[0]:.4g} to {self.edges_ns[-1]:.4g} ns"
+        return [
+            f"The mean lifetime is {_time(self.mean_lifetime_ns, self.mean_lifetime_ns_error)}.",
+            *(
+                f"The source's own {100 * one.share:g}% at {one.lifetime_ns:g} ns is left out of the intensities."
+                for one in self.source_components
+            ),
+            f"The resolution has {width}, from {'one Gaussian' if gaussians == 1 else f'{gaussians} Gaussians'}.",
+            f"Time zero is at {_time(self.zero_ns, self.zero_ns_error)}, and the background is {background}.",
+            f"The fit covers {self.events:,} counts, {span}.",
+            f"The deviance is {self.deviance:,.0f} for {self.degrees_of_freedom:,} degrees of freedom.",
+            *self.remarks,
+        ]
+
+    def notes(self) -> list[str]:
+        return [f"Failed fit: {self.failure}.", *self.sentences()] if self.failure else self.sentences()
+
+    def figure(self) -> "Figure | None":
+        from psloc.analyses.positronium.lifetime.page import lifetime_figure
+
+        return lifetime_figure(self, *self._drawn) if self._drawn else None
