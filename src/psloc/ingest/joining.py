@@ -34,9 +34,9 @@ def digest(chunk: pa.RecordBatch) -> str:
 
 
 def _pieces(tables: Sequence[Parts], like: Provenance) -> list[Piece]:
-    """A table that says nothing of itself is taken to be `like` the others.
+    """Bare tables, which say nothing of themselves, are taken to be `like` the others.
 
-    Those are parts of one run as long as no two of them have the same event number.
+    They are parts of the first one's run, but for those whose event numbers collide, which are each a run.
     """
     numbered = [_event_numbers(table) for table in tables]
     bare = {index: numbered[index] for index, table in enumerate(tables) if table.stored is None}
@@ -75,35 +75,28 @@ def event_tables(
     shift_of = dict(zip(filled, moved, strict=True))
     if renumbered := sum(table.rows for table in filled if shift_of[table]):
         tally.figures["events_renumbered"] += renumbered
-    chunks = _chunks(shift_of, like.detector, tally)
-    return together, [shift_of.get(table, 0) for table in tables], chunks
+    return together, [shift_of.get(table, 0) for table in tables], _chunks(shift_of, like.detector, tally)
 
 
 def _chunks(shift_of: dict[Parts, int], detector: Detector, tally: Tally) -> Iterator[pa.RecordBatch]:
     tables = list(shift_of)
     fields = {field.name: field for table in reversed(tables) for field in table.schema}
     names = list(dict.fromkeys(name for table in tables for name in table.columns))
-    shared = [
-        name
-        for name in names
-        if all(name in table.columns for table in tables) or (name in COLUMNS and name.startswith("true_"))
-    ]
-    if lost := [name for name in names if name not in shared]:
+    partial = [name for name in names if any(name not in table.columns for table in tables)]
+    lost = [name for name in partial if not (name in COLUMNS and name.startswith("true_"))]
+    if lost:
         tally.note(f"These columns are not in every file, and were left out: {', '.join(lost)}.")
+    shared = [name for name in names if name not in lost]
     schema = pa.schema([(name, COLUMNS.get(name, fields[name].type)) for name in shared])
 
     for table, shift in shift_of.items():
+        absent = [name for name in shared if name not in table.columns]
         for chunk in table.checked_chunks(detector, shared):
             tally.read += len(chunk)
-            unknown = {
-                field.name: pa.nulls(len(chunk), field.type) for field in schema if field.name not in table.columns
-            }
+            unknown = {name: pa.nulls(len(chunk), schema.field(name).type) for name in absent}
+            whole = with_columns(chunk, unknown | {"event": numbers(chunk["event"]) + shift}).select(shared)
             try:
-                whole = (
-                    with_columns(chunk, unknown | {"event": numbers(chunk["event"]) + shift})
-                    .select(shared)
-                    .cast(schema)
-                )
+                whole = whole.cast(schema)
             except pa.ArrowException as error:
                 raise InputError(f"{table.name} differs from the first file in a column's type ({error})") from None
             yield whole

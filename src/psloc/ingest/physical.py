@@ -1,14 +1,13 @@
-"""The check for events that no decay can have made, whatever file they came from."""
+"""Checks of imported events against what a decay can do, whatever file they came from."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
 from math import sqrt
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import numbers, true_positions
+from psloc.core.columns import Hits, numbers, true_positions
 from psloc.core.errors import InputError
 from psloc.core.options import Level
 from psloc.ingest.tally import Tally
@@ -21,27 +20,30 @@ from psloc.setup.load_source import Source
 # An event may exceed a decay's energy by so many standard deviations of the resolution. Deposits get some too, since a
 # table that is imported as deposits may have been smeared.
 SIGMAS = {"deposits": 3.0, "events": 5.0}
-# How far a measured event's gains may be off.
+# The assumed relative error of a measured event's gains.
 GAIN_ERROR = 0.05
-# So many decays can pile up in an event that was built from time stamps, without a second trigger to show it. At high
-# rates, it is as many again for each event that comes within a gate or window, which are about this long.
+# An event that was built from time stamps may hold PILED_UP × (1 + GATE_PS / gap) decays with no second trigger to show
+# it. The gap is the median time between events, and GATE_PS is about the length of a gate or window.
 PILED_UP, GATE_PS = 3, 1e6
-# The shortest default window. It limits the rate that is believed.
+# The gap is taken to be at least the shortest default window.
 SHORTEST_GAP_PS = 5e4
 # One positron in 10¹³ outlives 30 lifetimes. The floor leaves room for a delayed window.
 LIFETIMES, LEAST_DELAY_NS = 30, 10_000.0
 # A decay's energy in MeV, read as keV, is less than this.
 FAINT_KEV = 5.0
-# Cosmic rays and pile-up make fewer impossible events than this share. Past it, the rest are wrong too.
+# Cosmic rays and pile-up make a smaller share of events impossible. A larger one means that the rest are wrong too.
 RARE = 0.05
-# So many events show whether they are rare, without reading on.
+# That share is judged once so many events have been read, so that a wrong file is refused early.
 ENOUGH_EVENTS = 100_000
-# So many true positions show where they typically lie.
-LEAST_TRUTHS = 20
+# Medians are taken over a chunk's first rows, and that of the true positions needs at least so many.
+SAMPLE_ROWS, LEAST_TRUTHS = 1000, 20
 # Leaves room for a position that was rounded.
 ROUNDING_MM = 1.0
 # A damaged value is cut off here, so that it overflows no float32 and swamps no running sum.
 ABSURD = 1e12
+# True deposits have a line at 511 keV that only the Doppler shift widens. Of the hits within the wide band around it,
+# most lie within the narrow one. After smearing by 3% FWHM or more, under a third do. Fewer hits do not show which.
+NARROW_KEV, WIDE_KEV, LINE_SHARE, LEAST_HITS = 2.5, 40.0, 0.35, 30
 
 _ENERGY, _TIME = "events with more energy than decays release", "events whose hits are too far apart in time"
 _PLACE = "events with a hit beyond the ends of the bars"
@@ -64,12 +66,6 @@ def longest_delay_ns(detector: Detector) -> float:
     return max(LEAST_DELAY_NS, *(LIFETIMES * max(one.direct_lifetime_ns, one.ortho_lifetime_ns) for one in media))
 
 
-def _most_kev(level: Level, detector: Detector, source: Source | None, decays: float) -> float:
-    kev = decays * released_kev(source)
-    gain = 1 + GAIN_ERROR + detector.readout.gain_spread if level == "events" else 1
-    return gain * kev + SIGMAS[level] * detector.peak_sigma_kev * sqrt(kev / ELECTRON_KEV)
-
-
 def _sums(lists: pa.ListArray, values: np.ndarray) -> np.ndarray:
     """Each event's sum of one value for each hit."""
     offsets = lists.offsets.to_numpy()
@@ -82,54 +78,61 @@ def _most_decays(chunk: pa.RecordBatch) -> float:
     """How many may be in one event."""
     if "time_ps" not in chunk.schema.names:
         return 1
-    gaps = abs(np.diff(numbers(chunk["time_ps"][:1000].drop_null())))
+    gaps = abs(np.diff(numbers(chunk["time_ps"][:SAMPLE_ROWS].drop_null())))
     return PILED_UP * (1 + GATE_PS / max(float(np.median(gaps)), SHORTEST_GAP_PS)) if len(gaps) else PILED_UP
 
 
-class _Check:
+def _require_truth_inside(chunk: pa.RecordBatch, detector: Detector) -> None:
+    """A positron can escape, but not most of them."""
+    reach = np.fmax.reduce(abs(true_positions(chunk.slice(0, SAMPLE_ROWS))), axis=1)
+    reach = reach[np.isfinite(reach)]
+    if len(reach) >= LEAST_TRUTHS and np.median(reach) > detector.world_half_mm:
+        raise InputError(
+            f"the true annihilation points lie typically {np.median(reach):,.0f} mm from the centre, far outside "
+            "the detector: check their unit and origin"
+        )
+
+
+class _ImpossibleEvents:
+    """Finds and counts them. `typical` has the median energy, time or z of the latest that were found."""
+
     def __init__(self, level: Level, detector: Detector, source: Source | None) -> None:
-        self.source, self.delay_ns = source, longest_delay_ns(detector)
+        self.level, self.detector, self.source, self.delay_ns = level, detector, source, longest_delay_ns(detector)
         self.most_z_mm = detector.geometry.length_mm / 2 + SIGMAS["events"] * detector.readout.z_sigma_mm + ROUNDING_MM
-        self.world_half_mm = detector.world_half_mm
-        self.most_kev = partial(_most_kev, level, detector, source)
         self.impossible: Counter[str] = Counter()
-        self.examples: dict[str, float] = {}
+        self.typical: dict[str, float] = {}
         self.events = self.lit = self.faint = 0
+
+    def _most_kev(self, decays: float) -> float:
+        """gain × E + n σ(E), for the energy E that the decays release, where σ(E) = σ(511 keV) √(E / 511 keV)."""
+        kev = decays * released_kev(self.source)
+        gain = 1 + GAIN_ERROR + self.detector.readout.gain_spread if self.level == "events" else 1
+        return gain * kev + SIGMAS[self.level] * self.detector.peak_sigma_kev * sqrt(kev / ELECTRON_KEV)
 
     def faults(self, chunk: pa.RecordBatch) -> dict[str, np.ndarray]:
         """The events that are impossible for each reason. One that is flagged as pile-up may have any energy."""
         names, energy = chunk.schema.names, chunk["energy_kev"]
         in_crystals = _sums(energy, numbers(energy.flatten()))
         total = in_crystals + numbers(chunk["trigger_kev"])
-        found = {_ENERGY: total > self.most_kev(_most_decays(chunk))}
+        found = {_ENERGY: total > self._most_kev(_most_decays(chunk))}
         if "pile_up" in names:
             found[_ENERGY] &= ~numbers(chunk["pile_up"].fill_null(False))
         if found[_ENERGY].any():
-            self.examples[_ENERGY] = float(np.median(total[found[_ENERGY]]))
+            self.typical[_ENERGY] = float(np.median(total[found[_ENERGY]]))
         if "time_ns" in names:
             time = abs(numbers(chunk["time_ns"].flatten()))
             late = time > self.delay_ns + (LONGEST_WINDOW_NS if "time_ps" in names else 0)
             if late.any():
-                found[_TIME], self.examples[_TIME] = _sums(energy, late) > 0, float(np.median(time[late]))
+                found[_TIME], self.typical[_TIME] = _sums(energy, late) > 0, float(np.median(time[late]))
                 found[_ENERGY] &= ~found[_TIME]
         z = abs(numbers(chunk["z_mm"].flatten()))
         if (beyond := z > self.most_z_mm).any():
             found[_PLACE] = (_sums(energy, beyond) > 0) & ~np.logical_or.reduce(list(found.values()))
-            self.examples[_PLACE] = float(np.median(z[beyond]))
-        self._require_truth_inside(chunk)
+            self.typical[_PLACE] = float(np.median(z[beyond]))
         self.events, self.lit = self.events + len(chunk), self.lit + int(np.count_nonzero(in_crystals))
         self.faint += int(np.count_nonzero((in_crystals > 0) & (in_crystals < FAINT_KEV)))
         self.impossible.update({reason: int(mask.sum()) for reason, mask in found.items()})
         return found
-
-    def _require_truth_inside(self, chunk: pa.RecordBatch) -> None:
-        """A positron can escape, but not most of them."""
-        reach = np.fmax.reduce(abs(true_positions(chunk.slice(0, 1000))), axis=1)
-        if len(reach := reach[np.isfinite(reach)]) >= LEAST_TRUTHS and np.median(reach) > self.world_half_mm:
-            raise InputError(
-                f"the true annihilation points lie typically {np.median(reach):,.0f} mm from the centre, far outside "
-                "the detector: check their unit and origin"
-            )
 
     def require_rare(self) -> None:
         if self.faint > (1 - RARE) * self.lit:
@@ -143,17 +146,18 @@ class _Check:
         reason, share = self.impossible.most_common(1)[0][0], f"{count:,} of {self.events:,} events"
         if reason == _PLACE:
             raise InputError(
-                f"{share} have a hit beyond the ends of the bars, typically at z = ±{self.examples[_PLACE]:,.0f} mm: "
+                f"{share} have a hit beyond the ends of the bars, typically at z = ±{self.typical[_PLACE]:,.0f} mm: "
                 "check --detector, and the unit and origin of z"
             )
         if reason == _TIME:
             raise InputError(
                 f"{share} have hits too far apart in time to be of one decay, typically by "
-                f"{self.examples[_TIME] / 1e9:.2g} s. Either the time's unit is wrong, or {_MERGED}. For several "
+                f"{self.typical[_TIME] / 1e9:.2g} s. Either the time's unit is wrong, or {_MERGED}. For several "
                 "runs in one table, name their column with --column run=NAME"
             )
-        kev, released = self.examples[_ENERGY], released_kev(self.source)
+        kev, released = self.typical[_ENERGY], released_kev(self.source)
         nuclide = self.source.nuclide if self.source else "any nuclide that psloc knows"
+        # Ten times too much is more than pile-up or another nuclide explains.
         causes = "the energy's unit is wrong" if kev > 10 * released else "the --source is another, hits count twice"
         raise InputError(
             f"{share} have more energy than a decay releases: typically {kev:,.0f} keV, and {nuclide} gives at most "
@@ -165,8 +169,9 @@ def physical_events(
     chunks: Iterable[pa.RecordBatch], level: Level, detector: Detector, source: Source | None, tally: Tally
 ) -> Iterator[pa.RecordBatch]:
     """Deposits or events, without the rare ones that are impossible. If those are many, it is an error."""
-    check = _Check(level, detector, source)
+    check = _ImpossibleEvents(level, detector, source)
     for chunk in chunks:
+        _require_truth_inside(chunk, detector)
         faults = check.faults(chunk)
         for reason, mask in faults.items():
             tally.drop(reason, np.count_nonzero(mask))
@@ -175,3 +180,19 @@ def physical_events(
         impossible = np.logical_or.reduce(list(faults.values()))
         yield chunk.filter(~impossible) if impossible.any() else chunk
     check.require_rare()
+
+
+def require_true_deposits(first: pa.RecordBatch, name: str) -> None:
+    """Data whose level nobody stated is taken as deposits, unless it is plainly measured: it would be smeared twice."""
+    hits = Hits.of(first)
+    offset = abs(hits.energy_kev - ELECTRON_KEV)
+    near = offset[offset < WIDE_KEV]
+    # The data tells which trigger it had, since the detector may have been left unstated too.
+    in_film = numbers(first["trigger_kev"]) > 0
+    all_trigger = in_film.all() if in_film.any() else (np.diff(hits.offsets) >= 2).all()
+    is_smeared = len(near) >= LEAST_HITS and (near < NARROW_KEV).mean() < LINE_SHARE
+    if "true_overlap" in first.schema.names or (all_trigger and is_smeared):
+        raise InputError(
+            f"{name} looks like measured events and not like true deposits, and does not say which it holds. If it was "
+            "made from one of psloc's tables, name that with --like. Otherwise give --level events or --level deposits"
+        )

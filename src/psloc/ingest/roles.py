@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from psloc.core.errors import InputError
-from psloc.ingest.formats.base import Sheet, names_particles
+from psloc.ingest.formats.base import Sheet, in_any_case, names_particles
 
 _ENERGY = {"ev": 1e-3, "kev": 1.0, "mev": 1e3}
 _LENGTH = {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3}
@@ -29,14 +29,21 @@ ROLES: dict[str, tuple[dict[str, float], tuple[str, ...]]] = {
     **{f"true_{axis}": (_LENGTH, (f"true{axis}",)) for axis in "xyz"},
     "true_photons": ({}, ("truephotons",)),
 }
+NUMBERING = ("event", "run", "thread")
+PLACE = ("crystal", "x", "y", "z")
+TRUE_PLACE = ("true_x", "true_y", "true_z")
+TRUTH_ROLES = (*TRUE_PLACE, "true_photons")
+HIT_ROLES = (*NUMBERING, "energy", *PLACE, "trigger", "time", "event_time", "pile_up", "particle")
 
 
 class Role(NamedTuple):
+    """`factor` turns the column's values into keV, mm or ns."""
+
     column: str
-    factor: float
+    factor: float = 1.0
 
 
-def words(name: str) -> list[str]:
+def _words(name: str) -> list[str]:
     """['energy', 'kev'] for energy_kev or Energy (keV)."""
     return re.findall(r"[a-z0-9]+", name.lower().replace("µ", "u").replace("μ", "u"))
 
@@ -58,9 +65,14 @@ def split_spec(role: str, spec: str) -> tuple[str, str]:
 
 
 def named_like(role: str, columns: Sequence[str]) -> list[str]:
-    """The columns whose names say that they have this role."""
-    units, aliases = ROLES[role]
-    return [column for column in columns if _stem(column, tuple(units)) in aliases]
+    """The columns whose names, less any unit, say that they have this role."""
+    return [column for column in columns if _stem(role, column) in ROLES[role][1]]
+
+
+@lru_cache(maxsize=4096)
+def _stem(role: str, column: str) -> str:
+    parts = _words(column)
+    return "".join(parts[:-1] if len(parts) > 1 and parts[-1] in ROLES[role][0] else parts)
 
 
 def _implied(sheet: Sheet) -> Mapping[str, str]:
@@ -71,27 +83,39 @@ def _implied(sheet: Sheet) -> Mapping[str, str]:
     return sheet.known
 
 
+def _with_unit(role: str, column: str, unit: str, name: str) -> Role:
+    """If no `unit` is stated, the column's name must end in one."""
+    units = ROLES[role][0]
+    if not units:
+        return Role(column)
+    parts = _words(unit) or _words(column)[1:]
+    if not parts or parts[-1] not in units:
+        problem = f"{unit!r} is not a unit of" if unit else "nothing says the unit of"
+        option = shlex.quote(f"{role}={column}:UNIT")
+        raise InputError(f"{name}: {problem} {column}. Give --column {option}, with one of {', '.join(units)}")
+    return Role(column, units[parts[-1]])
+
+
 def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: str) -> dict[str, Role]:
     """Those of the `wanted` roles that the table has. The user's `specs` come first."""
-    stated = {role: spec for role, spec in _implied(sheet).items() if role not in specs}
+    stated = dict(_implied(sheet))
     if "time" in specs:
         stated.pop("event_time", None)
     stated |= specs
-    taken = {split_spec(role, spec)[0].lower() for role, spec in stated.items() if role in ("event_time", "time")}
-    free = [column for column in sheet.columns if column.lower() not in taken]
+    times = {split_spec(role, spec)[0].lower() for role, spec in stated.items() if role in ("event_time", "time")}
+    free = [column for column in sheet.columns if column.lower() not in times]
     found = {}
     for role in wanted:
-        units, unit = ROLES[role][0], ""
         if role in stated:
             column, unit = split_spec(role, stated[role])
-            matches = [other for other in sheet.columns if other == column] or [
-                other for other in sheet.columns if other.lower() == column.lower()
-            ]
+            matches = [column] if column in sheet.columns else in_any_case(sheet.columns, [column])
             if not matches:
                 raise InputError(f"{name} lacks the column {column}: it has {', '.join(sheet.columns)}")
+        elif role == "crystal" and sheet.known:
+            # A format that defines its roles has its own crystal numbers: GATE's crystalID counts within a module.
+            continue
         else:
-            # GATE's crystalID counts within a module, and is not the detector's number.
-            matches = [] if sheet.known and role == "crystal" else named_like(role, free)
+            matches, unit = named_like(role, free), ""
             if role == "particle":
                 # Codes are read much faster than names.
                 matches = sorted(matches, key=names_particles)[:1]
@@ -99,18 +123,6 @@ def assign(sheet: Sheet, specs: Mapping[str, str], wanted: Sequence[str], name: 
                 raise InputError(
                     f"{name}: both {' and '.join(matches)} could be the {role}: choose with --column {role}=NAME"
                 )
-            if not matches:
-                continue
-        parts = words(unit) or words(matches[0])[1:]
-        if units and not (parts and parts[-1] in units):
-            problem = f"{unit!r} is not a unit of" if unit else "nothing says the unit of"
-            option = shlex.quote(f"{role}={matches[0]}:UNIT")
-            raise InputError(f"{name}: {problem} {matches[0]}. Give --column {option}, with one of {', '.join(units)}")
-        found[role] = Role(matches[0], units[parts[-1]] if units else 1.0)
+        if matches:
+            found[role] = _with_unit(role, matches[0], unit, name)
     return found
-
-
-@lru_cache(maxsize=4096)
-def _stem(column: str, units: tuple[str, ...]) -> str:
-    parts = words(column)
-    return "".join(parts[:-1] if len(parts) > 1 and parts[-1] in units else parts)

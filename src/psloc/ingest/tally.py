@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Tally:
-    """Rows read and dropped. Those that are not dropped are used. `figures` are further numbers about the events."""
+    """Rows read and dropped. `figures` are further numbers about the events."""
 
     def __init__(self) -> None:
         self.read = 0
@@ -24,8 +24,7 @@ class Tally:
         self.drop(reason, rows)
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        self.note_all([text])
 
     def note_all(self, texts: Iterable[str]) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *texts]))
@@ -35,14 +34,9 @@ class Tally:
         return {"read": self.read, "used": used, "dropped": dict(self.dropped), **self.figures, "notes": self.notes}
 
     def __str__(self) -> str:
-        return in_words(self.summary())
-
-
-def in_words(summary: dict[str, Any]) -> str:
-    dropped = Counter(summary["dropped"])
-    lines = [f"Rows read: {summary['read']:,}. Used: {summary['used']:,}. Dropped: {dropped.total():,}."]
-    lines += [f"  {rows:,} {reason}" for reason, rows in dropped.most_common()]
-    for name, value in summary.items():
-        if name not in ("read", "used", "dropped", "notes"):
+        dropped = self.dropped.total()
+        lines = [f"Rows read: {self.read:,}. Used: {self.read - dropped:,}. Dropped: {dropped:,}."]
+        lines += [f"  {rows:,} {reason}" for reason, rows in self.dropped.most_common()]
+        for name, value in self.figures.items():
             lines.append(f"{name.replace('_', ' ').capitalize()}: {value:{'.4g' if value % 1 else ',.0f'}}")
-    return "\n".join(lines + summary["notes"])
+        return "\n".join(lines + self.notes)

@@ -1,1 +1,1 @@
-"""One reader for each outside format, behind `detect.open_file`."""
+"""One reader for each outside format, listed in `detect.FORMATS`."""

@@ -11,11 +11,14 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 
 from psloc.core.errors import InputError, PslocError
+from psloc.data.dataset import first_bytes
 from psloc.ingest.formats.base import Block, Opened, Sheet, as_blocks
 from psloc.ingest.tally import Tally
 
+# An array in Fortran order has to be read whole.
 MAX_FORTRAN_BYTES = 1 << 30
 BLOCK_ROWS = 1 << 12
 RECORD_BLOCK_BYTES = 1 << 24
@@ -25,16 +28,14 @@ _DAMAGE = (ValueError, OSError, EOFError, RuntimeError, SyntaxError, TokenError,
 
 @contextmanager
 def _member(path: Path, name: str | None) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype]]:
+    """An .npy file, or the one of this `name` in an archive, at its data. With its shape, Fortran order and type."""
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(
-                path.open("rb") if name is None else stack.enter_context(zipfile.ZipFile(path)).open(name)
-            )
-            header = (
-                np.lib.format.read_array_header_1_0
-                if np.lib.format.read_magic(file) == (1, 0)
-                else np.lib.format.read_array_header_2_0
-            )
+            if name is None:
+                file: IO[bytes] = stack.enter_context(path.open("rb"))
+            else:
+                file = stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open(name))
+            header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             yield file, *header(file)
     except PslocError:
         raise
@@ -81,9 +82,8 @@ def _array(path: Path, name: str | None) -> Sheet:
         with _member(path, name) as (file, *_rest):
             for start in range(0, rows, step):
                 count = min(step, rows - start)
-                values = np.frombuffer(file.read(count * size), kind).reshape(
-                    (count, *inner), order="F" if is_fortran else "C"
-                )
+                flat = np.frombuffer(file.read(count * size), kind)
+                values = flat.reshape((count, *inner), order="F" if is_fortran else "C")
                 yield from ({"values": values[first : first + BLOCK_ROWS]} for first in range(0, count, BLOCK_ROWS))
 
     return Sheet(["values"], blocks, lambda: rows, shape=inner)
@@ -95,8 +95,8 @@ def _opened(path: Path, label: str, sheets: dict[str, Sheet]) -> Opened:
     return Opened(path, label, "hits" if is_table else "images", sheets)
 
 
-def open_arrays(path: Path, is_zip: bool) -> Opened:
-    if not is_zip:
+def open_arrays(path: Path) -> Opened:
+    if first_bytes(path, 2) != b"PK":
         with _member(path, None) as (file, shape, _, kind):
             extra = 0 if kind.hasobject else path.stat().st_size - file.tell() - math.prod(shape) * kind.itemsize
         opened = _opened(path, "NumPy array", {path.stem: _array(path, None)})

@@ -55,8 +55,22 @@ class Opened:
     parts: Parts | None = None
     # What the user should know about the file itself.
     notes: Sequence[str] = ()
-    # Whether the user said that numbers or clocks which start again belong to another run.
-    separate_runs: bool = False
+    # Whether the user chose the names of its tables, as of a ROOT file's trees.
+    has_named_sheets: bool = False
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """The tables that the user names or, with no `names`, all."""
+        return in_any_case(self.sheets, names) if names else list(self.sheets)
+
+
+def in_any_case(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """Those of `names` that are among the `wanted`, in any letter case."""
+    lowered = {name.lower() for name in wanted}
+    return [name for name in names if name.lower() in lowered]
+
+
+def rows_where(block: Block, chosen: np.ndarray | slice) -> Block:
+    return {column: values[chosen] for column, values in block.items()}
 
 
 def names_particles(column: str) -> bool:

@@ -1,23 +1,33 @@
-"""Which format a file has: by its first bytes, and by its ending where the format has no signature."""
+"""The list of formats, and which of them a file has."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from psloc.core.errors import InputError
 from psloc.data.dataset import Data, Parts, first_bytes
-from psloc.ingest.formats import digitisers, gate, text
-from psloc.ingest.formats.arrays import open_arrays
+from psloc.ingest.formats import arrays, digitisers, gate, root, spectra, text
 from psloc.ingest.formats.base import SINGLES, Opened, Sheet, as_blocks
-from psloc.ingest.formats.spectra import open_spectrum
 
 # The layout of tables of hits in which event numbers or clocks that start again belong to another run.
 SEPARATE_RUNS = "separate-runs"
-LAYOUT_NAMES = f"{SEPARATE_RUNS}, {digitisers.LAYOUT_NAMES}"
+_SIGNATURE_BYTES = 64
 
 
-def _table(data: Data) -> Opened:
+class Format(NamedTuple):
+    """A reader, and the first bytes or the endings that mark its files.
+
+    With neither, it is offered every file that is still unread, and returns None for one that is not its own.
+    """
+
+    open: Callable[[Path], Opened | None]
+    signatures: tuple[bytes, ...] = ()
+    endings: tuple[str, ...] = ()
+
+
+def _open_table(data: Data) -> Opened:
+    """Parquet, a folder of it, or a table in memory."""
     parts = Parts(data)
     sheet = Sheet(
         parts.columns, lambda columns, _: as_blocks(parts.raw_chunks(columns), columns, parts.name), lambda: parts.rows
@@ -27,52 +37,47 @@ def _table(data: Data) -> Opened:
     return Opened(Path(parts.name), "Parquet", kind, {kind: sheet}, parts)  # type: ignore[arg-type]
 
 
-def _root(path: Path) -> Opened:
-    from psloc.ingest.formats.root import open_root
-
-    file = open_root(path)
-    recorded = digitisers.from_trees(path, file.sheets)
-    return replace(recorded, notes=[*recorded.notes, *file.notes]) if recorded else file
-
-
-def _text(path: Path) -> Opened:
-    lines = text.head_lines(path)
-    if lines and lines[0].startswith("#class"):
-        return Opened(path, "Geant4 ntuple (CSV)", "hits", dict([text.geant4_csv(path, lines)]))
-    if found := gate.open_ascii(path, lines) or open_spectrum(path):
-        return found
-    if amplitudes := text.whole_numbers(path, lines):
-        return Opened(path, "text table with no header", "amplitudes", {"amplitudes": amplitudes})
-    return Opened(path, "text table", "hits", {"hits": text.Delimited.find(path).sheet()})
+# Marked files go to their readers first. The digitisers' files are then picked out together, since one may need the
+# header of another. The rest go to the unmarked formats, in this order. Those of text refuse a binary file.
+FORMATS = [
+    Format(_open_table, (b"PAR1",), (".parquet",)),
+    Format(root.open_root, (b"root\0",), (".root",)),
+    Format(arrays.open_arrays, (b"\x93NUMPY", b"PK\3\4"), (".npy", ".npz")),
+    Format(text.open_geant4_csv),
+    Format(gate.open_ascii),
+    Format(spectra.open_spectrum),
+    Format(text.open_delimited),
+]
 
 
-def _file(path: Path) -> Opened:
-    head, ending = first_bytes(path, 64), path.suffix.lower()
-    if not head:
+def _marked_formats(path: Path) -> list[Format]:
+    head = first_bytes(path, _SIGNATURE_BYTES)
+    return [one for one in FORMATS if head.startswith(one.signatures) or path.suffix.lower() in one.endings]
+
+
+def _open_file(path: Path) -> Opened:
+    if not first_bytes(path, 1):
         raise InputError(f"{path} is empty")
-    if head.startswith(b"PAR1") or ending == ".parquet":
-        return _table(path)
-    if head.startswith(b"root\0") or ending == ".root":
-        return _root(path)
-    if head.startswith((b"\x93NUMPY", b"PK\3\4")) or ending in (".npy", ".npz"):
-        return open_arrays(path, head.startswith(b"PK"))
-    return _text(path)
+    unmarked = [one for one in FORMATS if not (one.signatures or one.endings)]
+    return next(filter(None, (one.open(path) for one in _marked_formats(path) + unmarked)))
 
 
-def open_files(given: Sequence[Data], stated: str | None = None) -> list[Opened]:
-    """`stated` is the user's `--layout`, for files that can be read in two ways."""
-    separate_runs = stated is not None and stated.lower() == SEPARATE_RUNS
-    if stated is not None and not (separate_runs or digitisers.is_layout(stated)):
-        raise InputError(f"unknown layout {stated!r}: choose from {LAYOUT_NAMES}")
+def is_separate_runs(layout: str | None) -> bool:
+    return (layout or "").lower() == SEPARATE_RUNS
+
+
+def open_files(given: Sequence[Data], layout: str | None = None) -> list[Opened]:
+    """`layout` is the user's, for files that can be read in two ways."""
+    if layout is not None and not (is_separate_runs(layout) or digitisers.is_layout(layout)):
+        raise InputError(f"unknown layout {layout!r}: choose from {SEPARATE_RUNS}, {digitisers.LAYOUT_NAMES}")
     paths = [Path(data) if isinstance(data, str | os.PathLike) and not Path(data).is_dir() else None for data in given]
-    recorded = digitisers.open_together([path for path in paths if path], stated)
+    recorded = digitisers.open_together([path for path in paths if path and not _marked_formats(path)], layout)
     opened = []
     for data, path in zip(given, paths, strict=True):
-        file = recorded.get(path) or _file(path) if path else _table(data)
+        file = (recorded.get(path) or _open_file(path)) if path else _open_table(data)
         if file.kind == "hits":
-            if stated and not separate_runs:
-                raise InputError(f"{file.path} is a table of hits, which can't have the layout {stated}")
-            file.separate_runs = separate_runs
+            if layout and not is_separate_runs(layout):
+                raise InputError(f"{file.path} is a table of hits, which can't have the layout {layout}")
             if not any(sheet.known for sheet in file.sheets.values()):
                 file = gate.recognised(file)
         opened.append(file)

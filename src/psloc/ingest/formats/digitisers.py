@@ -1,8 +1,8 @@
 """Which files are a digitiser's, and how each is laid out.
 
-Call `open_together` once, with all the files that the user gave, before trying any other outside format. It returns the
-ones that are CoMPASS's or PETsys's, and leaves Parquet, ROOT, NumPy and all other files alone. It takes an empty file
-only beside a digitiser's others. For a ROOT file, call `from_trees` with its trees.
+Call `open_together` once, with all the user's files that no other format's mark claims. It returns the ones that are
+CoMPASS's or PETsys's, and leaves the others alone. It takes an empty file only beside a digitiser's others. For a ROOT
+file, call `from_trees` with its trees.
 
 `stated` is the user's `--layout`. A name for which `is_layout` is false is another reader's, and nothing is taken.
 """
@@ -19,8 +19,6 @@ from psloc.ingest.formats.records import head_of, no_records
 
 # For the help, and for the error on a name that no reader knows.
 LAYOUT_NAMES = f"{', '.join(petsys.LAYOUTS)}, or a CoMPASS record's fields, as in compass-2:energy+short+waveform"
-_OTHER_SIGNATURES = (b"PAR1", b"root\0", b"\x93NUMPY", b"PK\3\4")
-_OTHER_ENDINGS = (".parquet", ".root", ".npy", ".npz")
 # A packed file has a zero byte in its first record, in the channel's number if nowhere else.
 _HEAD_BYTES = 64
 
@@ -56,8 +54,6 @@ def open_together(paths: Sequence[Path], stated: str | None = None) -> dict[Path
     binary, packed, text, silent = [], [], [], []
     for path in dict.fromkeys(paths):
         head, ending = head_of(path, _HEAD_BYTES), path.suffix.lower()
-        if head.startswith(_OTHER_SIGNATURES) or ending in _OTHER_ENDINGS:
-            continue
         is_blank = len(head) < _HEAD_BYTES and not head.decode("utf-8-sig", "replace").strip()
         if is_blank or (ending == ".lidx" and path.with_suffix(".ldat") in paths):
             silent.append(path)

@@ -1,13 +1,12 @@
 """GATE's tables: the names and units of their columns in any kind of file, and GATE 9's ASCII output."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from psloc.ingest.formats.base import Opened, Sheet
 from psloc.ingest.formats.pairs import twins
-from psloc.ingest.formats.text import Delimited, numbered_columns
+from psloc.ingest.formats.text import Delimited, head_lines, numbered_columns
 
 
 def _position(prefix: str) -> dict[str, str]:
@@ -44,16 +43,17 @@ def _identify(name: str, sheet: Sheet) -> str | None:
 
 def recognised(file: Opened) -> Opened:
     """The same file, in which the tables with GATE's columns have their roles and units."""
-    is_root = file.format.startswith("ROOT")
-    programs = [_identify(name if is_root else file.path.stem, sheet) for name, sheet in file.sheets.items()]
+    is_named = file.has_named_sheets
+    programs = [_identify(name if is_named else file.path.stem, sheet) for name, sheet in file.sheets.items()]
     if program := next(filter(None, programs), None):
-        file.format = program if is_root else f"{program} ({file.format})"
+        file.format = program if is_named else f"{program} ({file.format})"
     return file
 
 
 # The ASCII files have no header, but the way that GATE prints a value tells much of what it is: i is a whole number,
 # t the time, with 23 decimals, f any other float, with 3, and w a word.
 _CELLS = {"i": r"-?\d+", "t": r"-?\d\.\d{23}e[+-]\d+", "f": r"-?\d\.\d{3}e[+-]\d+", "w": r"[A-Za-z_]\S*"}
+# Of a number with four significant digits.
 _ROUNDING = 5e-4
 _SOURCE = ("runID", "eventID", "sourceID", "sourcePosX", "sourcePosY", "sourcePosZ")
 _SINGLE = ("time", "energy", "globalPosX", "globalPosY", "globalPosZ")
@@ -89,9 +89,9 @@ def _names(kinds: str, is_pair: bool) -> list[str]:
     return names
 
 
-def open_ascii(path: Path, lines: Sequence[str]) -> Opened | None:
+def open_ascii(path: Path) -> Opened | None:
     """GATE 9's hits, singles or coincidences, or None if the first line is not as GATE prints them."""
-    first = next((line for line in lines if line.strip()), "")
+    first = next((line for line in head_lines(path) if line.strip()), "")
     kinds = _kinds(first)
     if "?" in kinds or not ("t" in kinds or (first.startswith(" ") and "fff" in kinds)):
         return None

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import uproot
 
 from psloc.core.errors import InputError, PslocError
+from psloc.ingest.formats import digitisers
 from psloc.ingest.formats.base import Opened, Sheet, as_blocks
+
+BLOCK_ROWS = 1 << 19
 
 
 @contextmanager
 def opened_root(path: Path) -> Iterator[Any]:
+    import uproot
+
     try:
         # Given a file object, uproot reads no colon in a name as a tree, and no name as a URL.
         with path.open("rb") as file, uproot.open(file, array_cache=None) as root:
@@ -32,7 +36,7 @@ def _tree(path: Path, name: str, tree: Any) -> Sheet:
 
         with opened_root(path) as root:
             # A filter, since uproot would evaluate a list of names as expressions.
-            for arrays in root[name].iterate(filter_name=lambda branch: branch in columns, step_size=1 << 19):
+            for arrays in root[name].iterate(filter_name=lambda branch: branch in columns, step_size=BLOCK_ROWS):
                 yield awkward.to_arrow_table(arrays, extensionarray=False)
 
     rows = int(tree.num_entries)
@@ -50,4 +54,6 @@ def open_root(path: Path) -> Opened:
     if not sheets:
         raise InputError(f"{unclosed}, and no tree had been saved" if unsaved else f"{path} has no trees")
     notes = [f"{unclosed}: the {unsaved:,} bytes written after its last save are not read."] if unsaved else []
-    return Opened(path, "ROOT ntuples", "hits", sheets, notes=notes)
+    found = digitisers.from_trees(path, sheets) or Opened(path, "ROOT ntuples", "hits", sheets, has_named_sheets=True)
+    found.notes = [*found.notes, *notes]
+    return found

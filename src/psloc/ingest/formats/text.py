@@ -15,10 +15,11 @@ import pyarrow.csv
 
 from psloc.core.errors import InputError
 from psloc.data.dataset import reading
-from psloc.ingest.formats.base import ENTRY, Block, Sheet, as_blocks, names_particles
+from psloc.ingest.formats.base import ENTRY, Block, Opened, Sheet, as_blocks, names_particles
 from psloc.ingest.tally import Tally
 
-HEAD_BYTES = 1 << 18
+# The start of a file from which its layout is told, and the lines of that in which its header is sought.
+HEAD_BYTES, _HEADER_LINES = 1 << 18, 200
 NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"[+-]?\d+")
@@ -36,7 +37,7 @@ def head_lines(path: Path) -> list[str]:
         raise InputError(
             f"{path} is not UTF-8 text, nor a binary format that psloc reads: if it is text, save it as UTF-8"
         )
-    lines = re.split(r"\r\n|\r|\n", head.decode("utf-8-sig", errors="replace"))
+    lines = head.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return lines[:-1] if len(head) == HEAD_BYTES else lines
 
 
@@ -57,7 +58,7 @@ class _Header(NamedTuple):
 def _header(lines: Sequence[str], delimiter: str) -> _Header | None:
     """The longest line of names before the first line of numbers. Between blanks, it is the last such line."""
     best = None
-    for number, cells in enumerate(_split(lines[:200], delimiter)):
+    for number, cells in enumerate(_split(lines[:_HEADER_LINES], delimiter)):
         numeric, named = sum(bool(NUMBER.fullmatch(cell)) for cell in cells), sum(map(bool, cells))
         if best and 2 * numeric >= named > 1:
             return best._replace(has_rows=delimiter != " " or named == len(best.names))
@@ -75,16 +76,13 @@ class Delimited:
     columns: list[str]
     skipped_lines: int
     decimal_comma: bool = False
-    # What separates the values of a cell that holds a list, and the columns that do.
-    lists: tuple[str, Sequence[str]] = ("", ())
-    # Whether a row of empty cells counts, as an event with empty lists does.
-    keeps_empty_rows: bool = False
+    # The columns whose cells hold lists, and what separates their values.
+    list_columns: Sequence[str] = ()
+    list_delimiter: str = ""
 
     @classmethod
     def find(cls, path: Path) -> "Delimited":
-        """The header is the longest line of names before the first line of numbers, and the delimiter is what
-        splits it.
-        """
+        """The delimiter is the one that splits the header into the most names."""
         lines = head_lines(path)
         found = [option for delimiter in ",;\t|" if (option := _header(lines, delimiter))]
         # Names may have blanks in them, so blanks separate cells only where they split a line of numbers.
@@ -155,7 +153,8 @@ class Delimited:
                 for batch in batches:
                     trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
                     longest = pc.max_element_wise(*map(pc.binary_length, trimmed))
-                    filled = pc.greater_equal(longest, 0 if self.keeps_empty_rows else 1)
+                    # Where cells hold lists, a row of empty cells is an event with no hits.
+                    filled = pc.greater_equal(longest, 0 if self.list_columns else 1)
                     tally.skip("empty rows", filled.false_count)
                     yield pa.record_batch(trimmed, batch.schema.names).filter(filled)
         except pa.ArrowInvalid as error:
@@ -164,8 +163,8 @@ class Delimited:
             raise InputError(f"{self.path}: {faults[0] if faults else error}") from None
 
     def _numbers(self, text: pa.Array, column: str) -> pa.Array:
-        if column in self.lists[1]:
-            pieces = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), self.lists[0])
+        if column in self.list_columns:
+            pieces = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), self.list_delimiter)
             return pa.ListArray.from_arrays(pieces.offsets, self._parsed(pieces.values, column))
         return self._parsed(text, column)
 
@@ -215,25 +214,30 @@ def numbered_columns(count: int) -> list[str]:
     return [f"column {number}" for number in range(1, count + 1)]
 
 
-def whole_numbers(path: Path, lines: Sequence[str]) -> Sheet | None:
-    """The table, if it has no header and only whole numbers between blanks."""
-    rows = [cells for cells in _split(lines[:200], " ") if cells]
-    if not rows or not all(_WHOLE.fullmatch(cell) for cells in rows for cell in cells):
+def open_delimited(path: Path) -> Opened:
+    """A table of hits or, if it has no header and only whole numbers between blanks, of amplitudes."""
+    rows = [cells for cells in _split(head_lines(path)[:_HEADER_LINES], " ") if cells]
+    if rows and all(_WHOLE.fullmatch(cell) for cells in rows for cell in cells):
+        table = Delimited(path, " ", numbered_columns(len(rows[0])), 0)
+        return Opened(path, "text table with no header", "amplitudes", {"amplitudes": table.sheet()})
+    return Opened(path, "text table", "hits", {"hits": Delimited.find(path).sheet()})
+
+
+def open_geant4_csv(path: Path) -> Opened | None:
+    """One thread's ntuple. The first lines, which begin with #, describe it and give no units."""
+    lines = head_lines(path)
+    if not lines or not lines[0].startswith("#class"):
         return None
-    return Delimited(path, " ", numbered_columns(len(rows[0])), 0).sheet()
-
-
-def geant4_csv(path: Path, lines: list[str]) -> tuple[str, Sheet]:
-    """One thread's ntuple, and its title. The first lines, which begin with #, describe it and give no units."""
     header = [line.strip().split(maxsplit=1) for line in takewhile(lambda line: line.startswith("#"), lines)]
     settings = {words[0]: words[-1] for words in header}
     # A type and a name. The name may have blanks, and a list's type ends in [].
     columns = [_GEANT4_COLUMN.fullmatch(words[-1]) for words in header if words[0] == "#column"]
+    # As ASCII codes: by default a comma and a semicolon.
     separators = [settings.get("#separator", "44"), settings.get("#vector_separator", "59")]
     if not (columns and all(columns) and all(code.isdecimal() and 0 < int(code[:4]) < 128 for code in separators)):
         raise InputError(f"{path} has a damaged Geant4 ntuple header")
     delimiter, inner = (chr(int(code)) for code in separators)
     names = [column["name"] for column in columns if column]
     lists = [column["name"] for column in columns if column and column["type"].endswith(("[]", ">"))]
-    table = Delimited(path, delimiter, names, len(header), lists=(inner, lists), keeps_empty_rows=bool(lists))
-    return settings.get("#title", path.stem), table.sheet()
+    table = Delimited(path, delimiter, names, len(header), list_columns=lists, list_delimiter=inner)
+    return Opened(path, "Geant4 ntuple (CSV)", "hits", {settings.get("#title", path.stem): table.sheet()})

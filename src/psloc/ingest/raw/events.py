@@ -6,11 +6,11 @@ from contextlib import closing
 import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.ingest import streams
+from psloc.ingest.built_events import timed_events
+from psloc.ingest.job import Converted, ImportJob
 from psloc.ingest.raw.calibration import Calibration, Converter
 from psloc.ingest.raw.records import SATURATED, TYPES, Reader
 from psloc.ingest.raw.singles import OVER_THRESHOLD, Run
-from psloc.ingest.routes import Job, Route
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window, by_time
 
@@ -25,12 +25,12 @@ def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
         tally.note(f"Beware that {reader.restart}. No events can be built until the rows are split there.")
 
 
-def as_records(job: Job) -> Route:
-    reader = Reader(job.files, job.tables, job.tally)
+def as_records(job: ImportJob) -> Converted:
+    reader = Reader(job.files, job.options.tables, job.tally)
     job.tally.note("These are the records as they are. For events, run psloc calibrate and give --calibration.")
     if reader.over_threshold:
         job.tally.note(f"The amplitudes are in ns, from PETsys's time-over-threshold mode. But {OVER_THRESHOLD}.")
-    return Route("singles", _as_they_are(reader, job.tally), None)
+    return Converted("singles", _as_they_are(reader, job.tally))
 
 
 def _check_silent_channels(run: Run, calibration: Calibration, tally: Tally) -> None:
@@ -50,10 +50,10 @@ def _check_silent_channels(run: Run, calibration: Calibration, tally: Tally) -> 
         )
 
 
-def from_run(job: Job, calibration: Calibration) -> Route:
+def from_run(job: ImportJob, calibration: Calibration) -> Converted:
     dead = Converter(calibration, None).dead
     run = job.stack.enter_context(
-        closing(Run(job.files, job.tables, calibration.channels, dead, job.tally, job.scratch))
+        closing(Run(job.files, job.options.tables, calibration.channels, dead, job.tally, job.scratch))
     )
     _check_silent_channels(run, calibration, job.tally)
     if job.tally.figures[SATURATED]:
@@ -63,13 +63,7 @@ def from_run(job: Job, calibration: Calibration) -> Route:
     if drifts:
         job.tally.note("The gain's drift over this run was corrected.")
     convert = Converter(calibration, drift if drifts else None)
-    window = Window.of(job.detector, job.window_ns, bool(job.detector.film_half_mm))
+    window = Window.of(job.detector, job.options.window_ns, bool(job.detector.film_half_mm))
     built = ((raw, convert(raw), convert(late)) for raw, late in by_time(run.slabs("Building events"), window))
-    return Route(
-        "events",
-        streams.timed_events(
-            built, run.rows.rows, job.detector, True, True, job.delayed, job.tally, from_digitiser=True
-        ),
-        None,
-        is_calibration_run=calibration.is_from(run.identity),
-    )
+    chunks = timed_events(built, run.rows.rows, job)
+    return Converted("events", chunks, is_calibration_run=calibration.is_from(run.identity))

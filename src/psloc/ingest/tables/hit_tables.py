@@ -8,17 +8,17 @@ from itertools import groupby
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.ingest.formats.base import OPTICAL_PHOTON, Block
+from psloc.ingest.formats.base import OPTICAL_PHOTON, Block, rows_where
+from psloc.ingest.job import ImportJob
 from psloc.ingest.physical import ABSURD, PILED_UP, longest_delay_ns, released_kev
-from psloc.ingest.routes import Job
-from psloc.ingest.tables import restarts
+from psloc.ingest.roles import HIT_ROLES
+from psloc.ingest.tables.choosing import chosen_tables, require_no_repeats
 from psloc.ingest.tables.clocks import Clock
 from psloc.ingest.tables.numbering import Numbering, distinct
-from psloc.ingest.tables.stages import chosen_tables, require_no_repeats
-from psloc.ingest.tables.table import INCOMPLETE, MEASURED, OUTSIDE, PASSIVE, TRUTH, Table
+from psloc.ingest.tables.table import INCOMPLETE, OUTSIDE, PASSIVE, HitTable, has_event
 from psloc.readout.building import FILM, NUMBERED_ROW, ROW, Window
 
-# More than these shares cannot be the wrap and the gas: the detector description is wrong.
+# The wrap and the gas explain no larger shares of the hits and of the energy: the detector description is wrong.
 MOST_OUTSIDE, MOST_PASSIVE_ENERGY = 0.05, 0.15
 # Blurring takes a small energy at most this far below zero.
 BLURRED_KEV = 50.0
@@ -30,11 +30,13 @@ OPTICAL_KEV = 0.1
 RELATIVE_NS = 1000.0
 # So many events do not come in the order of their times by chance.
 IN_ORDER_EVENTS = 8
+# Times that are to be grouped must be stored in steps of at most this share of the window.
+COARSEST_STEP = 1e-3
 
 _EMPTY_CELL, _NEGATIVE = "with an empty cell, or one that is not a finite number", "with a negative energy"
 
 
-def _are_relative(table: Table, block: Block) -> bool:
+def _are_relative(table: HitTable, block: Block) -> bool:
     """Whether a table's times count from each event's own start, and not from the run's."""
     if "event_time" in block or table.sheet.on_clock:
         return "event_time" in block
@@ -45,36 +47,36 @@ def _are_relative(table: Table, block: Block) -> bool:
 
 
 class HitTables:
-    """The chosen tables of a job's files."""
+    """The chosen tables of a job's files. `roles` are those that they all have."""
 
-    def __init__(self, job: Job, same_run: bool) -> None:
-        self.detector, self.source, self.tally = job.detector, job.source, job.tally
-        self.window = Window.of(job.detector, job.window_ns, triggered=False)
-        self.tables: list[Table] = []
-        for index, file in enumerate(job.files):
-            self.tables += chosen_tables(file, index, job.tables, job.specs, job.detector, job.tally)
-        for _, summed in groupby(self.tables, lambda table: same_run or table.index):
+    def __init__(self, job: ImportJob) -> None:
+        self.job, self.detector, self.tally = job, job.detector, job.tally
+        self.window = Window.of(job.detector, job.options.window_ns, triggered=False)
+        self.tables = tables = [table for index in range(len(job.files)) for table in chosen_tables(index, job)]
+        for _, summed in groupby(tables, lambda table: job.options.same_run or table.file_index):
             require_no_repeats(list(summed), job.detector)
-        self._require_one_kind(job.level is not None)
-        self.has = {role: all(role in table.roles for table in self.tables) for role in (*MEASURED, *TRUTH)}
-        if not (self.has["event"] or self.has["time"]):
+        self._require_one_kind()
+        self.roles = roles = set(tables[0].roles).intersection(*(table.roles for table in tables))
+        if not roles & {"event", "time"}:
             raise InputError("some tables have event numbers and others only times: import them apart")
-        self.numbering = Numbering(self.tables, job.detector, same_run, job.tally) if self.has["event"] else None
+        self.numbering = Numbering(tables, job) if "event" in roles else None
         self.clock = None
-        role = "event_time" if self.has["event_time"] and self.has["event"] else "time"
-        if self.has[role] and (role == "event_time" or self.tables[0].is_paired or not self.has["event"]):
-            self.clock = Clock(self.tables, role, self.window, same_run, not self.has["event"], job.tally)
+        if self.numbering and "event_time" in roles:
+            self.clock = Clock(tables, "event_time", self.window, job)
+        elif "time" in roles and (tables[0].is_paired or not self.numbering):
+            self.clock = Clock(tables, "time", self.window, job)
         # What `rows` finds out.
         self.coarsest_ns, self.film_rows, self.all_relative = 0.0, 0, True
         self.kev = self.passive_kev = self.reach_mm = 0.0
         self.first_ns, self.last_ns = math.inf, -math.inf
+        # For each fault, how many rows have it, and the last column that did.
         self.faulty: dict[str, tuple[int, str]] = {}
 
-    def _require_one_kind(self, level_is_stated: bool) -> None:
-        def kind(table: Table) -> str:
+    def _require_one_kind(self) -> None:
+        def kind(table: HitTable) -> str:
             if table.is_paired:
                 return "coincidences"
-            return "hits" if level_is_stated or table.sheet.level == "deposits" else "singles"
+            return "hits" if self.job.level or table.sheet.level == "deposits" else "singles"
 
         first = self.tables[0]
         if other := next((table for table in self.tables if kind(table) != kind(first)), None):
@@ -83,7 +85,7 @@ class HitTables:
                 "digitiser: import only one"
             )
 
-    def _kept(self, table: Table, block: Block, energy: np.ndarray, crystal: np.ndarray) -> np.ndarray:
+    def _kept(self, table: HitTable, block: Block, energy: np.ndarray, crystal: np.ndarray) -> np.ndarray:
         """The rows with energy in a crystal or the film. The others are counted, each under its first reason."""
         none = np.zeros(len(energy), bool)
         particle = block.get("particle")
@@ -92,7 +94,7 @@ class HitTables:
         has_trigger = block["trigger"] > 0 if "trigger" in block and self.numbering else none
         reasons = {
             _EMPTY_CELL: block[INCOMPLETE],
-            "of noise, with the event number −1 or −2": ~restarts.has_event(block) if self.numbering else none,
+            "of noise, with the event number −1 or −2": ~has_event(block) if self.numbering else none,
             "with no energy": (energy == 0) & ~has_trigger,
             "of optical photons": optical & (energy > 0),
             _NEGATIVE: energy < 0,
@@ -126,13 +128,13 @@ class HitTables:
             return whole
         return keep
 
-    def _step_ns(self, table: Table, time: np.ndarray) -> float:
+    def _step_ns(self, table: HitTable, time: np.ndarray) -> float:
         """How finely the file's floats, and ours, hold the times."""
         largest, to_ns = abs(time).max(), table.roles["time"].factor
         stored = float(np.spacing(largest)) * to_ns if time.dtype.kind == "f" else 0.0
         if self.numbering:
             return max(stored, float(np.spacing(float(largest) * to_ns)))
-        if stored > 1e-3 * self.window.after / 1e3:
+        if stored > COARSEST_STEP * self.window.after / 1e3:
             raise InputError(
                 f"{table.name}: times up to {largest * to_ns / 1e9:.3g} s are stored in steps of {stored:.3g} ns, "
                 f"which cannot resolve a window of {self.window.after / 1e3:g} ns. Save event numbers, or count time "
@@ -140,9 +142,9 @@ class HitTables:
             )
         return stored
 
-    def _rows_of(self, table: Table) -> Iterator[np.ndarray]:
+    def _rows_of(self, table: HitTable) -> Iterator[np.ndarray]:
         relative = None
-        for whole in (self.numbering.blocks if self.numbering else Table.blocks)(table, MEASURED, self.tally):
+        for whole in (self.numbering.blocks if self.numbering else HitTable.blocks)(table, HIT_ROLES, self.tally):
             energy, crystal = table.scaled(whole, "energy"), table.crystals(whole, self.detector)
             self.tally.read += len(energy)
             keep = self._kept(table, whole, energy, crystal)
@@ -151,20 +153,20 @@ class HitTables:
                 self.first_ns, self.last_ns = min(self.first_ns, time.min()), max(self.last_ns, time.max())
             if not keep.any():
                 continue
-            block = whole if keep.all() else {role: values[keep] for role, values in whole.items()}
+            block = whole if keep.all() else rows_where(whole, keep)
             energy, crystal = energy[keep].clip(max=ABSURD), crystal[keep]
             self.film_rows += int(np.count_nonzero((crystal == FILM) & (energy > 0)))
             rows = np.zeros(len(crystal), NUMBERED_ROW if self.numbering else ROW)
             z = table.scaled(block, "z") if "z" in block else self.detector.geometry.centre_mm[crystal.clip(0), 2]
             rows["crystal"], rows["first"], rows["second"] = crystal, energy, energy * z.clip(-ABSURD, ABSURD)
             rows["flagged"] = block.get("pile_up", False)
-            if self.has["time"]:
+            if "time" in self.roles:
                 self.coarsest_ns = max(self.coarsest_ns, self._step_ns(table, block["time"]))
             if self.clock:
                 rows["clock_ps" if self.numbering else "key"] = self.clock(table, block)
             if self.numbering:
                 rows["key"], rows["film"] = block["key"], table.scaled(block, "trigger") if "trigger" in block else 0
-                if self.has["time"]:
+                if "time" in self.roles:
                     relative = _are_relative(table, block) if relative is None else relative
                     rows["time_ns"], rows["relative"] = table.scaled(block, "time"), relative
                     self.all_relative &= relative
@@ -174,7 +176,7 @@ class HitTables:
         """Without event numbers, the times must be on a clock. Otherwise all the decays fall together."""
         span_ns = self.last_ns - self.first_ns
         windows = span_ns / (self.window.after / 1e3) + 1
-        if span_ns < longest_delay_ns(self.detector) and self.kev / windows > PILED_UP * released_kev(self.source):
+        if span_ns < longest_delay_ns(self.detector) and self.kev / windows > PILED_UP * released_kev(self.job.source):
             raise InputError(
                 f"{self.tables[0].name}: nothing separates the events. It has no event numbers, and its "
                 f"{self.tally.read:,} hits all lie within {span_ns:.3g} ns. Save the event number (EventID "
@@ -183,11 +185,10 @@ class HitTables:
 
     def _check_renumbered(self, numbering: Numbering, in_film: dict[int, set[bool]]) -> None:
         """Files whose event numbers collide may be parts of one run, or copies, and not other runs."""
-        names = {table.index: table.file.path for table in self.tables}
-        film = [names[index] for index, kinds in in_film.items() if kinds == {True}]
-        crystals = [names[index] for index, kinds in in_film.items() if kinds == {False}]
+        film = [self.job.files[index].path for index, kinds in in_film.items() if kinds == {True}]
+        crystals = [self.job.files[index].path for index, kinds in in_film.items() if kinds == {False}]
         if film and crystals and len({group.file for group in numbering.shifts}) > 1:
-            if not self.tables[0].file.separate_runs:
+            if not self.job.options.separate_runs:
                 raise InputError(
                     f"{film[0]} has only the film and {crystals[0]} only crystals, with the same event numbers. "
                     "If they are one run, give --same-run, and otherwise --layout separate-runs"
@@ -205,9 +206,9 @@ class HitTables:
         for table in self.tables:
             for rows in self._rows_of(table):
                 is_film = (rows["crystal"] == FILM) & (rows["first"] > 0)
-                in_film[table.index] |= {bool(is_film.any()), bool(is_film.all())}
+                in_film[table.file_index] |= {bool(is_film.any()), bool(is_film.all())}
                 yield rows
-        if self.numbering and any(self.numbering.shifts.values()):
+        if self.numbering and self.numbering.is_renumbered:
             self._check_renumbered(self.numbering, in_film)
         if not self.tally.read:
             names = ", ".join(table.name for table in self.tables)
@@ -223,6 +224,6 @@ class HitTables:
                 f"the detector {self.detector.name!r} does not fit {self.tables[0].name}: "
                 f"{self.passive_kev / max(self.kev, 1e-9):.0%} of the energy falls in no crystal, and {outside:,} of "
                 f"{self.tally.read:,} hits lie outside it. They reach {self.reach_mm:.4g} mm in x or y, and the "
-                f"detector {self.detector.geometry.half_size_mm[0]:.4g} mm. Check --detector, the units and the "
-                "origin. A detector is a square array of bars, and can't describe a ring"
+                f"detector {max(self.detector.geometry.half_size_mm[:2]):.4g} mm. Check --detector, the units and the "
+                "origin. A ring of detectors can't be described"
             )

@@ -1,7 +1,7 @@
 """Keeps event numbers apart where files, runs or threads use the same ones."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
@@ -9,19 +9,18 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats.base import Block
+from psloc.ingest.job import ImportJob
+from psloc.ingest.roles import NUMBERING
 from psloc.ingest.tables import restarts
-from psloc.ingest.tables.table import NUMBERING, Table
+from psloc.ingest.tables.table import HitTable, has_event
 from psloc.ingest.tally import Tally
-from psloc.setup.detector import Detector
 
 Name = TypeVar("Name")
 
 # A float32 holds every whole number up to 2²⁴, and only even ones above. C++ prints a double with six digits.
-_ROUNDED = ((2**24, 2, "float32"), (10**6, 10, "six printed digits"))
-# So many numbers are not all multiples by chance.
-_LEAST_MULTIPLES = 30
-# Nor are so many missing from two runs alike.
-_LEAST_GAPS = 10
+_FLOAT32_EXACT, _PRINTED_EXACT = 2**24, 10**6
+# So many event numbers are not all multiples of 2 or 10 by chance, nor are so many missing from two runs alike.
+_LEAST_MULTIPLES, _LEAST_GAPS = 30, 10
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
@@ -30,7 +29,7 @@ def distinct(numbers: np.ndarray) -> np.ndarray:
 
 
 def offsets(numbers: Mapping[Name, np.ndarray], tally: Tally) -> dict[Name, int]:
-    """What to add to each group's sorted numbers: 0, or for one that collides enough to put it after all the others."""
+    """What to add to each group's sorted numbers. A group that collides with an earlier one goes after all others."""
     found = dict.fromkeys(numbers, 0)
     filled = {name: group for name, group in numbers.items() if len(group)}
     if len(filled) < 2:
@@ -61,6 +60,13 @@ def grouped(block: Block, roles: Sequence[str]) -> tuple[list[tuple[int, ...]], 
     return list(zip(*columns, strict=True)), which
 
 
+def rows_of_groups(block: Block, roles: Sequence[str]) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Each of those combinations, with its rows in order."""
+    names, which = grouped(block, roles)
+    order = np.argsort(which, kind="stable")
+    return zip(names or [()], np.split(order, np.searchsorted(which[order], range(1, len(names)))), strict=True)
+
+
 class Group(NamedTuple):
     """Rows among which an event number means one event. `part` counts the times that a table started again."""
 
@@ -73,33 +79,47 @@ class Group(NamedTuple):
 _WITHIN_A_FILE = Group._fields[1:]
 
 
-def _require_exact(table: Table, kind: np.dtype, numbers: np.ndarray) -> None:
+def _united(parts: Iterable[tuple[Group, np.ndarray]]) -> dict[Group, np.ndarray]:
+    """Each group's distinct numbers."""
+    seen = defaultdict(list)
+    for group, numbers in parts:
+        seen[group].append(numbers)
+    return {group: distinct(np.concatenate(own)) for group, own in seen.items()}
+
+
+def _require_exact(table: HitTable, kind: np.dtype, numbers: np.ndarray) -> None:
     """Event numbers that were kept as floats may have been rounded, which would merge decays."""
-    for limit, step, cause in _ROUNDED if kind.kind == "f" else ():
-        large, small = numbers[numbers > limit], numbers[numbers <= limit]
-        all_multiples = len(large) >= _LEAST_MULTIPLES and not (large % step).any()
-        if (all_multiples and (step == 2 or (small % step).any())) or (kind.itemsize < 8 and step == 2 and len(large)):
-            raise InputError(
-                f"{table.name}: the event numbers above {limit:,} have been rounded, as by {cause}, so different "
-                f"decays share one. Save {table.roles['event'].column} as integers"
-            )
+
+    def all_multiples(limit: int, step: int) -> bool:
+        large = numbers[numbers > limit]
+        return len(large) >= _LEAST_MULTIPLES and not (large % step).any()
+
+    if all_multiples(_FLOAT32_EXACT, 2) or (kind.itemsize < 8 and (numbers > _FLOAT32_EXACT).any()):
+        limit, cause = _FLOAT32_EXACT, "float32"
+    elif all_multiples(_PRINTED_EXACT, 10) and (numbers[numbers <= _PRINTED_EXACT] % 10).any():
+        limit, cause = _PRINTED_EXACT, "six printed digits"
+    else:
+        return
+    raise InputError(
+        f"{table.name}: the event numbers above {limit:,} have been rounded, as by {cause}, so different "
+        f"decays share one. Save {table.roles['event'].column} as integers"
+    )
 
 
 class Numbering:
-    """The event numbers of tables of hits. With `same_run`, equal numbers in different files are one event."""
+    """The event numbers of tables of hits: `numbers` has each group's own, and `shifts` what is added to them."""
 
-    def __init__(self, tables: Sequence[Table], detector: Detector, same_run: bool, tally: Tally) -> None:
-        # Rows that are coincidences are never parts of one event.
-        self.owner = {t: n if t.is_paired else 0 if same_run else t.index for n, t in enumerate(tables)}
+    def __init__(self, tables: Sequence[HitTable], job: ImportJob) -> None:
+        self.job = job
+        # With `same_run` all files count as one. Coincidences are never parts of one event, so their tables stay apart.
+        self.file_of = {table: 0 if job.options.same_run else table.file_index for table in tables}
+        self.file_of |= {table: place for place, table in enumerate(tables) if table.is_paired}
         # For the tables that hold several runs with no run number, the fall in the numbers that begins a run.
-        self.least_fall: dict[Table, int] = {}
-        seen: dict[Group, list[np.ndarray]] = defaultdict(list)
-        for _, of_a_file in groupby(tables, lambda table: table.index):
-            for found in self._of_a_file(list(of_a_file), detector, same_run, tally):
-                for group, numbers in found.items():
-                    seen[group].append(numbers)
-        self.numbers = {group: distinct(np.concatenate(parts)) for group, parts in seen.items()}
-        self.shifts = offsets(self.numbers, tally)
+        self.least_fall: dict[HitTable, int] = {}
+        by_file = [self._of_a_file(list(own)) for _, own in groupby(tables, lambda table: table.file_index)]
+        self.numbers = _united(pair for of_a_file in by_file for found in of_a_file for pair in found.items())
+        self.shifts = offsets(self.numbers, job.tally)
+        self.is_renumbered = any(self.shifts.values())
 
     def has_twins(self) -> bool:
         """Whether two groups lack just the same event numbers, as independent runs never do."""
@@ -108,57 +128,56 @@ class Numbering:
         ]
         return len(set(gapped)) < len(gapped)
 
-    def _of_a_file(
-        self, tables: Sequence[Table], detector: Detector, same_run: bool, tally: Tally
-    ) -> list[dict[Group, np.ndarray]]:
+    def _of_a_file(self, tables: Sequence[HitTable]) -> Sequence[dict[Group, np.ndarray]]:
+        """Each table's groups. Where the numbers start again because another run begins, that is another group."""
         found, recurring = zip(*map(self._survey, tables), strict=True)
+        options = self.job.options
+        if not any(recurring) or (options.same_run and not options.separate_runs):
+            return found
         groups = [numbers for one in found for numbers in one.values() if len(numbers)]
-        if not any(recurring) or (same_run and not tables[0].file.separate_runs):
-            return list(found)
         span = int(max(numbers[-1] for numbers in groups)) - int(min(numbers[0] for numbers in groups))
         doubtful = (table for table, recurs in zip(tables, recurring, strict=True) if recurs)
         events = sum(map(len, groups))
-        if not (tables[0].file.separate_runs or any(restarts.are_runs(t, detector, span, events) for t in doubtful)):
-            return list(found)
+        if not (options.separate_runs or any(restarts.are_runs(t, self.job.detector, span, events) for t in doubtful)):
+            return found
         self.least_fall |= dict.fromkeys(tables, restarts.least_fall(span))
         by_part = [self._survey(table)[0] for table in tables]
         if len({max(group.part for group in one) for one in by_part if one}) > 1:
             raise InputError(f"{tables[0].file.path} has several runs, which can't be matched up: save the run number")
-        tally.note("Where the event numbers start again, another run is taken to begin.")
+        self.job.tally.note("Where the event numbers start again, another run is taken to begin.")
         return by_part
 
-    def _survey(self, table: Table) -> tuple[dict[Group, np.ndarray], bool]:
+    def _survey(self, table: HitTable) -> tuple[dict[Group, np.ndarray], bool]:
         """Each group's numbers, and whether they start again within a group."""
         if table.row_is_event:
-            return {Group(self.owner[table], 0, 0, 0): np.arange(table.sheet.rows())}, False
-        seen: dict[Group, list[np.ndarray]] = defaultdict(list)
-        changes, falls, kind = 0, 0, np.dtype(int)
+            return {Group(self.file_of[table], 0, 0, 0): np.arange(table.sheet.rows())}, False
+        parts, changes, falls, kind = [], 0, 0, np.dtype(int)
         for block, step in restarts.steps(self._blocks(table, NUMBERING, Tally())):
-            names, which = grouped(block, _WITHIN_A_FILE)
-            rows = np.flatnonzero(restarts.has_event(block))
-            rows = rows[np.argsort(which[rows], kind="stable")]
-            pieces = np.split(block["event"][rows].astype(np.int64), np.searchsorted(which[rows], range(1, len(names))))
-            for name, numbers in zip(names, pieces, strict=True):
-                seen[Group(self.owner[table], *name)].append(distinct(numbers))
+            numbered, begins_group = has_event(block), np.zeros(len(step), bool)
+            for name, rows in rows_of_groups(block, _WITHIN_A_FILE):
+                numbers = block["event"][rows[numbered[rows]]].astype(np.int64)
+                parts.append((Group(self.file_of[table], *name), distinct(numbers)))
+                begins_group[rows] = np.diff(rows, prepend=-1) > 1
             # Where another run or thread begins, the numbers are expected to fall.
-            same = np.diff(which, prepend=which[0]) == 0
-            changes, falls = changes + int(np.count_nonzero(step)), falls + int(np.count_nonzero(step[same] < 0))
+            falls += int(np.count_nonzero((step < 0) & ~begins_group))
+            changes += int(np.count_nonzero(step))
             kind = block["event"].dtype if block["event"].dtype.kind == "f" else kind
-        found = {group: distinct(np.concatenate(parts)) for group, parts in seen.items()}
-        for numbers in found.values():
-            _require_exact(table, kind, numbers)
+        found = _united(parts)
+        if kind.kind == "f":
+            for numbers in found.values():
+                _require_exact(table, kind, numbers)
         recurrences = changes + 1 - sum(map(len, found.values()))
-        if table.file.separate_runs:
+        if self.job.options.separate_runs:
             return found, bool(falls and recurrences > 0)
         return found, bool(falls) and restarts.starts_again(recurrences, falls)
 
-    def _blocks(self, table: Table, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
+    def _blocks(self, table: HitTable, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
         blocks = table.blocks(roles, tally)
         return restarts.with_parts(blocks, self.least_fall[table]) if table in self.least_fall else blocks
 
-    def blocks(self, table: Table, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
+    def blocks(self, table: HitTable, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
         """The table's blocks, with each row's new number as `key`."""
         for block in self._blocks(table, (*NUMBERING, *roles), tally):
             names, which = grouped({"event": block["event"]} if table.row_is_event else block, _WITHIN_A_FILE)
-            shifts = np.array([self.shifts.get(Group(self.owner[table], *name), 0) for name in names])
+            shifts = np.array([self.shifts.get(Group(self.file_of[table], *name), 0) for name in names])
             yield block | {"key": block["event"].astype(np.int64) + shifts[which]}

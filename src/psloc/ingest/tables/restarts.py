@@ -5,23 +5,20 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.ingest.formats.base import Block
+from psloc.ingest.formats.base import Block, rows_where
 from psloc.ingest.formats.detect import SEPARATE_RUNS
 from psloc.ingest.physical import longest_delay_ns
-from psloc.ingest.tables.table import MEASURED, NO_EVENT, NUMBERING, Table
+from psloc.ingest.roles import HIT_ROLES, NUMBERING
+from psloc.ingest.tables.table import HitTable, has_event
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 
 # In a table that is sorted by time, a late photon comes at most so many events after its own.
 LONGEST_LAG = 100
-# About so many events are looked at.
+# About so many events are sampled.
 SAMPLE_EVENTS = 20_000
-# Of the numbers that recur, the share that must have another time or film energy for the parts to be other runs.
+# The parts are other runs if at least this share of the recurring event numbers have another time or film energy.
 APART = 0.1
-
-
-def has_event(block: Block) -> np.ndarray:
-    return (block["event"] < NO_EVENT[0]) | (block["event"] > NO_EVENT[1])
 
 
 def steps(blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
@@ -54,19 +51,20 @@ def starts_again(recurrences: int, falls: int) -> bool:
     return recurrences >= max(3 * falls - 1, 1)
 
 
-def _sample(table: Table, detector: Detector, span: int, events: int) -> Block:
+def _sample(table: HitTable, detector: Detector, span: int, events: int) -> Block:
     """For a sample of the event numbers, the rows in crystals, in the file's order."""
+    # An odd step, so that the sample is not empty where all the numbers are odd.
     found, every = [], events // SAMPLE_EVENTS | 1
-    for block in with_parts(table.blocks(MEASURED, Tally()), least_fall(span)):
+    for block in with_parts(table.blocks(HIT_ROLES, Tally()), least_fall(span)):
         crystal, zero = table.crystals(block, detector), np.zeros(len(block["event"]))
         time = sum((table.scaled(block, role) for role in ("time", "event_time") if role in block), zero)
         columns = {role: block.get(role, zero) for role in (*NUMBERING, "part", "energy", "trigger")}
         chosen = has_event(block) & (crystal >= 0) & (block["event"] % every == 0)
-        found.append({role: values[chosen] for role, values in (columns | {"crystal": crystal, "time": time}).items()})
+        found.append(rows_where(columns | {"crystal": crystal, "time": time}, chosen))
     return {role: np.concatenate([block[role] for block in found]) for role in found[0]}
 
 
-def are_runs(table: Table, detector: Detector, span: int, events: int) -> bool:
+def are_runs(table: HitTable, detector: Detector, span: int, events: int) -> bool:
     """Whether the parts of a table that starts again are other runs. It is an error if nothing tells."""
     rows = _sample(table, detector, span, events)
     next_part, next_crystal = np.diff(rows["part"]) > 0, np.diff(rows["crystal"])

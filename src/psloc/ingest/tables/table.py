@@ -8,21 +8,18 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats import pairs
-from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet
-from psloc.ingest.roles import Role, assign, named_like, split_spec
+from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet, in_any_case
+from psloc.ingest.roles import HIT_ROLES, NUMBERING, PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM
 from psloc.setup.detector import Detector
 
+# In place of a crystal's number: in the wrap, aerogel or gas, and beyond the box around the crystals.
 PASSIVE, OUTSIDE = -2, -3
 # A step's end lies on a face, give or take the file's rounding.
 TOLERANCE_MM = 2e-3
 # GATE gives its noise the event number −2, and −1 to a row that no event made.
 NO_EVENT = (-2, -1)
-NUMBERING = ("event", "run", "thread")
-PLACE = ("crystal", "x", "y", "z")
-MEASURED = (*NUMBERING, "energy", *PLACE, "trigger", "time", "event_time", "pile_up", "particle")
-TRUTH = ("true_x", "true_y", "true_z", "true_photons")
 # In a block, the rows in which a cell that is needed is empty or not finite.
 INCOMPLETE = "incomplete"
 
@@ -32,19 +29,22 @@ def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray, 
     point = np.array([x, y, z])
     tolerance = TOLERANCE_MM + rounding * abs(point) if rounding else TOLERANCE_MM
     number = detector.geometry.crystal_at(point.T, np.transpose(tolerance))
-    *sideways, along = abs(point) - tolerance
-    across = np.maximum(*sideways)
-    film = (across <= detector.trigger.side_mm / 2) & (along <= detector.film_half_mm) & bool(detector.film_half_mm)
-    outside = (across > detector.geometry.half_size_mm[0]) | (along > detector.geometry.half_size_mm[2])
+    x, y, z = least = abs(point) - tolerance
+    film = (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= (detector.film_half_mm or -np.inf))
+    outside = (least > np.reshape(detector.geometry.half_size_mm, (3, 1))).any(axis=0)
     return np.select([number >= 0, film, outside], [number, FILM, OUTSIDE], PASSIVE)
 
 
+def has_event(block: Block) -> np.ndarray:
+    return (block["event"] < NO_EVENT[0]) | (block["event"] > NO_EVENT[1])
+
+
 @dataclass(eq=False)
-class Table:
-    """`index` is its file's place among those given. With `is_paired`, each of the file's rows is a coincidence."""
+class HitTable:
+    """`file_index` is its file's place among those given. With `is_paired`, each of its rows is a coincidence."""
 
     file: Opened
-    index: int
+    file_index: int
     name: str
     sheet: Sheet
     roles: dict[str, Role]
@@ -74,7 +74,7 @@ class Table:
                 yield self._cleaned(block, stored.get(FILLER, np.zeros(rows, bool)))
 
     def _cleaned(self, block: Block, no_hits: np.ndarray) -> Block:
-        floats = [role for role, values in block.items() if values.dtype.kind == "f" and role not in TRUTH]
+        floats = [role for role, values in block.items() if values.dtype.kind == "f" and role not in TRUTH_ROLES]
         empty = {role: mask for role in floats if (mask := ~np.isfinite(block[role])).any()}
         block |= {role: np.where(mask, 0, block[role]) for role, mask in empty.items()}
         for role in {*NUMBERING, "crystal"} & set(floats):
@@ -118,7 +118,7 @@ def _specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | 
 
     def has_two(role: str) -> bool:
         if spec := joined.get(role) or sheet.known.get(role):
-            return split_spec(role, spec)[0].lower() in map(str.lower, both)
+            return bool(in_any_case(both, split_spec(role, spec)[:1]))
         return bool(named_like(role, list(both))) and not named_like(role, sheet.columns)
 
     if (has_two("energy") and (has_two("crystal") or has_two("x"))) or (sheet.on_clock and has_two("time")):
@@ -130,7 +130,7 @@ def is_paired(sheet: Sheet) -> bool:
     return _specs_of_pairs(sheet, {}) is not None
 
 
-def _require_roles(table: Table) -> None:
+def _require_roles(table: HitTable) -> None:
     for roles in (("energy",), ("event", "time"), ("crystal", "x")):
         if not set(roles) & set(table.roles):
             problem = (
@@ -142,16 +142,16 @@ def _require_roles(table: Table) -> None:
         raise InputError(f"{table.name} gives x, and needs y and z too: name them with --column y=NAME:UNIT")
 
 
-def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) -> Table:
+def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) -> HitTable:
     """A row is an event if it is a coincidence, or if it has lists of hits and no event number."""
     sheet = file.sheets[name]
-    label = f"{file.path} ({name})" if len(file.sheets) > 1 or file.path.suffix == ".root" else str(file.path)
+    label = f"{file.path} ({name})" if len(file.sheets) > 1 or file.has_named_sheets else str(file.path)
     paired = _specs_of_pairs(sheet, specs)
     if paired is not None:
         sheet = replace(pairs.as_hits(sheet), known={r: spec for r, spec in sheet.known.items() if r != "event"})
-    roles = assign(sheet, specs if paired is None else paired, (*MEASURED, *TRUTH), label)
-    table = Table(file, index, label, sheet, roles, paired is not None)
+    roles = assign(sheet, specs if paired is None else paired, (*HIT_ROLES, *TRUTH_ROLES), label)
+    table = HitTable(file, index, label, sheet, roles, paired is not None)
     if table.is_paired or ("event" not in roles and "energy" in roles and table.has_lists):
-        roles["event"] = Role(ENTRY, 1.0)
+        roles["event"] = Role(ENTRY)
     _require_roles(table)
     return table

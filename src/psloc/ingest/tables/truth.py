@@ -2,45 +2,51 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.core.columns import TRUE_POSITION, numbers, with_columns
 from psloc.core.errors import InputError
-from psloc.ingest.formats.base import Block, Opened
-from psloc.ingest.roles import Role, assign, named_like, split_spec
+from psloc.ingest.formats.base import Block, Opened, in_any_case, rows_where
+from psloc.ingest.formats.detect import open_files
+from psloc.ingest.job import ImportJob
+from psloc.ingest.roles import NUMBERING, TRUE_PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
 from psloc.ingest.tables.clocks import picoseconds
-from psloc.ingest.tables.numbering import Group, Numbering, grouped
-from psloc.ingest.tables.table import TRUTH
+from psloc.ingest.tables.hit_tables import HitTables
+from psloc.ingest.tables.numbering import Group, Numbering, rows_of_groups
+from psloc.ingest.tables.table import has_event
 from psloc.ingest.tally import Tally
 
+Events = Iterator[pa.RecordBatch]
+
+# The truth is held in memory.
 MAX_ROWS = 50_000_000
+# An event takes the nearest truth in time, if that is within the shortest default window.
 NEAR_PS = 50_000
-FILES_COLLIDE = "the files' event numbers collide, so give one --truth for each file, in the same order"
-_AXES = TRUTH[:3]
+_FILES_COLLIDE = "the files' event numbers collide, so give one --truth for each file, in the same order"
 
 
-def in_mm(block: Block, roles: Mapping[str, Role]) -> Block:
-    return block | {axis: block[axis] * roles[axis].factor for axis in _AXES}
+def _in_mm(block: Block, roles: Mapping[str, Role]) -> Block:
+    return block | {axis: block[axis] * roles[axis].factor for axis in TRUE_PLACE}
 
 
-def truth_blocks(file: Opened, specs: Mapping[str, str], key: str, origin_ns: float = 0) -> Iterator[Block]:
+def _blocks(file: Opened, specs: Mapping[str, str], key: str, origin_ns: float = 0) -> Iterator[Block]:
     """A table's true points in mm. `key` is event or time, and the blocks have that, or the time in ps, as `key`."""
-    name, keys = str(file.path), ("event", "run", "thread") if key == "event" else ("time",)
+    name, keys, sheets = str(file.path), NUMBERING if key == "event" else ("time",), list(file.sheets.values())
     # Of several tables, it is the one with the true x.
-    column = split_spec("true_x", specs.get("true_x", ""))[0].lower()
-    having = (
-        sheet
-        for sheet in file.sheets.values()
-        if column in map(str.lower, sheet.columns) or named_like("true_x", sheet.columns)
-    )
-    sheet = next(having, next(iter(file.sheets.values())))
+    true_x = split_spec("true_x", specs.get("true_x", ""))[:1]
+    having = (one for one in sheets if in_any_case(one.columns, true_x) or named_like("true_x", one.columns))
+    sheet = next(having, sheets[0])
     # The options name the columns of the hits too, which a truth table may call otherwise or lack.
-    has = {other.lower() for other in sheet.columns}
-    own = {role: spec for role, spec in specs.items() if role in TRUTH or split_spec(role, spec)[0].lower() in has}
-    roles = assign(sheet, own, (*keys, *TRUTH), name)
-    if missing := [role for role in (key, *_AXES) if role not in roles]:
+    own = {
+        role: spec
+        for role, spec in specs.items()
+        if role in TRUTH_ROLES or in_any_case(sheet.columns, split_spec(role, spec)[:1])
+    }
+    roles = assign(sheet, own, (*keys, *TRUTH_ROLES), name)
+    if missing := [role for role in (key, *TRUE_PLACE) if role not in roles]:
         raise InputError(f"{name} has no column for {missing[0]}: name it with --column {missing[0]}=NAME")
     for stored in sheet.blocks(list(dict.fromkeys(role.column for role in roles.values())), Tally()):
         block = {role: stored[column] for role, (column, _) in roles.items()}
@@ -49,78 +55,84 @@ def truth_blocks(file: Opened, specs: Mapping[str, str], key: str, origin_ns: fl
                 raise InputError(f"{name}: the column {roles[role].column} has an empty cell")
         if len(values := block[key]):
             found = values.astype(np.int64) if key == "event" else picoseconds(values, roles[key].factor, origin_ns)
-            yield in_mm(block, roles) | {"key": found}
+            yield _in_mm(block, roles) | {"key": found}
 
 
-class _Index:
-    """The new numbers of the events of some groups, by the run and thread, as far as a truth table states those."""
+def _among_hits(hits: HitTables, numbering: Numbering) -> Iterator[Block]:
+    """The same, from columns of the tables of hits."""
+    for table in hits.tables:
+        for block in numbering.blocks(table, ("energy", *TRUTH_ROLES) if table.row_is_event else TRUTH_ROLES, Tally()):
+            yield _in_mm(rows_where(block, has_event(block)), table.roles)
+
+
+class _NewNumbers:
+    """Those of the events of some groups, by the run and thread, as far as a truth table has `stated` these."""
 
     def __init__(self, numbering: Numbering, groups: Sequence[Group], stated: Sequence[str]) -> None:
         alike = defaultdict(list)
         for group in groups:
             alike[tuple(getattr(group, role) for role in stated)].append(group)
-        self.keys = {}
+        self.stated, self.old_and_new = stated, {}
         for name, members in alike.items():
             old = np.concatenate([numbering.numbers[group] for group in members])
             new = np.concatenate([numbering.numbers[group] + numbering.shifts[group] for group in members])
             order = np.argsort(old, kind="stable")
             if (np.diff(old[order]) == 0).any():
                 if len({group.file for group in members}) > 1:
-                    raise InputError(FILES_COLLIDE)
+                    raise InputError(_FILES_COLLIDE)
                 raise InputError(
                     "several runs or threads have the same event numbers, and the truth does not say which it is for: "
                     "give it their run or thread column, or give one --truth for each run, in the same order"
                 )
             if len(old):
-                self.keys[name] = old[order], new[order]
-        self.stated = stated
+                self.old_and_new[name] = old[order], new[order]
 
     def renumbered(self, block: Block) -> Block:
         """The rows of the events that have hits."""
-        names, which = grouped(block, self.stated)
-        order = np.argsort(which, kind="stable")
-        key, found = block["key"].copy(), np.zeros(len(which), bool)
-        pieces = np.split(order, np.searchsorted(which[order], range(1, len(names))))
-        for name, rows in zip(names or [()], pieces, strict=True):
-            if name in self.keys:
-                old, new = self.keys[name]
+        key, found = block["key"].copy(), np.zeros(len(block["key"]), bool)
+        for name, rows in rows_of_groups(block, self.stated):
+            if name in self.old_and_new:
+                old, new = self.old_and_new[name]
                 place = np.searchsorted(old, key[rows]).clip(max=len(old) - 1)
                 found[rows], key[rows] = old[place] == key[rows], new[place]
-        return {role: values[found] for role, values in (block | {"key": key}).items()}
+        return rows_where(block | {"key": key}, found)
 
 
-def renumbered(
-    tables: Sequence[Iterable[Block]], numbering: Numbering, files: int, known: Sequence[str]
-) -> Iterator[Block]:
-    """Truth tables for each file, for each run, or for all. `known` has those of run and thread that the hits have."""
+def _renumbered(files: Sequence[Opened], job: ImportJob, hits: HitTables, numbering: Numbering) -> Iterator[Block]:
+    """There may be a truth table for each file of hits, one for each run, or any number for all together."""
     of_file, of_run = defaultdict(list), defaultdict(list)
     for group in numbering.numbers:
         of_file[group.file].append(group)
         of_run[group.file, group.run, group.part].append(group)
-    runs, everything = [of_run[run] for run in sorted(of_run)], list(numbering.numbers)
-    shared: dict[tuple[str, ...], _Index] = {}
-    for place, blocks in enumerate(tables):
-        index = None
-        for block in blocks:
-            if index is None:
-                stated = tuple(role for role in known if role in block)
-                if len(tables) == files and len(of_file) > 1 and any(numbering.shifts.values()):
-                    index = _Index(numbering, of_file[place], stated)
-                elif len(tables) == len(runs) > 1 and "run" not in stated and any(numbering.shifts.values()):
-                    index = _Index(numbering, runs[place], stated)
-                else:
-                    index = shared[stated] = shared.get(stated) or _Index(numbering, everything, stated)
-            yield index.renumbered(block)
+    runs = [of_run[run] for run in sorted(of_run)]
+    known = [] if hits.tables[0].row_is_event else [role for role in ("run", "thread") if role in hits.roles]
+
+    @cache
+    def for_all(stated: tuple[str, ...]) -> _NewNumbers:
+        return _NewNumbers(numbering, list(numbering.numbers), stated)
+
+    def for_table(place: int, stated: tuple[str, ...]) -> _NewNumbers:
+        if numbering.is_renumbered and len(files) == len(job.files) and len(of_file) > 1:
+            return _NewNumbers(numbering, of_file[place], stated)
+        if numbering.is_renumbered and len(files) == len(runs) > 1 and "run" not in stated:
+            return _NewNumbers(numbering, runs[place], stated)
+        return for_all(stated)
+
+    for place, file in enumerate(files):
+        new_numbers = None
+        for block in _blocks(file, job.options.specs, "event"):
+            new_numbers = new_numbers or for_table(place, tuple(role for role in known if role in block))
+            yield new_numbers.renumbered(block)
 
 
-class Truth:
+class _TruePoints:
     """From blocks of true points with a `key`, which is an event number or, with `by_time`, a time in ps."""
 
-    def __init__(self, blocks: Iterable[Block], by_time: bool, tally: Tally) -> None:
+    def __init__(self, blocks: Iterable[Block], tally: Tally, by_time: bool = False) -> None:
         self.by_time, self.tally = by_time, tally
         parts, count = [], 0
         for block in blocks:
-            keys, point = block["key"], np.array([block[axis] for axis in _AXES], np.float32)
+            keys, point = block["key"], np.array([block[axis] for axis in TRUE_PLACE], np.float32)
             photons = block.get("true_photons", np.full(len(keys), np.nan))
             # A table of hits repeats each event's truth in all its rows.
             new = np.ones(len(keys), bool)
@@ -148,3 +160,42 @@ class Truth:
         columns = {name: pa.array(values, mask=unknown | np.isnan(values)) for name, values in points}
         columns["true_photons"] = pa.array(self.photons[row], mask=unknown | (self.photons[row] < 0))
         return with_columns(events, columns)
+
+
+def with_truth_by_number(events: Events, job: ImportJob, shifts: Sequence[int] = ()) -> Events:
+    """With the user's truth, if there is any. `shifts` are what each file's event numbers were moved by."""
+    if job.options.truth is None:
+        return events
+    files = open_files(job.options.truth)
+    if any(shifts) and len(files) != len(shifts):
+        raise InputError(_FILES_COLLIDE)
+    blocks = (
+        block | {"key": block["key"] + (shifts[place] if any(shifts) else 0)}
+        for place, file in enumerate(files)
+        for block in _blocks(file, job.options.specs, "event")
+    )
+    return map(_TruePoints(blocks, job.tally).added_to, events)
+
+
+def with_truth_by_time(events: Events, job: ImportJob, origin_ns: float = 0) -> Events:
+    if job.options.truth is None:
+        return events
+    files = open_files(job.options.truth)
+    blocks = (block for file in files for block in _blocks(file, job.options.specs, "time", origin_ns))
+    return map(_TruePoints(blocks, job.tally, by_time=True).added_to, events)
+
+
+def with_truth_of_hits(events: Events, job: ImportJob, hits: HitTables) -> Events:
+    """From the hits' own columns, and from the user's truth, which has to follow their numbers or their clock."""
+    if hits.numbering and hits.roles >= set(TRUE_PLACE):
+        events = map(_TruePoints(_among_hits(hits, hits.numbering), job.tally).added_to, events)
+    if job.options.truth is None:
+        return events
+    if hits.tables[0].is_paired:
+        raise InputError("a coincidence may be of two decays, so --truth can't be joined to it: import the singles")
+    if hits.numbering:
+        blocks = _renumbered(open_files(job.options.truth), job, hits, hits.numbering)
+        return map(_TruePoints(blocks, job.tally).added_to, events)
+    if hits.clock and hits.clock.shifts_ps:
+        raise InputError("the truth is joined by time, and these runs' clocks overlap: import them one at a time")
+    return with_truth_by_time(events, job, (hits.clock and hits.clock.origin_ns) or 0)

@@ -11,8 +11,10 @@ from itertools import combinations, islice
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.ingest.formats.base import Opened
-from psloc.ingest.tables.table import NUMBERING, PLACE, Table, is_paired, open_table
+from psloc.ingest.formats.base import Opened, rows_where
+from psloc.ingest.job import ImportJob
+from psloc.ingest.roles import NUMBERING, PLACE
+from psloc.ingest.tables.table import HitTable, is_paired, open_table
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM
 from psloc.setup.detector import Detector
@@ -22,14 +24,15 @@ SAMPLE_ROWS, REMEMBERED_HITS = 20_000, 1_000_000
 # Two stages share more than this share of their hits, with energies that blurring has changed by less than this factor.
 SAME_HITS, BLURRING = 0.5, 1.4
 
+# A crystal, and the event's numbers or its time.
 Hit = tuple[float, ...]
 
 
-def _sample(table: Table, detector: Detector, roles: Sequence[str]) -> dict[Hit, float]:
+def _sample(table: HitTable, detector: Detector, roles: Sequence[str]) -> dict[Hit, float]:
     """The energy in the first rows, summed by crystal or film and by the values of `roles`."""
     found: dict[Hit, float] = defaultdict(float)
     for block in islice(table.blocks((*roles, "energy", *PLACE), Tally()), 1):
-        first = {role: values[:SAMPLE_ROWS] for role, values in block.items()}
+        first = rows_where(block, slice(SAMPLE_ROWS))
         crystal, energy = table.crystals(first, detector), table.scaled(first, "energy")
         rows = np.column_stack([energy, crystal, *(first[role] for role in roles if role in first)])
         for kev, *hit in rows[(crystal >= FILM) & (energy > 0)].tolist():
@@ -37,12 +40,12 @@ def _sample(table: Table, detector: Detector, roles: Sequence[str]) -> dict[Hit,
     return found
 
 
-def require_no_repeats(tables: Sequence[Table], detector: Detector) -> None:
+def require_no_repeats(tables: Sequence[HitTable], detector: Detector) -> None:
     """Tables whose rows are to be summed must not hold the same hits."""
     if len(tables) < 2 or tables[0].is_paired:
         return
     roles = NUMBERING if all("event" in table.roles for table in tables) else ("time",)
-    seen: dict[Hit, tuple[float, Table]] = {}
+    seen: dict[Hit, tuple[float, HitTable]] = {}
     for table in tables:
         hits = _sample(table, detector, roles)
         again = [hit for hit, kev in hits.items() if hit in seen and 1 / BLURRING < kev / seen[hit][0] < BLURRING]
@@ -55,7 +58,7 @@ def require_no_repeats(tables: Sequence[Table], detector: Detector) -> None:
             seen |= {hit: (kev, table) for hit, kev in hits.items()}
 
 
-def _first_stage(tables: Mapping[str, Table], detector: Detector) -> list[str]:
+def _first_stage(tables: Mapping[str, HitTable], detector: Detector) -> list[str]:
     """The trees of different volumes that come first in their chains, or none if that can't be told."""
     lit = {name: set(_sample(table, detector, ("run",))) for name, table in tables.items()}
     rows = {name: table.sheet.rows() for name, table in tables.items()}
@@ -71,7 +74,7 @@ def _first_stage(tables: Mapping[str, Table], detector: Detector) -> list[str]:
     return [name for name in first if tables[name].sheet.level == "deposits"] or first
 
 
-def _by_default(file: Opened, index: int, specs: Mapping[str, str], detector: Detector) -> list[str]:
+def _by_default(file: Opened, index: int, job: ImportJob) -> list[str]:
     filled = [name for name, sheet in file.sheets.items() if sheet.rows()] or list(file.sheets)[:1]
     known = {name: file.sheets[name] for name in filled if file.sheets[name].known}
     singly = [name for name, sheet in known.items() if not is_paired(sheet)]
@@ -79,26 +82,21 @@ def _by_default(file: Opened, index: int, specs: Mapping[str, str], detector: De
     if hits := [name for name in singly if known[name].on_clock and known[name].level == "deposits"]:
         return hits
     if len(singly) > 1:
-        return _first_stage({name: open_table(file, index, name, specs) for name in singly}, detector)
+        return _first_stage({name: open_table(file, index, name, job.options.specs) for name in singly}, job.detector)
     candidates = singly or list(known) or filled
     return candidates if len(candidates) == 1 else []
 
 
-def chosen_tables(
-    file: Opened, index: int, names: Sequence[str], specs: Mapping[str, str], detector: Detector, tally: Tally
-) -> list[Table]:
-    """The tables that the user names, or else the earliest stage that has rows."""
-    listed = ", ".join(file.sheets)
-    if names:
-        chosen = [name for name in file.sheets if name.lower() in map(str.lower, names)]
-        if not chosen:
-            raise InputError(f"{file.path} has no table {' or '.join(names)}: it has {listed}")
-    elif len(file.sheets) == 1:
-        chosen = list(file.sheets)
-    else:
-        chosen = _by_default(file, index, specs, detector)
+def chosen_tables(index: int, job: ImportJob) -> list[HitTable]:
+    """Of one of the job's files: the tables that the user names, or else the earliest stage that has rows."""
+    file, names = job.files[index], job.options.tables
+    chosen, listed = file.named(names), ", ".join(file.sheets)
+    if not chosen:
+        raise InputError(f"{file.path} has no table {' or '.join(names)}: it has {listed}")
+    if not names and len(chosen) > 1:
+        chosen = _by_default(file, index, job)
         if not chosen:
             raise InputError(f"{file.path} has several tables ({listed}): choose with --table")
         if left := [name for name in file.sheets if name not in chosen]:
-            tally.note(f"Read {', '.join(chosen)}, and not {', '.join(left)}. Choose otherwise with --table.")
-    return [open_table(file, index, name, specs) for name in chosen]
+            job.tally.note(f"Read {', '.join(chosen)}, and not {', '.join(left)}. Choose otherwise with --table.")
+    return [open_table(file, index, name, job.options.specs) for name in chosen]
