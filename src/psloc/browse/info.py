@@ -2,14 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from psloc.browse.file_info import ConditionsInfo, DecayCounts, Info, RunInfo
 from psloc.core.columns import numbers
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Parts
 from psloc.data.provenance import Provenance
+from psloc.ingest.formats.base import Opened
 from psloc.ingest.formats.detect import open_files
 from psloc.models.card import Model
 from psloc.setup.load_detector import PRESETS, load_detector
@@ -23,42 +24,51 @@ def _is_model(path: Path) -> bool:
         return file.read(10)[5:] == b'\0\0\0{"'
 
 
-def _decay_counts(parts: Parts, level: str) -> dict[str, int]:
-    """Decays, positrons and triggers are different numbers, so each has its own name."""
-    counts = {"decays" if level == "deposits" else "triggers": parts.rows}
+def _decay_counts(parts: Parts, level: str) -> DecayCounts:
+    counts = DecayCounts(decays=parts.rows) if level == "deposits" else DecayCounts(triggers=parts.rows)
     if level != "deposits" and None not in parts.simulated:
-        counts["decays_simulated"] = sum(len(span) for span in parts.simulated if span)
+        counts.decays_simulated = sum(len(span) for span in parts.simulated if span)
     if "true_photons" in parts.columns:
         chunks = parts.chunks(["true_photons"])
-        counts["positrons"] = sum(int(np.count_nonzero(numbers(chunk["true_photons"]) > 0)) for chunk in chunks)
+        counts.positrons = sum(int(np.count_nonzero(numbers(chunk["true_photons"]) > 0)) for chunk in chunks)
     return counts
 
 
-def _conditions(provenance: Provenance, rows: int) -> dict[str, Any]:
-    """`kept_share` is the table's rows over the events that its runs had when they were made."""
+def _conditions(provenance: Provenance, rows: int) -> ConditionsInfo:
     counted = [run for run in provenance.conditions.runs if run.stretches]
-    shown = {"name", "first_event", "last_event", "shift"}
-    runs = [run.model_dump(include=shown) | {"events": run.events, "live_s": run.live_s} for run in counted]
-    kept_share = rows / sum(run.events for run in counted) if counted else None
-    return provenance.conditions.model_dump(exclude={"runs"}) | {"kept_share": kept_share, "runs": runs}
+    runs = [RunInfo(**{name: getattr(run, name) for name in RunInfo.entries}) for run in counted]
+    kept_share = rows / sum(run.events for run in runs) if runs else None
+    return ConditionsInfo(**provenance.conditions.model_dump(exclude={"runs"}), kept_share=kept_share, runs=runs)
 
 
-def _volume(path: Path) -> dict[str, Any]:
+def _volume(path: Path) -> Info:
     from psloc.data.nifti import read_volume
 
     values, affine = read_volume(path, "value")
     voxel_mm = np.linalg.norm(affine[:3, :3], axis=0).round(4).tolist()
-    return {
-        "format": "NIfTI volume",
-        "tables": {},
-        "shape": values.shape,
-        "voxel_mm": voxel_mm,
-        "affine": affine.tolist(),
-    }
+    return Info(format="NIfTI volume", tables={}, shape=values.shape, voxel_mm=voxel_mm, affine=affine.tolist())
+
+
+def _tables(file: Opened) -> Info:
+    provenance = file.parts and file.parts.stored
+    sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
+    found = Info(
+        format="psloc table" if provenance else file.format,
+        tables={name: sheet.rows() for name, sheet in sheets.items()},
+        columns={name: list(sheet.shape or sheet.columns) for name, sheet in sheets.items()},
+        file_notes=list(file.notes) or None,
+    )
+    if file.parts and provenance:
+        found.update(provenance.model_dump(mode="json"))
+        if "event" in file.parts.columns:
+            found.conditions = _conditions(provenance, file.parts.rows)
+            found.counts = _decay_counts(file.parts, provenance.level)
+        found.imported = file.parts.import_counts() or None
+    return found
 
 
 @checked
-def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
+def info(subject: Data | Model, *, layout: str | None = None) -> Info:
     """Describe any file that psloc reads: a table, another program's file, a model, a detector, a phantom or a volume.
 
     `tables` maps each table's name to its number of rows.
@@ -67,31 +77,16 @@ def info(subject: Data | Model, *, layout: str | None = None) -> dict[str, Any]:
     if isinstance(subject, Model) or (path and _is_model(path)):
         model = subject if isinstance(subject, Model) else Model.load(subject)
         weights = sum(values.size for values in model.part("network.").values())
-        return {"format": "psloc model", "tables": {}, "weights": weights, **model.card.model_dump(mode="json")}
+        found = Info(format="psloc model", tables={}, weights=weights)
+        found.update(model.card.model_dump(mode="json"))
+        return found
     if path and is_nifti(path):
         return _volume(path)
     if path and is_phantom_file(path):
-        return {"format": "psloc phantom", "tables": {}, "source": load_phantom(path).model_dump(mode="json")}
+        return Info(format="psloc phantom", tables={}, source=load_phantom(path).model_dump(mode="json"))
     if path and (path.suffix.lower() == ".toml" or str(subject).lower() in PRESETS):
         detector = load_detector(subject)
-        sizes = {"crystals": int(detector.geometry.exists.sum()), "energy_fwhm": detector.energy_fwhm}
-        return {"format": "psloc detector", "tables": {}, **sizes, "detector": detector.model_dump(mode="json")}
-
-    (file,) = open_files([subject], layout)
-    provenance = file.parts and file.parts.stored
-    sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
-    found: dict[str, Any] = {
-        "format": "psloc table" if provenance else file.format,
-        "tables": {name: sheet.rows() for name, sheet in sheets.items()},
-        "columns": {name: list(sheet.shape or sheet.columns) for name, sheet in sheets.items()},
-    }
-    if file.notes:
-        found["notes"] = list(file.notes)
-    if file.parts and provenance:
-        found |= provenance.model_dump(mode="json")
-        if "event" in file.parts.columns:
-            found["conditions"] = _conditions(provenance, file.parts.rows)
-            found["counts"] = _decay_counts(file.parts, provenance.level)
-        if counts := file.parts.import_counts():
-            found["import"] = counts
-    return found
+        found = Info(format="psloc detector", tables={}, crystals=len(detector.geometry.numbers))
+        found.energy_fwhm, found.detector = detector.energy_fwhm, detector.model_dump(mode="json")
+        return found
+    return _tables(*open_files([subject], layout))

@@ -63,6 +63,10 @@ class Crystals(Description):
             return Material(self.material, self.density_g_cm3 or 0.0)
         return Material(named.material.formula, self.density_g_cm3 or named.material.density_g_cm3)
 
+    def in_words(self) -> str:
+        sizes = f"{self.width_mm:g} × {self.length_mm:g} mm"
+        return f"{self.count} × {self.count} {self.material} of {sizes}, bore {self.bore}"
+
 
 @lru_cache(maxsize=32)
 def _table_of(crystals: Crystals) -> CrystalTable:
