@@ -1,25 +1,25 @@
-"""The commands that train and analyse. Each hands its options, by name, to the function in `psloc`."""
+"""The commands that train and analyse."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Option, Typer
 
 import psloc
 from psloc.cli import options as o
-from psloc.cli.options import without
 from psloc.cli.printing import print_json, print_results, print_scores, print_table
 from psloc.core.errors import InputError
-from psloc.core.options import UPDATES, Inputs, ModelKind, Recipe
+from psloc.core.options import UPDATES, InParts, Inputs, Local, ModelKind, OnCluster, Recipe
 
 commands = Typer()
 
 
 @commands.command()
+@o.with_execution
 def reproduce(
     output: o.Folder,
     events: Annotated[float | None, Option(metavar="N", help="Decays of each source. By default 400000.")] = None,
@@ -28,11 +28,10 @@ def reproduce(
     ] = False,
     engine: o.EngineOption = "fast",
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    force: o.Force = False,
+    **execution: Unpack[Local],
 ) -> None:
     """Make every table and figure of the KAPAE paper."""
-    results = psloc.reproduce(**locals())
+    results = psloc.reproduce(output, events=events, paper_scale=paper_scale, engine=engine, seed=seed, **execution)
     print_table([{"finding": row["finding"], "verdict": row["verdict"]} for row in results["findings"]])
     report = (output / "report.html").resolve()
     print(f"The report is {report}")
@@ -43,6 +42,7 @@ def reproduce(
 
 
 @commands.command()
+@o.with_execution
 def train(
     output: o.Output,
     events: Annotated[Path | None, Argument(help="Events with truth. Without them, give --source.")] = None,
@@ -57,17 +57,32 @@ def train(
     decays: Annotated[float | None, Option(metavar="N", help="Train on this many fresh decays.")] = None,
     minutes: Annotated[float | None, Option(help="The time budget. From the engine, by default 5.")] = None,
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    force: o.Force = False,
+    **execution: Unpack[Local],
 ) -> None:
     """Train a model on a file, or straight from the engine."""
-    scores = psloc.train(**locals()).card.training["faults"][0]
+    scores = psloc.train(
+        events,
+        output,
+        model=model,
+        detector=detector,
+        source=source,
+        position=position,
+        cut=cut,
+        inputs=inputs,
+        recipe=recipe,
+        epochs=epochs,
+        decays=decays,
+        minutes=minutes,
+        seed=seed,
+        **execution,
+    ).card.training["faults"][0]
     print(
         f"Wrote {output}. On fresh simulated events: " + ", ".join(f"{k} {v:.3f}" for k, v in list(scores.items())[2:])
     )
 
 
 @commands.command()
+@o.with_execution
 def locate(
     events: o.Events,
     output: o.Output,
@@ -75,13 +90,10 @@ def locate(
     cut: o.CutOption = None,
     regions: Annotated[bool, Option("--regions", help="List the cells of each 68% region.")] = False,
     check: o.Check = True,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    parts: o.Parts = False,
-    force: o.Force = False,
+    **execution: Unpack[InParts],
 ) -> None:
     """Estimate where each positron annihilated."""
-    psloc.locate(**locals())
+    psloc.locate(events, output, method=method, cut=cut, regions=regions, check=check, **execution)
 
 
 @commands.command()
@@ -97,6 +109,7 @@ def evaluate(
 
 
 @commands.command()
+@o.with_execution
 def classify(
     events: o.Events,
     output: o.Output,
@@ -106,13 +119,20 @@ def classify(
     report: Annotated[Path | None, Option(help="A folder for the ROC curves and the fitted share.")] = None,
     check: o.Check = True,
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    parts: o.Parts = False,
-    force: o.Force = False,
+    **execution: Unpack[InParts],
 ) -> None:
     """Give each event its probability of three photons."""
-    psloc.classify(**locals())
+    psloc.classify(
+        events,
+        output,
+        model=model,
+        three_photon_share=three_photon_share,
+        timing=timing,
+        report=report,
+        check=check,
+        seed=seed,
+        **execution,
+    )
 
 
 @contextmanager
@@ -124,6 +144,7 @@ def _written_as(option: str, example: str, text: str) -> Iterator[None]:
 
 
 @commands.command()
+@o.with_execution
 def lifetime(
     events: Annotated[Path, Argument(metavar="SPECTRUM", help="A histogram saved as text, or a table of events.")],
     output: o.Report = None,
@@ -142,12 +163,9 @@ def lifetime(
     ] = None,
     curve: Annotated[int | None, Option(help="Which curve to fit, in a file that has several.")] = None,
     json: o.Json = False,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    force: o.Force = False,
+    **execution: Unpack[OnCluster],
 ) -> None:
     """Fit a lifetime spectrum."""
-    options = without(locals(), "json", "fix", "source_component")
     fixed: dict[str, list[float]] = {}
     for text in fix or ():
         name, _, value = text.partition("=")
@@ -158,10 +176,26 @@ def lifetime(
         with _written_as("--source-component", "0.38:0.12", text):
             lifetime_ns, share = map(float, text.split(":"))
         source.append((lifetime_ns, share))
-    print_results("lifetime", psloc.lifetime(**options, fix=fixed, source_components=source), json)
+    print_results(
+        "lifetime",
+        psloc.lifetime(
+            events,
+            output,
+            components=components,
+            channel_ps=channel_ps,
+            range=range,
+            gaussians=gaussians,
+            curve=curve,
+            fix=fixed,
+            source_components=source,
+            **execution,
+        ),
+        json,
+    )
 
 
 @commands.command()
+@o.with_execution
 def asymmetry(
     events: o.Events,
     output: o.Report = None,
@@ -174,15 +208,30 @@ def asymmetry(
     check: o.Check = True,
     json: o.Json = False,
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    force: o.Force = False,
+    **execution: Unpack[OnCluster],
 ) -> None:
     """Measure the CPT-odd coefficient of three-photon decays."""
-    print_results("asymmetry", psloc.asymmetry(**without(locals(), "json")), json)
+    print_results(
+        "asymmetry",
+        psloc.asymmetry(
+            events,
+            output,
+            model=model,
+            timing=timing,
+            blind=blind,
+            activity_bq=activity_bq,
+            polarisation_error=polarisation_error,
+            decays=decays,
+            check=check,
+            seed=seed,
+            **execution,
+        ),
+        json,
+    )
 
 
 @commands.command()
+@o.with_execution
 def image(
     events: o.Events,
     output: Annotated[Path, Option("--output", "-o", help="A .nii or .nii.gz file.", show_default=False)],
@@ -202,9 +251,26 @@ def image(
     check: Annotated[bool, Option(help="Refuse events that differ harmfully from the described detector's.")] = True,
     json: o.Json = False,
     seed: Annotated[int, Option(help="For the simulations that give the corrections.")] = 0,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    force: o.Force = False,
+    **execution: Unpack[OnCluster],
 ) -> None:
     """Reconstruct a PET image, and find its hot spots."""
-    print_results("image", psloc.image(**without(locals(), "json")).results, json)
+    print_results(
+        "image",
+        psloc.image(
+            events,
+            output,
+            attenuation=attenuation,
+            method=method,
+            window_sigmas=window_sigmas,
+            nuclide=nuclide,
+            voxel_mm=voxel_mm,
+            updates=updates,
+            subsets=subsets,
+            smooth_mm=smooth_mm,
+            report=report,
+            check=check,
+            seed=seed,
+            **execution,
+        ).results,
+        json,
+    )

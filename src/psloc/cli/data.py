@@ -1,19 +1,20 @@
-"""The commands that make, convert and describe data. Each hands its options, by name, to the function in `psloc`."""
+"""The commands that make, convert and describe data."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Exit, Option, Typer
 
 import psloc
 from psloc.cli import options as o
 from psloc.cli.printing import print_info, print_json, print_table
-from psloc.core.options import ImportLevel
+from psloc.core.options import ImportLevel, InParts, Local
 
 commands = Typer()
 
 
 @commands.command()
+@o.with_execution
 def simulate(
     source: o.Source,
     events: o.Decays,
@@ -26,29 +27,37 @@ def simulate(
     seed: o.Seed = None,
     first_event: Annotated[int, Option(help="The first decay's number, to continue a run of the same seed.")] = 0,
     device: o.DeviceOption = "cpu",
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    parts: o.Parts = False,
-    force: o.Force = False,
+    **execution: Unpack[InParts],
 ) -> None:
     """Simulate decays, and write every one's true deposits."""
-    psloc.simulate(**locals())
+    psloc.simulate(
+        source,
+        events,
+        output,
+        detector=detector,
+        engine=engine,
+        decay=decay,
+        cpt=cpt,
+        position=position,
+        seed=seed,
+        first_event=first_event,
+        device=device,
+        **execution,
+    )
 
 
 @commands.command()
+@o.with_execution
 def digitize(
     deposits: Annotated[Path, Argument(help="A table of deposits.")],
     output: o.Output,
     detector: Annotated[str | None, Option(help="The same detector with another readout or trigger threshold.")] = None,
     activity_bq: o.ActivityBq = None,
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    parts: o.Parts = False,
-    force: o.Force = False,
+    **execution: Unpack[InParts],
 ) -> None:
     """Smear the deposits, and keep the events that trigger."""
-    psloc.digitize(**locals())
+    psloc.digitize(deposits, output, detector=detector, activity_bq=activity_bq, seed=seed, **execution)
 
 
 @commands.command("import")
@@ -83,11 +92,30 @@ def import_(
     force: o.Force = False,
 ) -> None:
     """Bring in a real run, or another program's simulation."""
-    columns, tables, truth = columns or [], tables or [], truth or None
-    psloc.read(**locals())
+    psloc.read(
+        files,
+        output,
+        detector=detector,
+        source=source,
+        position=position,
+        level=level,
+        like=like,
+        calibration=calibration,
+        columns=columns or [],
+        tables=tables or [],
+        layout=layout,
+        truth=truth or None,
+        window_ns=window_ns,
+        delayed=delayed,
+        same_run=same_run,
+        scheduler=scheduler,
+        parts=parts,
+        force=force,
+    )
 
 
 @commands.command()
+@o.with_execution
 def calibrate(
     files: Annotated[list[Path], Argument(help="The files of one source run.")],
     source: o.Source,
@@ -98,12 +126,21 @@ def calibrate(
     tables: o.Tables = None,
     layout: o.Layout = None,
     window_ns: o.WindowNs = None,
-    threads: o.Threads = None,
-    force: o.Force = False,
+    **execution: Unpack[Local],
 ) -> None:
     """Fit each channel's gain, the resolution and the z scales."""
-    tables = tables or []
-    calibration = psloc.calibrate(**locals())
+    calibration = psloc.calibrate(
+        files,
+        output,
+        source=source,
+        detector=detector,
+        position=position,
+        channel_map=channel_map,
+        tables=tables or [],
+        layout=layout,
+        window_ns=window_ns,
+        **execution,
+    )
     states = [channel.status for channel in calibration.channels]
     print(", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states)), "channels")
     print(f"{calibration.detector.energy_fwhm:.1%} FWHM at 511 keV. The fits are in {output / 'report.html'}")
@@ -112,7 +149,7 @@ def calibrate(
 @commands.command()
 def channel_map(output: o.Output, detector: o.Detector = "kapae", force: o.Force = False) -> None:
     """Write a channel map, to edit to your cabling."""
-    psloc.channel_map(**locals())
+    psloc.channel_map(output, detector=detector, force=force)
 
 
 @commands.command()
@@ -130,7 +167,17 @@ def export(
     force: o.Force = False,
 ) -> None:
     """Write CSV, a ROOT tree, a raw run to rehearse on, or ONNX."""
-    psloc.export(**locals())
+    psloc.export(
+        subject,
+        output,
+        activity_bq=activity_bq,
+        gain_spread=gain_spread,
+        dark_hz=dark_hz,
+        dead_channels=dead_channels,
+        drift=drift,
+        seed=seed,
+        force=force,
+    )
 
 
 @commands.command()
@@ -155,6 +202,7 @@ def show(
 
 
 @commands.command()
+@o.with_execution
 def validate(
     first: Annotated[Path | None, Argument(help="Two tables of deposits, in place of running the engines.")] = None,
     second: Annotated[Path | None, Argument(hidden=True)] = None,
@@ -167,12 +215,23 @@ def validate(
         float, Option(metavar="N", help="Geant4's decays. The fast engine does ten times as many.")
     ] = 100_000,
     seed: o.Seed = None,
-    threads: o.Threads = None,
     device: o.DeviceOption = "cpu",
-    force: o.Force = False,
+    **execution: Unpack[Local],
 ) -> None:
     """Compare the fast engine with Geant4. Exits 1 if they disagree."""
-    results = psloc.validate(**locals())
+    results = psloc.validate(
+        first,
+        second,
+        output,
+        detector=detector,
+        source=source,
+        position=position,
+        decay=decay,
+        events=events,
+        seed=seed,
+        device=device,
+        **execution,
+    )
     print_table(
         [
             {"observable": row["observable"], "gap": "missing" if row["gap"] is None else f"{row['gap']:.4f}"}

@@ -1,20 +1,20 @@
-"""The commands that go from a detector's description to results. Each hands its options to the function in `psloc`."""
+"""The commands that go from a detector's description to results."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Option, Typer
 
 import psloc
 from psloc.cli import options as o
-from psloc.cli.options import without
 from psloc.cli.printing import print_json, print_results, print_table, printable
-from psloc.core.options import Analysis, Locator
+from psloc.core.options import Analysis, InParts, Local, Locator, OnCluster
 
 commands = Typer()
 
 
 @commands.command()
+@o.with_execution
 def run(
     analysis: Annotated[Analysis, Argument(case_sensitive=False, help="The last step.", show_default=False)],
     source: o.Source,
@@ -30,18 +30,31 @@ def run(
     json: o.Json = False,
     seed: o.Seed = None,
     device: o.DeviceOption = "cpu",
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    parts: o.Parts = False,
-    force: o.Force = False,
+    **execution: Unpack[InParts],
 ) -> None:
     """Simulate, digitize and analyse in one pass, with no files between."""
-    made = psloc.run(**without(locals(), "json"))
+    made = psloc.run(
+        analysis,
+        source,
+        events,
+        output,
+        detector=detector,
+        model=model,
+        engine=engine,
+        decay=decay,
+        cpt=cpt,
+        position=position,
+        activity_bq=activity_bq,
+        seed=seed,
+        device=device,
+        **execution,
+    )
     if not isinstance(made, Path):
         print_results(analysis, getattr(made, "results", made), json)
 
 
 @commands.command()
+@o.with_execution
 def scan(
     vary: Annotated[
         list[str], Option(metavar="KEY=A,B", help="As in trigger.thickness_mm=0.05,0.1. Repeat for a grid.")
@@ -55,12 +68,21 @@ def scan(
     events: Annotated[float, Option(metavar="N", help="Decays to test on at each point.")] = 2e5,
     json: o.Json = False,
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    scheduler: o.Scheduler = None,
-    force: o.Force = False,
+    **execution: Unpack[OnCluster],
 ) -> None:
     """Vary keys of the detector, and train and score at each point."""
-    results = psloc.scan(**without(locals(), "json"))
+    results = psloc.scan(
+        vary,
+        source,
+        output,
+        detector=detector,
+        position=position,
+        model=model,
+        decays=decays,
+        events=events,
+        seed=seed,
+        **execution,
+    )
     if json:
         return print_json(results)
     print_table(
@@ -75,6 +97,7 @@ def scan(
 
 
 @commands.command()
+@o.with_execution
 def scanner(
     output: Annotated[Path, Option("--output", "-o", help="A folder for the report, or an .html file.")],
     detectors: Annotated[
@@ -85,10 +108,10 @@ def scanner(
     minutes: Annotated[float, Option(help="Of training, for a design that no shipped model fits.")] = 2.0,
     json: o.Json = False,
     seed: o.Seed = None,
-    threads: o.Threads = None,
-    force: o.Force = False,
+    **execution: Unpack[Local],
 ) -> None:
     """Measure PET scanners: resolution, sensitivity, scatter, contrast and rates."""
-    detectors = detectors or ["kapae-pet"]
-    results = psloc.scanner(**without(locals(), "json"))
+    results = psloc.scanner(
+        detectors or ["kapae-pet"], output, nuclide=nuclide, events=events, minutes=minutes, seed=seed, **execution
+    )
     print_json(results) if json else print(printable(f"The report is in {output}"))

@@ -1,7 +1,9 @@
 """The options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, get_args
 
 from typer import Argument, Option
 
@@ -52,5 +54,23 @@ Attenuation = Annotated[
 ]
 
 
-def without(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key not in names}
+# Each option of `core.options.InParts`, with its default.
+_EXECUTION = {
+    "threads": (Threads, None),
+    "scheduler": (Scheduler, None),
+    "parts": (Parts, False),
+    "force": (Force, False),
+}
+
+
+def with_execution(command: Callable[..., None]) -> Callable[..., None]:
+    """Spell out the command's `**execution`, since Typer reads options from the signature."""
+    *own, execution = inspect.signature(command).parameters.values()
+    taken = get_args(execution.annotation)[0].__annotations__
+    options = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, (annotation, default) in _EXECUTION.items()
+        if name in taken
+    ]
+    command.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+    return command

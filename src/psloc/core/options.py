@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from psloc.core.errors import InputError
 
@@ -28,6 +28,21 @@ CHANNELS_PER_BOARD = 64
 MAX_EVENTS = 10**12
 MAX_SEED = 2**63 - 1
 MAX_THREADS = 1024
+
+
+class Local(TypedDict, total=False):
+    """The keywords that say how a function runs, for a caller that hands them on. They make an `Execution`."""
+
+    threads: int | None
+    force: bool
+
+
+class OnCluster(Local, total=False):
+    scheduler: Any
+
+
+class InParts(OnCluster, total=False):
+    parts: bool
 
 
 def choose(name: str, value: str, choices: Any) -> Any:

@@ -28,6 +28,8 @@ from psloc.setup.detector import Detector
 Data = str | os.PathLike[str] | Any
 
 CHUNK_ROWS = 1 << 16
+# Enough pieces to keep a cluster busy. Each is worth a task's overhead, and takes a core no more than seconds.
+LEAST_PIECES, LEAST_PIECE_ROWS, MOST_PIECE_ROWS = 64, 1 << 17, 1 << 22
 
 
 @contextmanager
@@ -51,8 +53,9 @@ def is_parquet(path: Path) -> bool:
 
 
 def piece_rows(rows: int) -> int:
-    """The size of a piece of so many rows: a power of two, which a core takes seconds over, and gives 64 or more."""
-    return min(max(1 << (rows // 64 | 1).bit_length() - 1, 1 << 17), 1 << 22)
+    """The size of the pieces that a table of so many rows is cut into, which is a power of two."""
+    power_of_two = 1 << (max(rows // LEAST_PIECES, 1).bit_length() - 1)
+    return min(max(power_of_two, LEAST_PIECE_ROWS), MOST_PIECE_ROWS)
 
 
 def _without_index(schema: pa.Schema) -> pa.Schema:
@@ -275,9 +278,9 @@ class Dataset(Parts):
 
     def require_times(self) -> None:
         if "time_ns" not in self.columns:
-            advice = " The decay mode 2gamma gives none: simulate with --decay physical." * (
-                self.provenance.decay == "2gamma"
-            )
+            advice = ""
+            if self.provenance.decay == "2gamma":
+                advice = " The decay mode 2gamma gives none: simulate with --decay physical."
             raise InputError(f"timing was asked for, but {self.name} has no times (the column time_ns).{advice}")
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:

@@ -17,7 +17,7 @@ from psloc.setup.detector import Detector
 
 # A silence this many times the median wait between events is a pause in the run.
 PAUSE = 300
-# Within a thirty-second of a run's events, their rate is taken as constant.
+# A run is recorded in this many stretches of equal counts. Within each, the rate is taken as constant.
 STRETCHES = 32
 # These bound the size of a table's metadata. Past the second, only the longest pauses are recorded.
 MOST_STRETCHES_IN_TABLE, MOST_PAUSES = 4096, 1000

@@ -45,10 +45,8 @@ class Sorted:
         self.kind = rows.dtype
         self.runs.append((self.rows, len(rows), rows["key"][::STRIDE].copy()))
         self.rows += len(rows)
-        self.first_key, self.last_key = (
-            min(self.first_key, int(rows["key"][0])),
-            max(self.last_key, int(rows["key"][-1])),
-        )
+        self.first_key = min(self.first_key, int(rows["key"][0]))
+        self.last_key = max(self.last_key, int(rows["key"][-1]))
         try:
             self.file.write(rows.view(np.uint8).data)
             self.file.flush()

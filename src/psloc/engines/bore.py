@@ -12,7 +12,11 @@ from psloc.setup.point_source import PointSource
 
 
 def require_scanner(detector: Detector) -> None:
-    if detector.trigger.kind != "coincidence" or not detector.crystals.bore or any(detector.aerogel.thickness_mm):
+    if (
+        detector.trigger.kind != "coincidence"
+        or not detector.geometry.cavity_half_size_mm[0]
+        or any(detector.aerogel.thickness_mm)
+    ):
         raise InputError(
             f'imaging needs an empty bore and trigger.kind = "coincidence", and {detector.name!r} is not like that: '
             "start from the preset kapae-pet"
@@ -24,5 +28,6 @@ def filled_bore(detector: Detector, nuclide: str, with_water: bool) -> Experimen
     require_scanner(detector)
     half = np.array([*detector.geometry.cavity_half_size_mm, 1.0])
     water = Solid("water", CYLINDER, np.diag(half * (0.75, 0.75, 1, 1)), 0.0, (BODY_MATERIALS["water"],))
-    solids = Solids([*[water] * with_water, Solid("the bore", BOX, np.diag(half), 1.0)])
+    bore = Solid("the bore", BOX, np.diag(half), 1.0)
+    solids = Solids([water, bore] if with_water else [bore])
     return Experiment(detector, PointSource(nuclide=nuclide), "2gamma", solids=solids, at_rest=True)

@@ -33,7 +33,7 @@ class Decays(NamedTuple):
     def empty(cls, rows: int, room: int, with_firsts: bool = False) -> "Decays":
         energy, z, time = np.empty((3, room), np.float32)
         floats, codes = np.zeros((len(FLOATS), rows), np.float32), np.zeros((len(CODES), rows), np.int8)
-        firsts = np.full((rows * with_firsts, len(FIRSTS)), np.nan, np.float32)
+        firsts = np.full((rows if with_firsts else 0, len(FIRSTS)), np.nan, np.float32)
         return cls(np.zeros(rows + 1, np.int32), np.empty(room, np.int32), energy, z, time, floats, codes, firsts)
 
     def with_more_room(self) -> "Decays":

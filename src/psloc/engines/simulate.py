@@ -17,7 +17,7 @@ from psloc.data.provenance import Provenance, Step
 from psloc.data.running.chunks import run, split
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
-from psloc.data.running.jobs import Table, Target
+from psloc.data.running.jobs import TableJob, Target
 from psloc.engines.engine import Engine, Simulator
 from psloc.engines.experiment import Experiment
 from psloc.setup.load_detector import DetectorLike
@@ -58,7 +58,7 @@ class Stream(Generated):
         return replace(self, events=which)
 
     def stored(self, target: Target) -> pa.Table | Path:
-        table = Table(_as_they_come, self.provenance, "Simulating", "none of the decays triggers")
+        table = TableJob(_as_they_come, self.provenance, "Simulating", "none of the decays triggers")
         return target.make(table, Dataset(self))
 
 

@@ -11,21 +11,19 @@ from psloc.core.errors import InputError
 from psloc.data.nifti import Volume, read_volume
 from psloc.data.output import PathLike
 from psloc.engines.media import FIRST_BODY, GAS, MAX_BODY_MATERIALS
-from psloc.geometry import shapes
-from psloc.geometry.shapes import CLEAR, SOLID, SolidTable
+from psloc.geometry.points import CLEAR, SOLID, SolidTable, count_uncovered, fill_decay_points, paint
+from psloc.geometry.shapes import POINT, SHAPES, UNIT_ML, VOXELS, Region
 from psloc.kernels.random import stage_key
 from psloc.physics.constants import ELECTRON_KEV
 from psloc.physics.materials import BODY_MATERIALS, NITROGEN, Material
 from psloc.physics.photons import attenuation
 from psloc.setup.detector import Detector
-from psloc.setup.phantom import Phantom, Region
+from psloc.setup.phantom import Phantom
 
 # Matter is sampled on a grid of about this many cells, which are no finer than this.
 GRID_CELLS, FINEST_MM = 3_000_000, 0.02
 # An attenuation map becomes water of at most this many densities. Below the first limit it is gas.
 DENSITIES, LEAST_DENSITY, MOST_DENSITY = 6, 0.03, 8.0
-_SHAPES = {"point": shapes.POINT, "cylinder": shapes.CYLINDER, "box": shapes.BOX}
-_UNIT_ML = {shapes.POINT: 0.0, shapes.BALL: 4e-3 / 3 * np.pi, shapes.CYLINDER: 2e-3 * np.pi, shapes.BOX: 8e-3}
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 
 
@@ -53,9 +51,7 @@ class Solid(NamedTuple):
         part = tuple(slice(first, last + 1) for first, last in spans)
         to_index = _stretch(np.ptp(spans, axis=1) + 1, spans.mean(axis=1))
         activity_bq = float(volume.values.sum(dtype=float)) * volume.voxel_ml
-        return cls(
-            label, shapes.VOXELS, volume.affine @ to_index, activity_bq, materials, volume.values[part], labels[part]
-        )
+        return cls(label, VOXELS, volume.affine @ to_index, activity_bq, materials, volume.values[part], labels[part])
 
     @classmethod
     def of_attenuation(cls, path: PathLike) -> "Solid":
@@ -89,12 +85,9 @@ def _stretch(sides: Sequence[float] | np.ndarray, centre: Sequence[float] | np.n
 
 def _solids_of(region: Region, label: str) -> list[Solid]:
     if region.file is None:
-        shape = _SHAPES.get(region.shape, shapes.BALL)
-        to_world = _stretch(region.extent_mm, region.centre_mm)
-        per_ml = (region.activity_bq_per_ml or 0) * _UNIT_ML[shape] * np.linalg.det(to_world)
-        return [
-            Solid(label, shape, to_world, region.activity_bq or per_ml, (region.substance,) * (shape != shapes.POINT))
-        ]
+        unit, to_world = SHAPES[region.shape].unit, _stretch(region.extent_mm, region.centre_mm)
+        activity_bq = region.activity_bq or (region.activity_bq_per_ml or 0) * UNIT_ML[unit] * np.linalg.det(to_world)
+        return [Solid(label, unit, to_world, activity_bq, () if unit == POINT else (region.substance,))]
     volume = read_volume(region.file, "activity")
     if region.attenuation_file:
         found = [Solid.of_attenuation(region.attenuation_file), Solid.of_voxels(region.file, volume)]
@@ -111,12 +104,12 @@ def require_room(solid: Solid, detector: Detector) -> None:
     half, reach = np.array(detector.geometry.cavity_half_size_mm), abs(solid.bounds).max(axis=0)
     if (beyond := reach > half + 1e-4).any():
         axis = int(beyond.argmax())
-        open_end = axis == 2 and not detector.crystals.cap_length_mm
+        open_end = axis == 2 and half[2] == detector.geometry.half_size_mm[2]
+        advice = ". For an open bore, use --detector kapae-pet" if detector.film_half_mm else ""
         raise InputError(
             f"{solid.label} {'sticks out of the bore' if open_end else 'overlaps the crystals'}: it reaches "
             f"{reach[axis]:g} mm along {'xyz'[axis]}, and the cavity of {detector.name} ends at {half[axis]:g} mm"
-            + ". For an open bore, use --detector kapae-pet"
-            * bool(detector.film_half_mm)
+            f"{advice}"
         )
     side, (low, high) = detector.trigger.side_mm / 2, detector.stack_z_mm
     if high > low and solid.materials and solid.meets(np.array([[-side, -side, low], [side, side, high]])):
@@ -143,8 +136,8 @@ class Solids:
             for number, region in enumerate(phantom.regions, 1)
             for solid in _solids_of(region, f"region {number} of the phantom {phantom.name}, a {region.shape},")
         ]
-        for solid in members:
-            if detector:
+        if detector:
+            for solid in members:
                 require_room(solid, detector)
         return cls(members)
 
@@ -178,7 +171,7 @@ class Solids:
         total, trials = 0.0, 1 << 18 if len(self.members) < 30 else 1 << 15
         for index, solid in enumerate(self.members):
             hidden = solid.activity_bq and any(later.meets(solid.bounds) for later in self.members[index + 1 :])
-            total += solid.activity_bq * (shapes.count_uncovered(self.table, index, trials) / trials if hidden else 1)
+            total += solid.activity_bq * (count_uncovered(self.table, index, trials) / trials if hidden else 1)
         return total
 
     def require_activity(self) -> None:
@@ -190,7 +183,7 @@ class Solids:
 
     def decay_points(self, seed: int, events: range) -> np.ndarray:
         points = np.empty((len(events), 3), np.float32)
-        shapes.fill_decay_points(self.table, stage_key(seed, "decay points"), events.start, points)
+        fill_decay_points(self.table, stage_key(seed, "decay points"), events.start, points)
         return points
 
     def media_at(self, axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -203,7 +196,7 @@ class Solids:
                 )
                 block = media[near].copy()
                 x, y, z = (axis[part].astype(np.float32) for axis, part in zip(axes, near, strict=True))
-                shapes.paint(self.table, index, x, y, z, block)
+                paint(self.table, index, x, y, z, block)
                 media[near] = block
         return media
 

@@ -1,134 +1,91 @@
-"""Points in solids. Each solid is the image, under an affine map, of a unit shape between −1 and 1."""
+"""The shapes that a region can have. Each is a unit shape, between −1 and 1 along each axis, stretched and moved."""
 
-from typing import NamedTuple
+import math
+from typing import Annotated, Literal, NamedTuple, Self
 
-import numpy as np
+from pydantic import Field, model_validator
 
-from psloc.kernels.jit import Record, inline, kernel, routine, single
-from psloc.kernels.random import bit_field, bit_fraction, draw, keyed
-from psloc.kernels.vectors import Vector
+from psloc.core.description import AnyCase, Description, Number
+from psloc.physics.materials import BODY_MATERIALS, Material, parse_formula
 
+# The unit shapes. `points.in_unit_shape` says which points each holds.
 POINT, BALL, CYLINDER, BOX, VOXELS = range(5)
-# In place of a medium: the solid adds its activity here, and leaves what was there before it.
-CLEAR = -1
-
-SOLID = np.dtype(
-    [
-        *((name, np.int32) for name in ("shape", "medium", "first_voxel")),
-        ("voxels", np.int32, (3,)),
-        # The running share of the activity, counting what later solids cover.
-        ("up_to", np.float32),
-        *((name, np.float32, (3, 4)) for name in ("to_world", "to_unit")),
-    ],
-    align=True,
-)
+# Their volumes, with lengths in mm.
+UNIT_ML = {POINT: 0.0, BALL: 4e-3 / 3 * math.pi, CYLINDER: 2e-3 * math.pi, BOX: 8e-3}
 
 
-class SolidTable(NamedTuple):
-    """The voxels of all solids stand end to end. Each has its running share of its solid's activity, out of 2³¹."""
-
-    solids: np.ndarray
-    voxel_medium: np.ndarray
-    up_to_voxel: np.ndarray
-
-
-@inline
-def _mapped(matrix: np.ndarray, point: Vector) -> Vector:
-    x, y, z = point
-    return (
-        matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2] * z + matrix[0, 3],
-        matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2] * z + matrix[1, 3],
-        matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3],
-    )
+def geant4_solid(unit: int, x: float, y: float, z: float) -> tuple[str, tuple[float, ...]]:
+    """The class and the arguments of a unit shape that is stretched to these half sizes."""
+    if unit == BALL:
+        return ("G4Orb", (x,)) if x == y == z else ("G4Ellipsoid", (x, y, z))
+    return ("G4Tubs", (0, x, z, 0, 2 * math.pi)) if unit == CYLINDER else ("G4Box", (x, y, z))
 
 
-@inline
-def _in_unit_shape(shape: int, point: Vector) -> bool:
-    x, y, z = point
-    across = x * x + y * y + (z * z if shape == BALL else 0.0)
-    return (max(max(abs(x), abs(y)), abs(z)) < 1.0) & ((shape >= BOX) | (across < 1.0))
+class Shape(NamedTuple):
+    unit: int
+    needed_keys: tuple[str, ...]
+    optional_keys: tuple[str, ...] = ("centre_mm", "material", "density_g_cm3", "activity_bq_per_ml", "activity_bq")
 
 
-@inline
-def _medium_at(table: SolidTable, solid: Record, point: Vector) -> int:
-    unit = _mapped(solid.to_unit, point)
-    if not _in_unit_shape(solid.shape, unit):
-        return CLEAR
-    if solid.shape != VOXELS:
-        return solid.medium
-    voxel = 0
-    for axis in range(3):
-        count = solid.voxels[axis]
-        voxel = voxel * count + min(np.int32(0.5 * (unit[axis] + 1.0) * single(count)), count - 1)
-    return table.voxel_medium[solid.first_voxel + voxel]
+ShapeName = Literal["point", "sphere", "cylinder", "ellipsoid", "box", "voxels"]
+SHAPES: dict[ShapeName, Shape] = {
+    "point": Shape(POINT, ("activity_bq",), ("centre_mm",)),
+    "sphere": Shape(BALL, ("diameter_mm",)),
+    "cylinder": Shape(CYLINDER, ("diameter_mm", "length_mm")),
+    "ellipsoid": Shape(BALL, ("diameters_mm",)),
+    "box": Shape(BOX, ("size_mm",)),
+    "voxels": Shape(
+        VOXELS, ("file",), ("centre_mm", "material", "density_g_cm3", "attenuation_file", "activity_bq", "digest")
+    ),
+}
+Size = Annotated[Number, Field(ge=0.01, le=5000)]
 
 
-@inline
-def _point_in(table: SolidTable, solid: Record, state: np.uint64) -> tuple[np.uint64, Vector]:
-    """Drawn by the solid's own activity."""
-    while True:
-        state, bits = draw(state)
-        x, y, z = bit_fraction(bits, 0, 21), bit_fraction(bits, 21, 21), bit_fraction(bits, 42, 21)
-        if solid.shape == VOXELS:
-            state, bits = draw(state)
-            rows, columns, layers = solid.voxels[0], solid.voxels[1], solid.voxels[2]
-            low, high = np.int64(0), np.int64(rows * columns * layers - 1)
-            while low < high:
-                middle = (low + high) >> 1
-                if table.up_to_voxel[solid.first_voxel + middle] > bit_field(bits, 0, 31):
-                    high = middle
-                else:
-                    low = middle + 1
-            x = (x + single(low // (columns * layers))) / single(rows)
-            y, z = (y + single(low // layers % columns)) / single(columns), (z + single(low % layers)) / single(layers)
-        unit = (2.0 * x - 1.0, 2.0 * y - 1.0, 2.0 * z - 1.0)
-        if (solid.shape == VOXELS) | _in_unit_shape(solid.shape, unit):
-            return state, _mapped(solid.to_world, unit)
+class Region(Description):
+    """One shape. A cylinder lies along z. `digest` tells whether a voxel map's files are still the same."""
 
+    shape: Annotated[ShapeName, AnyCase]
+    centre_mm: tuple[Number, Number, Number] = (0, 0, 0)
+    diameter_mm: Size | None = None
+    length_mm: Size | None = None
+    diameters_mm: tuple[Size, Size, Size] | None = None
+    size_mm: tuple[Size, Size, Size] | None = None
+    file: str | None = None
+    attenuation_file: str | None = None
+    digest: str | None = None
+    material: str = Field("water", max_length=200)
+    density_g_cm3: Number | None = Field(None, ge=0.01, le=25)
+    activity_bq_per_ml: Number | None = Field(None, le=1e15)
+    activity_bq: Number | None = Field(None, le=1e15)
 
-@inline
-def _is_covered(table: SolidTable, index: int, point: Vector) -> bool:
-    """By a later solid. A point source is never covered, since it fills no volume."""
-    if table.solids[index].shape != POINT:
-        for later in range(index + 1, len(table.solids)):
-            if _medium_at(table, table.solids[later], point) != CLEAR:
-                return True
-    return False
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _, needed, optional = SHAPES[self.shape]
+        given = self.model_dump(exclude_defaults=True, exclude={"shape"})
+        if min(self.activity_bq or 0, self.activity_bq_per_ml or 0) < 0:
+            raise ValueError("an activity can't be negative")
+        if missing := [key for key in needed if key not in given]:
+            raise ValueError(f"the shape {self.shape} needs {' and '.join(missing)}")
+        if strange := [key for key in given if key not in needed + optional]:
+            raise ValueError(f"the shape {self.shape} has no {strange[0]}: its keys are {', '.join(needed + optional)}")
+        if {"activity_bq", "activity_bq_per_ml"} <= set(given):
+            raise ValueError("give activity_bq or activity_bq_per_ml, not both")
+        if self.material.strip().lower() not in BODY_MATERIALS:
+            if self.density_g_cm3 is None:
+                raise ValueError(
+                    f"unknown material {self.material!r}: choose from {', '.join(BODY_MATERIALS)}, "
+                    "or give a formula together with density_g_cm3"
+                )
+            parse_formula(self.material)
+        return self
 
+    @property
+    def substance(self) -> Material:
+        named = BODY_MATERIALS.get(self.material.strip().lower(), Material(self.material, 0.0))
+        return Material(named.formula, self.density_g_cm3 or named.density_g_cm3)
 
-@routine
-def decay_point(table: SolidTable, state: np.uint64) -> tuple[np.uint64, Vector]:
-    while True:
-        state, bits = draw(state)
-        index = 0
-        while bit_fraction(bits, 0, 23) > table.solids[index].up_to:
-            index += 1
-        state, point = _point_in(table, table.solids[index], state)
-        if not _is_covered(table, index, point):
-            return state, point
-
-
-@kernel
-def fill_decay_points(table: SolidTable, key: np.uint64, first_event: int, points: np.ndarray) -> None:
-    for row in range(len(points)):
-        points[row, 0], points[row, 1], points[row, 2] = decay_point(table, keyed(key, first_event + row))[1]
-
-
-@kernel
-def count_uncovered(table: SolidTable, index: int, trials: int) -> int:
-    state, count = np.uint64(index), 0
-    for _ in range(trials):
-        state, point = _point_in(table, table.solids[index], state)
-        count += not _is_covered(table, index, point)
-    return count
-
-
-@kernel
-def paint(table: SolidTable, index: int, x: np.ndarray, y: np.ndarray, z: np.ndarray, media: np.ndarray) -> None:
-    """Give one solid's medium to the points of a grid that lie in it."""
-    for i in range(len(x)):
-        for j in range(len(y)):
-            for k in range(len(z)):
-                medium = _medium_at(table, table.solids[index], (x[i], y[j], z[k]))
-                if medium != CLEAR:
-                    media[i, j, k] = medium
+    @property
+    def extent_mm(self) -> tuple[float, float, float]:
+        """The sides of the box around it, which are 0 for a point and unknown for voxels."""
+        across = self.diameter_mm or 0.0
+        return self.diameters_mm or self.size_mm or (across, across, self.length_mm or across)

@@ -5,8 +5,9 @@ import pyarrow as pa
 
 from psloc.core.columns import Hits, numbers
 from psloc.data.provenance import Provenance, Step
+from psloc.kernels.jit import single
 from psloc.kernels.random import stage_key
-from psloc.readout.smearing import Response, smear
+from psloc.readout.smearing import Smearing, smear
 from psloc.readout.timeline import Activity, Timeline
 from psloc.setup.detector import Detector
 
@@ -30,16 +31,17 @@ class Digitiser:
         readout, geometry = detector.readout, detector.geometry
         gain = np.exp(np.random.default_rng([seed, 1]).normal(0, readout.gain_spread, len(geometry)))
         gain[list(readout.dead_crystals)] = 0
-        scalars = (detector.peak_sigma_kev, readout.z_sigma_mm, readout.time_sigma_ns)
-        thresholds = (readout.threshold_kev, detector.trigger.threshold_kev if triggered else -1)
-        by_crystal = (gain, geometry.centre_mm[:, 2], np.where(geometry.one_sensor, 0, geometry.extent_mm[:, 2] / 2))
         self.key = stage_key(seed, "digitize")
-        self.response = Response._make(
-            [
-                *map(np.float32, scalars + thresholds),
-                2 if triggered and detector.trigger.kind == "coincidence" else 0,
-                *(values.astype(np.float32) for values in by_crystal),
-            ]
+        self.smearing = Smearing(
+            sigma_kev=single(detector.peak_sigma_kev),
+            sigma_z_mm=single(readout.z_sigma_mm),
+            sigma_ns=single(readout.time_sigma_ns),
+            threshold_kev=single(readout.threshold_kev),
+            film_threshold_kev=single(detector.trigger.threshold_kev if triggered else -1),
+            least_crystals=2 if triggered and detector.trigger.kind == "coincidence" else 0,
+            gain=gain.astype(np.float32),
+            centre_z_mm=geometry.centre_mm[:, 2].astype(np.float32),
+            reach_z_mm=np.where(geometry.one_sensor, 0, geometry.extent_mm[:, 2] / 2).astype(np.float32),
         )
 
     def __call__(self, deposits: pa.RecordBatch) -> pa.RecordBatch:
@@ -49,7 +51,7 @@ class Digitiser:
         rows, film = np.empty(hits.rows, np.int64), np.empty(hits.rows, np.float32)
         event, true_film = (_read_only(numbers(deposits[name])) for name in ("event", "trigger_kev"))
         true_hits = tuple(map(_read_only, (*hits, time)))
-        kept = smear(self.response, self.key, event, true_film, true_hits, rows, film, (*out, out_time))
+        kept = smear(self.smearing, self.key, event, true_film, true_hits, rows, film, (*out, out_time))
 
         out = out._replace(offsets=out.offsets[: kept + 1])
         measured = out.columns(out_time if timed else None) | {"trigger_kev": film[:kept]}

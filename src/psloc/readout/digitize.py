@@ -15,7 +15,7 @@ from psloc.data.output import Chunks, PathLike
 from psloc.data.running.chunks import run
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
-from psloc.data.running.jobs import Table, Target
+from psloc.data.running.jobs import TableJob, Target
 from psloc.engines.experiment import Experiment
 from psloc.readout.digitiser import Digitiser, digitised
 from psloc.readout.timeline import activity_for, whole_blocks
@@ -64,7 +64,7 @@ def digitize(
     if blind and activity:
         raise InputError(f"{data.name} has no film to open the windows, so it can't be laid out in time")
     provenance = digitised(data.provenance, seed, activity, data.label).model_copy(update={"detector": described})
-    table = Table(
+    table = TableJob(
         partial(_digitised, Digitiser(described, seed, not blind, activity)),
         provenance.under(kept_before=overall_share(data)),
         "Digitising",

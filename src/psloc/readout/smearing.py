@@ -13,7 +13,7 @@ from psloc.physics.constants import ELECTRON_KEV
 FILM_VARIANCE_PER_KEV = (0.25 * 50) ** 2 / 50
 
 
-class Response(NamedTuple):
+class Smearing(NamedTuple):
     """The resolutions at 511 keV, the thresholds, and arrays by crystal. A dead crystal has no gain."""
 
     sigma_kev: float
@@ -30,7 +30,7 @@ class Response(NamedTuple):
 
 @kernel
 def smear(
-    response: Response,
+    smearing: Smearing,
     key: np.uint64,
     event: np.ndarray,
     film_kev: np.ndarray,
@@ -44,20 +44,14 @@ def smear(
     The tuples are offsets, crystal, energy, z and time; the times may be empty. Hits come out in the order of their
     crystals' numbers, because an engine's own order would tell which came first.
     """
-    offsets, crystal, energy, z, time = hits[0], hits[1], hits[2], hits[3], hits[4]
-    out_offsets, out_crystal, out_energy, out_z, out_time = (
-        measured[0],
-        measured[1],
-        measured[2],
-        measured[3],
-        measured[4],
-    )
+    offsets, crystal, energy, z, time = hits
+    out_offsets, out_crystal, out_energy, out_z, out_time = measured
     kept = free = 0
     for row in range(len(event)):
         own = keyed(key, event[row])
         film_noise = normal_pair(own)[0]
         film = max(film_kev[row] + film_noise * math.sqrt(single(FILM_VARIANCE_PER_KEV) * film_kev[row]), 0.0)
-        if response.least_crystals == 0 and film <= response.film_threshold_kev:
+        if smearing.least_crystals == 0 and film <= smearing.film_threshold_kev:
             continue
         first = free
         for hit in range(offsets[row], offsets[row + 1]):
@@ -65,8 +59,8 @@ def smear(
             bits = keyed(own, number)
             energy_noise, z_noise = normal_pair(bits)
             root = math.sqrt(max(energy[hit], 1e-6) / single(ELECTRON_KEV))
-            kev = response.gain[number] * (energy[hit] + energy_noise * response.sigma_kev * root)
-            if kev <= response.threshold_kev or energy[hit] <= 0.0:
+            kev = smearing.gain[number] * (energy[hit] + energy_noise * smearing.sigma_kev * root)
+            if kev <= smearing.threshold_kev or energy[hit] <= 0.0:
                 continue
             place = free
             for other in range(first, free):
@@ -74,13 +68,13 @@ def smear(
             for other in range(free, place, -1):
                 out_crystal[other], out_energy[other] = out_crystal[other - 1], out_energy[other - 1]
                 out_z[other], out_time[other] = out_z[other - 1], out_time[other - 1]
-            centre, reach = response.centre_z_mm[number], response.reach_z_mm[number]
+            centre, reach = smearing.centre_z_mm[number], smearing.reach_z_mm[number]
             out_crystal[place], out_energy[place] = number, kev
-            out_z[place] = min(max(z[hit] + z_noise * response.sigma_z_mm / root, centre - reach), centre + reach)
+            out_z[place] = min(max(z[hit] + z_noise * smearing.sigma_z_mm / root, centre - reach), centre + reach)
             if len(time):
-                out_time[place] = time[hit] + normal_pair(draw(bits)[1])[0] * response.sigma_ns / root
+                out_time[place] = time[hit] + normal_pair(draw(bits)[1])[0] * smearing.sigma_ns / root
             free += 1
-        if free - first < response.least_crystals:
+        if free - first < smearing.least_crystals:
             free = first
             continue
         rows[kept], measured_film_kev[kept] = row, film

@@ -18,11 +18,14 @@ from psloc.setup.load_source import Source
 
 # Each block of this many decays fills its own stretch of time at random, so an event depends on no other block.
 BLOCK = 2048
+# While events are built, blocks are moved this far apart, which no window spans.
 _BETWEEN_BLOCKS_PS = 10**10
 # An event that gains or loses more than this through its timing is marked in the truth.
 OVERLAP_KEV = 20.0
 MAX_ACTIVITY_BQ = 1e9
+# The share of the nuclei that may decay. The last few would stretch the run without end.
 MOST_DECAYED = 0.95
+# What time_ps holds, with room for the blocks to be moved apart.
 LONGEST_S = 2**63 / 1e12 / 1.1
 
 

@@ -12,8 +12,9 @@ from pydantic import Field
 
 from psloc.core.description import read_toml
 from psloc.core.errors import InputError
+from psloc.geometry.shapes import Region
 from psloc.physics.nuclides import nuclide_name
-from psloc.setup.phantom import Phantom, Region
+from psloc.setup.phantom import Phantom
 from psloc.setup.point_source import PointSource
 
 Source = Annotated[PointSource | Phantom, Field(discriminator="kind")]

@@ -18,7 +18,7 @@ from psloc.data.provenance import Step
 from psloc.data.running.chunks import run
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
-from psloc.data.running.jobs import Table, Target
+from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model
 from psloc.models.guard import model_for
 from psloc.models.split import was_seen
@@ -119,7 +119,7 @@ def locate(
         settings, job = {"method": name, "cut": chosen}, partial(_classical, name, chosen)
     provenance = data.provenance.then("positions", Step(command="locate", settings=settings, inputs=(data.label,)))
     if_empty = f"the cut {settings['cut']} leaves nothing of the {data.rows:,} events in {data.name}"
-    return target.make(Table(job, provenance, "Locating", if_empty, partial(answered, "x_mm")), data)
+    return target.make(TableJob(job, provenance, "Locating", if_empty, partial(answered, "x_mm")), data)
 
 
 class Maps(NamedTuple):

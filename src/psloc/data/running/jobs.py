@@ -56,7 +56,7 @@ def results_of(job: Job[Made], data: Dataset, execution: Execution, label: str) 
 
 
 @dataclass(frozen=True)
-class Table:
+class TableJob:
     """A table to be made. It is refused, with the message `if_empty`, unless `counted` finds something in a chunk."""
 
     job: Job[pa.RecordBatch]
@@ -102,7 +102,7 @@ class Target:
             self.execution.parts or self.execution.scheduler is not None or is_unfinished(self.output)
         )
 
-    def make(self, table: Table, data: Dataset) -> pa.Table | Path:
+    def make(self, table: TableJob, data: Dataset) -> pa.Table | Path:
         """The table itself or, with an output, its path."""
         self._check(data.paths)
         if not self.in_parts:
@@ -139,7 +139,7 @@ class Target:
         folder.finish(index + 1, late_metadata())
         return Path(self.output or "")
 
-    def _whole(self, table: Table, data: Dataset) -> Chunks:
+    def _whole(self, table: TableJob, data: Dataset) -> Chunks:
         tally = [0]
         yield from table.chunks(results_of(table.job, data, self.execution, table.label), tally)
         if not tally[0]:

@@ -16,6 +16,11 @@ from psloc.kernels.jit import Record, inline, single
 from psloc.kernels.random import bit_field, bit_fraction, draw
 from psloc.kernels.vectors import moved, turned
 
+# A trapped particle ends about its RMS displacement ahead, which is this share of its reach.
+RMS_PER_REACH = single(0.65)
+# One that runs out of energy ends just short of its step's end, which may be the next box.
+MOST_OF_LAST_STEP = single(0.99)
+
 
 @inline
 def is_trapped(row: np.ndarray, room_mm: float, hard_paths: float) -> bool:
@@ -59,9 +64,8 @@ def step_charged(
     spent = kev - loss < r.LOWEST_KEV
     stops, lost = trapped | spent, not in_world(geometry, point)
     if stops:
-        # A trapped particle ends about its RMS displacement ahead, and a spent one as far on as its energy lasts.
-        ahead = 0.65 * unpack(row[r.REACH_AND_HARD_LEFT])[0]
-        mm, loss = (ahead if trapped else mm * min(kev / max(loss, 1e-6), 0.99)), kev
+        ahead = RMS_PER_REACH * unpack(row[r.REACH_AND_HARD_LEFT])[0]
+        mm, loss = (ahead if trapped else mm * min(kev / max(loss, 1e-6), MOST_OF_LAST_STEP)), kev
     ends = stops | lost
     after = Particle(
         particle.row,

@@ -16,11 +16,15 @@ from psloc.engines.fast.world import build_geometry, build_shells, build_world
 from psloc.engines.positronium import build_rules
 from psloc.kernels.random import stage_key
 
+CACHE_LINE_BYTES = 64
+# Room for a chunk's hits, at first. It grows when it has to.
+HITS_PER_DECAY, SPARE_HITS = 6, 16 * BATCH + 80
+
 
 def _aligned_record(kind: np.dtype) -> np.ndarray:
     """One zeroed record that starts on a cache line."""
-    memory = np.zeros(kind.itemsize + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][: kind.itemsize].view(kind)
+    memory = np.zeros(kind.itemsize + CACHE_LINE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE_BYTES :][: kind.itemsize].view(kind)
 
 
 class FastEngine:
@@ -52,7 +56,7 @@ class FastEngine:
     def __call__(self, events: range) -> pa.RecordBatch:
         working = self._working_records()
         working[-1]["last"] = 0
-        out, done = Decays.empty(len(events), 6 * len(events) + 16 * BATCH + 80, self.with_firsts), 0
+        out, done = Decays.empty(len(events), HITS_PER_DECAY * len(events) + SPARE_HITS, self.with_firsts), 0
         fixed = (self.geometry, self.shells, (*self.tables, *working), self.key, events.start)
         while (done := simulate_decays(*fixed, done, out)) < len(events):
             out = out.with_more_room()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psloc.engines.media import AEROGEL, CRYSTAL, FILM, GAS, WRAP
-from psloc.geometry.shapes import SolidTable
+from psloc.geometry.points import SolidTable
 from psloc.kernels.jit import inline, single
 from psloc.kernels.vectors import Vector
 

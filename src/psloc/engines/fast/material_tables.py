@@ -109,7 +109,7 @@ def _fill_charged_tables(record: np.ndarray, material: Material, kind: np.uint32
     record["brems"][kind] = quantiles(_UNIT, spectrum[coarse], r.SLICES)
     brems = np.trapezoid(spectrum, np.log(fraction))
     soft_loss += kev * fraction[:, 0] * spectrum[:, 0]
-    hard = brems + knock_ons + positron * charged.annihilation_in_flight(material, kev)
+    hard = brems + knock_ons + (charged.annihilation_in_flight(material, kev) if positron else 0)
 
     transport = scattering.transport_path(material, coarse_kev, positron)
     transport = np.exp(np.interp(np.log(kev), np.log(coarse_kev), np.log(transport)))

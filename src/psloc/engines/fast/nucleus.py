@@ -7,7 +7,7 @@ from psloc.engines.fast.geometry import Body, Geometry
 from psloc.engines.fast.particles import Particle, emit_charged, emit_photon
 from psloc.engines.fast.secondaries import child
 from psloc.engines.positronium import positron_polarisation
-from psloc.geometry.shapes import decay_point
+from psloc.geometry.points import decay_point
 from psloc.kernels.jit import Record, inline
 from psloc.kernels.random import bit_fraction, draw
 from psloc.kernels.vectors import Vector, from_quantiles, isotropic

@@ -8,6 +8,7 @@ from psloc.engines.fast.particles import BANK_SIZE, BATCH, DELAYED_BIT, LOG_SIZE
 from psloc.engines.fast.steps import note_fields
 from psloc.kernels.jit import Record, inline, routine
 
+# The crystal numbers of the largest array.
 _CHANNELS = 2 * 128**2
 _DEPOSIT = [("row", np.uint16), ("channel", np.int16), ("kev", np.float32), ("kev_z", np.float32)]
 
@@ -26,6 +27,7 @@ SCORES = np.dtype(
         ("next_of_row", np.uint32, (BATCH + 1,)),
         ("last", np.uint32, (_CHANNELS, 2)),
         ("options", np.uint32, (2,)),
+        # The odd sizes spread the fields over the cache.
         *((name, np.uint32, (LOG_SIZE + 160,)) for name in ("order", "hit")),
         *((name, kind, (LOG_SIZE + 352,)) for name, kind in _DEPOSIT),
     ],

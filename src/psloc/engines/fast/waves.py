@@ -67,6 +67,7 @@ def _settle(scores: Record, bank: Record) -> int:
 
 @inline
 def _is_sparse(bank: Record) -> bool:
+    """Whether a quarter of its particles have ended, so that it is time to close the gaps."""
     return 4 * bank.ended >= bank.count
 
 

@@ -18,6 +18,11 @@ from psloc.physics.nuclides import Nuclide, beta_spectrum, nuclides
 from psloc.physics.sampling import quantiles
 from psloc.setup.detector import Detector
 
+# Packing rounds a mean free path by up to 0.4%, and the majorant must still be no less than any medium's rate.
+MAJORANT_MARGIN = 0.995
+# A positron that is born with so little energy stops in its first step.
+AT_REST_KEV = 1e-3
+
 
 def build_geometry(experiment: Experiment) -> Geometry:
     detector, solids = experiment.detector, experiment.solids
@@ -85,14 +90,14 @@ def build_world(experiment: Experiment) -> np.ndarray:
         world["source"] = source.position_mm
     _fill_decay_scheme(world, nuclides()[source.nuclide])
     if experiment.at_rest:
-        world["beta_kev"] = 1e-3 * world["beta_kev"].any(axis=1, keepdims=True)
+        world["beta_kev"] = AT_REST_KEV * world["beta_kev"].any(axis=1, keepdims=True)
     return worlds
 
 
 def _fill_photon_chances(world: np.void, per_mm: np.ndarray) -> None:
     """Each medium's rates as shares of its region's majorant, which is rounded first so that the product is exact."""
     regions = ([WRAP, CRYSTAL], [GAS, FILM, AEROGEL, *range(FIRST_BODY, len(per_mm))])
-    packed = world["majorant_path_mm"] = r.pack(*(0.995 / per_mm[media, -1].max(axis=0) for media in regions))
+    packed = world["majorant_path_mm"] = r.pack(*(MAJORANT_MARGIN / per_mm[media, -1].max(axis=0) for media in regions))
     for media, bits in zip(regions, (packed >> 16, packed & 0xFFFF), strict=True):
         chances = per_mm[media] * (bits << 16).view(np.float32)
         world["photon"][media] = r.pack_chances(chances[:, ::2], chances[:, 1::2]).transpose(0, 2, 1)

@@ -16,8 +16,8 @@ from psloc.engines.geant4.construction import MATERIAL_NAMES, PIECES, SLICES, Co
 from psloc.physics.nuclides import nuclides
 
 
-class Tally:
-    """The chunk in progress. `pending` are the particles that the current decay still needs an event for."""
+class ChunkInProgress:
+    """`pending` are the particles that the current decay still needs an event for."""
 
     def __init__(self, experiment: Experiment, seed: int) -> None:
         self.experiment, self.seed = experiment, seed
@@ -55,23 +55,23 @@ class Tally:
 class Primaries(g4.G4VUserPrimaryGeneratorAction):
     """Starts what is pending or else the next ion, with its own seed, so that it matters not which worker has it."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, chunk: ChunkInProgress) -> None:
         super().__init__()
-        self.tally, self.gun = tally, g4.G4ParticleGun(1)
+        self.chunk, self.gun = chunk, g4.G4ParticleGun(1)
 
     def GeneratePrimaries(self, event: Any) -> None:
-        tally = self.tally
-        for name, kev, point, direction in tally.pending:
+        chunk = self.chunk
+        for name, kev, point, direction in chunk.pending:
             particle = g4.G4ParticleTable.GetParticleTable().FindParticle(name)
             self._fire(event, particle, particle.GetPDGCharge(), kev, point, direction)
-        if not tally.pending:
-            tally.row, tally.delay_ns = tally.row + 1, 0.0
-            seeds = np.random.SeedSequence([tally.seed, 4, tally.events[tally.row]])
+        if not chunk.pending:
+            chunk.row, chunk.delay_ns = chunk.row + 1, 0.0
+            seeds = np.random.SeedSequence([chunk.seed, 4, chunk.events[chunk.row]])
             g4.G4Random.setTheSeed(int(seeds.generate_state(1, np.uint64)[0] >> 2) + 1)
-            nuclide = nuclides()[tally.experiment.source.nuclide]
+            nuclide = nuclides()[chunk.experiment.source.nuclide]
             ion = g4.G4IonTable.GetIonTable().GetIon(nuclide.z, nuclide.mass_number, 0.0)
-            self._fire(event, ion, 0.0, 0.0, tally.origins[tally.row], (0, 0, 1))
-        tally.pending = []
+            self._fire(event, ion, 0.0, 0.0, chunk.origins[chunk.row], (0, 0, 1))
+        chunk.pending = []
 
     def _fire(self, event: Any, particle: Any, charge: float, kev: float, point: Any, direction: Any) -> None:
         self.gun.SetParticleDefinition(particle)
@@ -85,17 +85,17 @@ class Primaries(g4.G4VUserPrimaryGeneratorAction):
 class Scores(g4.G4UserEventAction):
     """Collects what the scorers hold at the end of each event."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, chunk: ChunkInProgress) -> None:
         super().__init__()
-        self.tally = tally
+        self.chunk = chunk
 
     def EndOfEventAction(self, event: Any) -> None:
-        tally = self.tally
+        chunk = self.chunk
         crystals, film = map(event.GetHCofThisEvent().GetHC, (0, 1))
-        tally.slices += [(tally.row, index, energy / g4.keV, tally.delay_ns) for index, energy in crystals]
-        tally.out.floats[d.TRIGGER_KEV, tally.row] += sum(energy for _, energy in film) / g4.keV
-        tally.delay_ns = float(tally.out.floats[d.DELAY_NS, tally.row])
-        if not tally.pending and tally.row == len(tally.events) - 1:
+        chunk.slices += [(chunk.row, index, energy / g4.keV, chunk.delay_ns) for index, energy in crystals]
+        chunk.out.floats[d.TRIGGER_KEV, chunk.row] += sum(energy for _, energy in film) / g4.keV
+        chunk.delay_ns = float(chunk.out.floats[d.DELAY_NS, chunk.row])
+        if not chunk.pending and chunk.row == len(chunk.events) - 1:
             g4.G4RunManager.GetRunManager().AbortRun(True)
 
 
@@ -106,19 +106,19 @@ def _xyz(vector: Any) -> tuple[float, float, float]:
 class Annihilations(g4.G4UserTrackingAction):
     """Follows the decay's own positron to its end."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, chunk: ChunkInProgress) -> None:
         super().__init__()
-        self.tally, self.replaced = tally, -1
+        self.chunk, self.replaced = chunk, -1
         self.birth: tuple[float, Any] = (0.0, None)
-        if tally.experiment.has_times:
+        if chunk.experiment.has_times:
             from psloc.engines.positronium import annihilate_one, build_rules
             from psloc.kernels.random import stage_key
 
             self.annihilate = annihilate_one
-            self.rules, self.key = build_rules(tally.experiment), stage_key(tally.seed, "geant4")
+            self.rules, self.key = build_rules(chunk.experiment), stage_key(chunk.seed, "geant4")
 
     def PreUserTrackingAction(self, track: Any) -> None:
-        replaced = self.tally.pending and track.GetParentID() == self.replaced
+        replaced = self.chunk.pending and track.GetParentID() == self.replaced
         if replaced and track.GetCreatorProcess().GetProcessName() == "annihil":
             track.SetTrackStatus(g4.fStopAndKill)
 
@@ -133,20 +133,20 @@ class Annihilations(g4.G4UserTrackingAction):
         process = step.GetPostStepPoint().GetProcessDefinedStep()
         if not process or process.GetProcessName() != "annihil":
             return
-        tally, point = self.tally, _xyz(track.GetPosition())
-        floats, codes = tally.out.floats[:, tally.row], tally.out.codes[:, tally.row]
+        chunk, point = self.chunk, _xyz(track.GetPosition())
+        floats, codes = chunk.out.floats[:, chunk.row], chunk.out.codes[:, chunk.row]
         left_kev = (step.GetPreStepPoint().GetKineticEnergy() - step.GetTotalEnergyDeposit()) / g4.keV
         self.replaced = track.GetTrackID()
-        if left_kev > 1e-3 and tally.experiment.decay == "3gamma":
+        if left_kev > 1e-3 and chunk.experiment.decay == "3gamma":
             # This mode has no annihilation in flight, so the positron goes on.
-            tally.pending = [("e+", left_kev, point, _xyz(step.GetPreStepPoint().GetMomentumDirection()))]
+            chunk.pending = [("e+", left_kev, point, _xyz(step.GetPreStepPoint().GetMomentumDirection()))]
             return
         floats[d.X_MM : d.X_MM + 3], codes[:] = point, (2, d.IN_FLIGHT)
-        if left_kev <= 1e-3 and tally.experiment.has_times:
+        if left_kev <= 1e-3 and chunk.experiment.has_times:
             medium = MATERIAL_NAMES.index(str(track.GetMaterial().GetName()))
-            end = self.annihilate(self.rules, medium, *self.birth, self.key, tally.events[tally.row])
-            tally.pending = [("gamma", kev, point, direction) for kev, direction in end.photons if kev > 0]
+            end = self.annihilate(self.rules, medium, *self.birth, self.key, chunk.events[chunk.row])
+            chunk.pending = [("gamma", kev, point, direction) for kev, direction in end.photons if kev > 0]
             floats[d.DELAY_NS :], codes[:] = (
                 (end.delay_ns, end.spin_normal, end.normal_z),
-                (len(tally.pending), end.state),
+                (len(chunk.pending), end.state),
             )

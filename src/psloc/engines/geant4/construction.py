@@ -75,7 +75,7 @@ class Construction(g4.G4VUserDetectorConstruction):
         return self._place(world, None, (0, 0, 0))
 
     def ConstructSDandField(self) -> None:
-        by_slice = g4.G4PSEnergyDeposit3D("kev", 2 * self.detector.crystals.count**2, PIECES, SLICES, 2, 1, 0)
+        by_slice = g4.G4PSEnergyDeposit3D("kev", len(self.detector.geometry), PIECES, SLICES, 2, 1, 0)
         self._score("crystals", by_slice if self.sliced else g4.G4PSEnergyDeposit("kev", 1), self.sensitive)
         self._score("film", g4.G4PSEnergyDeposit("kev"), [self.film] if self.film else [])
 

@@ -70,12 +70,8 @@ class Geant4Engine:
 
     def __init__(self, experiment: Experiment, seed: int, baseline: bool = False) -> None:
         self.environment = worker_environment()
-        self.job: dict[str, Any] = {
-            "decay": experiment.decay,
-            "cpt": experiment.cpt,
-            "seed": seed,
-            "baseline": baseline,
-        }
+        self.job: dict[str, Any] = {"seed": seed, "baseline": baseline}
+        self.job |= {"decay": experiment.decay, "cpt": experiment.cpt}
         self.job |= {"detector": experiment.detector.model_dump(), "source": experiment.source.model_dump()}
         self.idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
@@ -91,7 +87,7 @@ class Geant4Engine:
 
 
 def baseline_rate(experiment: Experiment, events: int) -> float:
-    """Decays per CPU second of Geant4 at its fastest sensible.
+    """Decays per CPU second of Geant4, with the fastest settings that a user would choose.
 
     That is the standard EM list, a 0.7 mm cut, whole crystals scored in C++, and no Python but the one call that fires
     each ion. Start-up is left out.

@@ -8,17 +8,15 @@ import numpy as np
 
 from psloc.engines.media import GAS
 from psloc.engines.solids import Solid, Solids
-from psloc.geometry.shapes import BALL, CYLINDER, VOXELS
+from psloc.geometry.shapes import VOXELS, geant4_solid
 
 # A Geant4 solid, its medium, and the places where it stands.
 Piece = tuple[Any, int, list[Any]]
 
 
 def _shape(solid: Solid) -> Any:
-    x, y, z = np.diag(solid.to_world)[:3]
-    if solid.shape == BALL:
-        return g4.G4Orb("region", x) if x == y == z else g4.G4Ellipsoid("region", x, y, z)
-    return g4.G4Tubs("region", 0, x, z, 0, 2 * np.pi) if solid.shape == CYLINDER else g4.G4Box("region", x, y, z)
+    name, sizes = geant4_solid(solid.shape, *np.diag(solid.to_world)[:3])
+    return getattr(g4, name)("region", *sizes)
 
 
 def _exact(solids: Solids, kept: list[Any]) -> Iterator[Piece]:

@@ -13,13 +13,15 @@ import geant4_pybind as g4
 import pyarrow as pa
 
 from psloc.engines.experiment import Experiment
-from psloc.engines.geant4.actions import Annihilations, Primaries, Scores, Tally
+from psloc.engines.geant4.actions import Annihilations, ChunkInProgress, Primaries, Scores
 from psloc.engines.geant4.construction import Construction
 from psloc.physics.nuclides import nuclides
 
 # A nucleus that outlives this many half-lives of the source counts as stable. Pair production sets a nucleus of the
 # material free, and Geant4 would add its decay to the event: Bi209's α in BGO, Lu176's β and γ in LYSO.
 STABLE_HALF_LIVES = 100
+# Production cuts: Geant4's default when it is timed, and the fast engine's when it is the reference.
+BASELINE_CUT_MM, REFERENCE_CUT_MM = 0.7, 0.1
 
 
 class Physics(g4.G4VModularPhysicsList):
@@ -40,19 +42,19 @@ def main() -> None:
     construction = Construction(experiment.detector, experiment.solids, sliced=not baseline)
     manager.SetUserInitialization(construction)
     manager.SetUserInitialization(Physics(accurate=not baseline))
-    tally = Tally(experiment, job["seed"])
-    actions = [Primaries(tally)] if baseline else [Primaries(tally), Scores(tally), Annihilations(tally)]
+    chunk = ChunkInProgress(experiment, job["seed"])
+    actions = [Primaries(chunk)] if baseline else [Primaries(chunk), Scores(chunk), Annihilations(chunk)]
     for action in actions:
         manager.SetUserAction(action)
     manager.Initialize()
     # Both must come after Initialize, which resets the cut to 1 mm. Without the second, Na22 never decays.
     commands = g4.G4UImanager.GetUIpointer()
-    commands.ApplyCommand(f"/run/setCut {0.7 if baseline else 0.1} mm")
+    commands.ApplyCommand(f"/run/setCut {BASELINE_CUT_MM if baseline else REFERENCE_CUT_MM} mm")
     stable_s = STABLE_HALF_LIVES * nuclides()[experiment.source.nuclide].half_life_s
     commands.ApplyCommand(f"/process/had/rdm/thresholdForVeryLongDecayTime {stable_s} s")
 
     def run(events: range) -> float:
-        tally.begin(events)
+        chunk.begin(events)
         started = time.process_time()
         # A decay can take several of Geant4's events, so `Scores` ends the run when the last is done.
         manager.BeamOn(len(events) if baseline else 2**30)
@@ -62,7 +64,7 @@ def main() -> None:
     run(range(200))
     for line in sys.stdin:
         seconds = run(range(*json.loads(line)))
-        batch = pa.record_batch({"seconds": [seconds]}) if baseline else tally.batch(construction)
+        batch = pa.record_batch({"seconds": [seconds]}) if baseline else chunk.batch(construction)
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, batch.schema) as writer:
             writer.write_batch(batch)

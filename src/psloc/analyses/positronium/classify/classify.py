@@ -15,7 +15,7 @@ from psloc.data.output import PathLike, check_report
 from psloc.data.provenance import Step
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
-from psloc.data.running.jobs import Table, Target
+from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model
 
 
@@ -56,7 +56,7 @@ def classify(
     settings = {**selection.model.identity, "three_photon_share": share, "timing": selection.timed, "checked": check}
     provenance = data.provenance.then("classes", Step(command="classify", settings=settings, inputs=(data.label,)))
     job, if_empty = partial(selection.over, classes, check), f"no event in {data.name} has hits to classify"
-    made = target.make(Table(job, provenance, "Classifying", if_empty, partial(answered, "p_three_photon")), data)
+    made = target.make(TableJob(job, provenance, "Classifying", if_empty, partial(answered, "p_three_photon")), data)
     if report is not None:
         from psloc.analyses.positronium.classify.report import write_report
 

@@ -1,0 +1,134 @@
+"""Kernels that say which solid a point lies in, and that draw points in solids."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psloc.geometry.shapes import BALL, BOX, POINT, VOXELS
+from psloc.kernels.jit import Record, inline, kernel, routine, single
+from psloc.kernels.random import bit_field, bit_fraction, draw, keyed
+from psloc.kernels.vectors import Vector
+
+# In place of a medium: the solid adds its activity here, and leaves what was there before it.
+CLEAR = -1
+
+SOLID = np.dtype(
+    [
+        *((name, np.int32) for name in ("shape", "medium", "first_voxel")),
+        ("voxels", np.int32, (3,)),
+        # The running share of the activity, counting what later solids cover.
+        ("up_to", np.float32),
+        *((name, np.float32, (3, 4)) for name in ("to_world", "to_unit")),
+    ],
+    align=True,
+)
+
+
+class SolidTable(NamedTuple):
+    """The voxels of all solids stand end to end. Each has its running share of its solid's activity, out of 2³¹."""
+
+    solids: np.ndarray
+    voxel_medium: np.ndarray
+    up_to_voxel: np.ndarray
+
+
+@inline
+def _mapped(matrix: np.ndarray, point: Vector) -> Vector:
+    x, y, z = point
+    return (
+        matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2] * z + matrix[0, 3],
+        matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2] * z + matrix[1, 3],
+        matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2] * z + matrix[2, 3],
+    )
+
+
+@inline
+def in_unit_shape(shape: int, point: Vector) -> bool:
+    x, y, z = point
+    across = x * x + y * y + (z * z if shape == BALL else 0.0)
+    return (max(max(abs(x), abs(y)), abs(z)) < 1.0) & ((shape >= BOX) | (across < 1.0))
+
+
+@inline
+def _medium_at(table: SolidTable, solid: Record, point: Vector) -> int:
+    unit = _mapped(solid.to_unit, point)
+    if not in_unit_shape(solid.shape, unit):
+        return CLEAR
+    if solid.shape != VOXELS:
+        return solid.medium
+    voxel = 0
+    for axis in range(3):
+        count = solid.voxels[axis]
+        voxel = voxel * count + min(np.int32(0.5 * (unit[axis] + 1.0) * single(count)), count - 1)
+    return table.voxel_medium[solid.first_voxel + voxel]
+
+
+@inline
+def _point_in(table: SolidTable, solid: Record, state: np.uint64) -> tuple[np.uint64, Vector]:
+    """Drawn by the solid's own activity."""
+    while True:
+        state, bits = draw(state)
+        x, y, z = bit_fraction(bits, 0, 21), bit_fraction(bits, 21, 21), bit_fraction(bits, 42, 21)
+        if solid.shape == VOXELS:
+            state, bits = draw(state)
+            rows, columns, layers = solid.voxels[0], solid.voxels[1], solid.voxels[2]
+            low, high = np.int64(0), np.int64(rows * columns * layers - 1)
+            while low < high:
+                middle = (low + high) >> 1
+                if table.up_to_voxel[solid.first_voxel + middle] > bit_field(bits, 0, 31):
+                    high = middle
+                else:
+                    low = middle + 1
+            x = (x + single(low // (columns * layers))) / single(rows)
+            y, z = (y + single(low // layers % columns)) / single(columns), (z + single(low % layers)) / single(layers)
+        unit = (2.0 * x - 1.0, 2.0 * y - 1.0, 2.0 * z - 1.0)
+        if (solid.shape == VOXELS) | in_unit_shape(solid.shape, unit):
+            return state, _mapped(solid.to_world, unit)
+
+
+@inline
+def _is_covered(table: SolidTable, index: int, point: Vector) -> bool:
+    """By a later solid. A point source is never covered, since it fills no volume."""
+    if table.solids[index].shape != POINT:
+        for later in range(index + 1, len(table.solids)):
+            if _medium_at(table, table.solids[later], point) != CLEAR:
+                return True
+    return False
+
+
+@routine
+def decay_point(table: SolidTable, state: np.uint64) -> tuple[np.uint64, Vector]:
+    while True:
+        state, bits = draw(state)
+        index = 0
+        while bit_fraction(bits, 0, 23) > table.solids[index].up_to:
+            index += 1
+        state, point = _point_in(table, table.solids[index], state)
+        if not _is_covered(table, index, point):
+            return state, point
+
+
+@kernel
+def fill_decay_points(table: SolidTable, key: np.uint64, first_event: int, points: np.ndarray) -> None:
+    for row in range(len(points)):
+        points[row, 0], points[row, 1], points[row, 2] = decay_point(table, keyed(key, first_event + row))[1]
+
+
+@kernel
+def count_uncovered(table: SolidTable, index: int, trials: int) -> int:
+    state, count = np.uint64(index), 0
+    for _ in range(trials):
+        state, point = _point_in(table, table.solids[index], state)
+        count += not _is_covered(table, index, point)
+    return count
+
+
+@kernel
+def paint(table: SolidTable, index: int, x: np.ndarray, y: np.ndarray, z: np.ndarray, media: np.ndarray) -> None:
+    """Give one solid's medium to the points of a grid that lie in it."""
+    for i in range(len(x)):
+        for j in range(len(y)):
+            for k in range(len(z)):
+                medium = _medium_at(table, table.solids[index], (x[i], y[j], z[k]))
+                if medium != CLEAR:
+                    media[i, j, k] = medium
