@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from psloc.core.errors import InputError
 from psloc.core.options import Decay, choose
+from psloc.data.calibration_file import FILE_NAME, read_calibration
 from psloc.data.dataset import Dataset, is_parquet
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, DetectorLike, load_detector
@@ -23,10 +24,9 @@ def detector_in(given: DetectorLike | None) -> Detector:
     """As `load_detector`, or the detector that one of psloc's tables or calibrations states."""
     if isinstance(given, str | os.PathLike) and str(given).lower() not in PRESETS and os.path.exists(given):  # noqa: PTH110
         path = Path(given)
-        if path.suffix.lower() == ".json" or (path / "calibration.json").is_file():
-            from psloc.ingest.raw.calibration import Calibration
-
-            return Calibration.load(path).detector
+        if path.suffix.lower() == ".json" or (path / FILE_NAME).is_file():
+            fields, path = read_calibration(path)
+            return Detector.parse(fields.get("detector"), f"{path} is damaged, or is not a calibration: detector")
         if path.is_dir() or (path.is_file() and is_parquet(path)):
             return Dataset(path).provenance.detector
     return load_detector(given)

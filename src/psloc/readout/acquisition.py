@@ -45,3 +45,14 @@ class Acquisition:
         """`function` of each chunk of events, which runs on the thread that simulated it."""
         chunks = split(decays, ANALYSED_DECAYS)
         return run(lambda chunk: function(self(chunk)), chunks, len(decays), threads, label)
+
+    def each_with_deposits(
+        self, function: Callable[[pa.RecordBatch, pa.RecordBatch], Made], decays: range, threads: int | None, label: str
+    ) -> Iterator[Made]:
+        """As `each`, for a `function` of the deposits and the events, in chunks of the engine's own size."""
+
+        def made(chunk: range) -> Made:
+            deposits = self.engine(chunk)
+            return function(deposits, self.digitise(deposits))
+
+        return run(made, split(decays, self.chunk_events), len(decays), threads, label)

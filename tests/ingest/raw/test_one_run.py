@@ -167,7 +167,7 @@ def test_petsys_coincidences_give_the_events_of_their_singles(runs, saved, tmp_p
 @pytest.fixture(scope="module")
 def calibrate():
     """With few simulated decays, and each source's templates made only once."""
-    simulate = functools.cache(lambda experiment, templates=measure.Templates: templates(experiment, 300_000, 1))
+    simulate = functools.cache(functools.partial(measure.Templates, decays=300_000, threads=1))
     shapes, smeared = {}, measure.smeared
 
     def smeared_once(true, sigma_kev):
@@ -176,7 +176,7 @@ def calibrate():
         return shapes[id(true)]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measure, "Templates", lambda experiment, *_: simulate(experiment))
+        patch.setattr(measure, "Templates", lambda detector, source, *_: simulate(detector, source))
         patch.setattr(measure, "smeared", smeared_once)
         yield functools.partial(psloc.calibrate, source="Na22", detector=SMALL)
 

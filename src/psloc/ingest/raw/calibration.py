@@ -1,36 +1,30 @@
-"""A calibration file, and what it makes of the amplitudes.
+"""A calibration: each channel's gain, resolution, z scale and delay, and the detector as they show it to be."""
 
-A deposit E at z gives a bar's ends the amplitudes gain·E·exp(∓z/λ), so their product gives E and their ratio z.
-"""
-
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from psloc.core.description import Description
 from psloc.core.errors import InputError
-from psloc.data.dataset import reading
+from psloc.data.calibration_file import FORMAT_VERSION, read_calibration
 from psloc.data.output import PathLike
-from psloc.data.provenance import read_versioned
-from psloc.geometry.crystals import CrystalTable
 from psloc.ingest.raw.channel_map import Channel, check_map
-from psloc.readout.building import Built, Sums
+from psloc.report.result import Shown, TextRows
 from psloc.setup.detector import Detector
 from psloc.setup.point_source import PointSource
 
-CALIBRATION_FORMAT_VERSION = 1
-MAX_BYTES = 50_000_000
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # Far beyond what a fit can give, and well within single precision.
 Gain = Annotated[float, Field(gt=1e-9, lt=1e9)]
 
 
 class CalibratedChannel(Channel):
-    """`gain` is in amplitude per keV, and its error is relative.
-
-    `z_length_mm` is λ, and `delay_ns` is taken off the times.
-    """
+    """`gain` is in amplitude per keV, with a relative error. `z_length_mm` is λ. `delay_ns` is taken off the times."""
 
     status: Literal["ok", "hot", "few counts", "failed", "dead", "other end dead", "unused"]
     records: int = 0
@@ -44,7 +38,7 @@ class CalibratedChannel(Channel):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.gain and self.end in ("low", "high") and not self.z_length_mm:
+        if self.gain and self.is_bar_end and not self.z_length_mm:
             raise ValueError("a bar's end that has a gain needs z_length_mm")
         if not self.gain and self.status in ("ok", "hot"):
             raise ValueError(f"a channel that is {self.status} needs a gain")
@@ -67,10 +61,10 @@ class Drift(Description):
         return self
 
 
-class Calibration(Description):
+class Calibration(Shown, Description):
     """`detector` has the measured resolution and threshold, and lists as dead every crystal with no gain."""
 
-    format_version: int = CALIBRATION_FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     detector: Detector
     source: PointSource
     channels: tuple[CalibratedChannel, ...]
@@ -86,65 +80,57 @@ class Calibration(Description):
         """From a calibration file, or the folder that has it."""
         if isinstance(given, Calibration):
             return given
-        path = Path(given) / "calibration.json" if Path(given).is_dir() else Path(given)
-        if Path(given).is_dir() and not path.exists() and path.with_name("report.html").exists():
-            raise InputError(f"{given} has no calibration.json: if calibrate failed, its report.html says why")
-        with reading(path, "calibration"), path.open("rb") as file:
-            text = file.read(MAX_BYTES)
-        try:
-            fields = read_versioned(text, str(path), CALIBRATION_FORMAT_VERSION)
-        except RecursionError:
-            raise InputError(f"{path} is nested too deeply to be a calibration") from None
+        fields, path = read_calibration(Path(given))
         calibration = cls.parse(fields, f"{path} is damaged, or is not a calibration")
         check_map(calibration.channels, calibration.detector, str(path))
-        if any(one.end == "trigger" and not one.gain for one in calibration.channels):
+        if calibration.trigger_failed:
             raise InputError(f"{path} has no gain for the trigger")
-        if not any(one.gain and one.crystal is not None for one in calibration.channels):
+        if not calibration.live_crystals:
             raise InputError(f"{path} has no gain for any crystal")
         return calibration
 
+    @property
+    def live_crystals(self) -> list[int]:
+        return sorted({one.crystal for one in self.channels if one.gain and one.crystal is not None})
 
-class Amplitudes(NamedTuple):
-    """A raw run's events, without the bars of which only one end fired. A crystal's one sensor counts as both ends."""
+    @property
+    def trigger_failed(self) -> bool:
+        return any(one.end == "trigger" and not one.gain for one in self.channels)
 
-    events: Sums
-    # For each hit, √(low·high) and ½ ln(high/low).
-    mean: np.ndarray
-    log_ratio: np.ndarray
+    @property
+    def statuses(self) -> Counter[str]:
+        return Counter(one.status for one in self.channels)
 
-    @classmethod
-    def of(cls, events: Sums, geometry: CrystalTable) -> "Amplitudes":
-        """From rows that have a high end's amplitude as `second`, and any other sensor's as `first`."""
-        low_fired, high_fired = events.first > 0, events.second > 0
-        events = events.where(low_fired & (high_fired | geometry.one_sensor[events.crystal]))
-        low, high = events.first, np.where(events.second > 0, events.second, events.first)
-        return cls(events, np.sqrt(low * high), np.log(high / low) / 2)
+    def table(self) -> TextRows:
+        fitted = [one for one in self.channels if one.gain and one.crystal is not None]
+        quantities = [
+            ("Gain (amplitude per keV)", ".4g", [one.gain for one in fitted if one.gain]),
+            ("Resolution (FWHM)", ".1%", [one.energy_fwhm for one in fitted if one.energy_fwhm]),
+            ("z scale λ (mm)", ".0f", [one.z_length_mm for one in fitted if one.z_length_mm]),
+            ("Delay (ns)", "z.2f", [one.delay_ns for one in fitted]),
+        ]
+        columns = {"Median": 0.5, "Lowest": 0, "Highest": 1}
+        return [
+            {"Crystals' channels": name} | {head: format(np.quantile(values, at), form) for head, at in columns.items()}
+            for name, form, values in quantities
+            if values
+        ]
 
+    def notes(self) -> list[str]:
+        drift = "No drift is seen."
+        if self.drift and self.drift.significant:
+            drift = f"The gain drifts by {np.ptp(self.drift.gain):.1%}, which import corrects for this run."
+        return [
+            f"The threshold is about {self.detector.readout.threshold_kev:g} keV. {drift}",
+            f"{', '.join(f'{count} {status}' for status, count in self.statuses.items())} channels",
+            f"{self.detector.energy_fwhm:.1%} FWHM at 511 keV.",
+        ]
 
-class Converter:
-    """Amplitudes to keV and mm. `drift` is applied if given."""
+    def figure(self) -> "Figure":
+        from psloc.ingest.raw.calibrate.page import overview
 
-    def __init__(self, calibration: Calibration, drift: Drift | None) -> None:
-        self.geometry, self.drift = calibration.detector.geometry, drift
-        low, high, self.length, self.delay = np.full((4, len(self.geometry)), np.nan, np.float32)
-        self.film_gain = 1.0
-        for one in calibration.channels:
-            if one.end == "trigger":
-                self.film_gain = one.gain or 1.0
-            elif one.gain and one.crystal is not None:
-                self.length[one.crystal], self.delay[one.crystal] = one.z_length_mm or 0.0, one.delay_ns
-                for gains in {"low": [low], "high": [high]}.get(one.end, [low, high]):
-                    gains[one.crystal] = one.gain
-        self.gain, self.offset = np.sqrt(low * high), np.log(high / low) / 2
-        self.dead = [*np.flatnonzero(np.isnan(self.gain)), *calibration.detector.readout.dead_crystals]
+        return overview(self)
 
-    def __call__(self, sums: Sums) -> Built:
-        events, mean, log_ratio = Amplitudes.of(sums, self.geometry)
-        crystal = events.crystal.astype(np.intp)
-        energy = mean / self.gain[crystal]
-        if self.drift:
-            energy /= events.for_each_hit(np.interp(events.key, self.drift.time_ps, self.drift.gain))
-        half = (self.geometry.extent_mm[:, 2] / 2).astype(np.float32)[crystal]
-        z = (self.length[crystal] * (log_ratio - self.offset[crystal])).clip(-half, half)
-        z += self.geometry.centre_mm[:, 2].astype(np.float32)[crystal]
-        return events.built(energy, z, events.time_ns - self.delay[crystal], events.film / np.float32(self.film_gain))
+    def __repr__(self) -> str:
+        crystals = f"{len(self.live_crystals)} of {len(self.detector.geometry.numbers)} crystals"
+        return f"Calibration({self.source} in {self.detector.name!r}, {crystals}, {self.detector.energy_fwhm:.1%} FWHM)"

@@ -19,7 +19,6 @@ from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 
-End = Literal["low", "high", "cap", "trigger", "unused"]
 COLUMNS = ("board", "channel", "crystal", "end")
 MAX_MAP_BYTES = 10_000_000
 # The highest board's number times the highest channel's, which is the size of the table that looks records up.
@@ -33,7 +32,11 @@ class Channel(Description):
     board: int
     channel: int
     crystal: int | None = None
-    end: End
+    end: Literal["low", "high", "cap", "trigger", "unused"]
+
+    @property
+    def is_bar_end(self) -> bool:
+        return self.end in ("low", "high")
 
 
 def template(detector: Detector) -> list[Channel]:

@@ -1,16 +1,16 @@
 """The way from a digitiser's run to events."""
 
 from collections.abc import Iterator
-from contextlib import closing
 
 import pyarrow as pa
 
 from psloc.core.errors import InputError
 from psloc.ingest.built_events import timed_events
 from psloc.ingest.job import Converted, ImportJob
-from psloc.ingest.raw.calibration import Calibration, Converter
-from psloc.ingest.raw.records import SATURATED, TYPES, Reader
-from psloc.ingest.raw.singles import OVER_THRESHOLD, Run
+from psloc.ingest.raw.amplitudes import Converter
+from psloc.ingest.raw.calibration import Calibration
+from psloc.ingest.raw.reader import SATURATED, TYPES, RunReader
+from psloc.ingest.raw.run import OVER_THRESHOLD, RawRun
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window, by_time
 
@@ -18,7 +18,7 @@ from psloc.readout.building import Window, by_time
 _RECORDS_DUE = 20
 
 
-def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
+def _as_they_are(reader: RunReader, tally: Tally) -> Iterator[pa.RecordBatch]:
     for _, block in reader:
         yield pa.record_batch({name: block[name].astype(kind, copy=False) for name, kind in TYPES.items()})
     if reader.restart:
@@ -26,14 +26,14 @@ def _as_they_are(reader: Reader, tally: Tally) -> Iterator[pa.RecordBatch]:
 
 
 def as_records(job: ImportJob) -> Converted:
-    reader = Reader(job.files, job.options.tables, job.tally)
+    reader = RunReader(job.files, job.options.tables, job.tally)
     job.tally.note("These are the records as they are. For events, run psloc calibrate and give --calibration.")
     if reader.over_threshold:
         job.tally.note(f"The amplitudes are in ns, from PETsys's time-over-threshold mode. But {OVER_THRESHOLD}.")
     return Converted("singles", _as_they_are(reader, job.tally))
 
 
-def _check_silent_channels(run: Run, calibration: Calibration, tally: Tally) -> None:
+def _check_silent_channels(run: RawRun, calibration: Calibration, tally: Tally) -> None:
     """A channel that fired in the calibration, and never in this run, is in a file that was left out, or has died."""
     share = run.counts.sum() / max(sum(one.records for one in calibration.channels), 1)
     silent = [one for one, count in zip(calibration.channels, run.counts, strict=True) if one.gain and not count]
@@ -51,18 +51,15 @@ def _check_silent_channels(run: Run, calibration: Calibration, tally: Tally) -> 
 
 
 def from_run(job: ImportJob, calibration: Calibration) -> Converted:
-    dead = Converter(calibration, None).dead
-    run = job.stack.enter_context(
-        closing(Run(job.files, job.options.tables, calibration.channels, dead, job.tally, job.scratch))
-    )
+    convert = Converter(calibration)
+    run = RawRun(job.files, job.options.tables, calibration.channels, convert.dead, job.tally, job.scratch)
+    job.stack.callback(run.close)
     _check_silent_channels(run, calibration, job.tally)
     if job.tally.figures[SATURATED]:
         job.tally.note("An event with a saturated record has pile_up set, so that the analyses skip it.")
-    drift = calibration.drift
-    drifts = drift is not None and drift.significant and calibration.is_from(run.identity)
-    if drifts:
+    if calibration.is_from(run.identity) and calibration.drift and calibration.drift.significant:
+        convert.drift = calibration.drift
         job.tally.note("The gain's drift over this run was corrected.")
-    convert = Converter(calibration, drift if drifts else None)
     window = Window.of(job.detector, job.options.window_ns, bool(job.detector.film_half_mm))
     built = ((raw, convert(raw), convert(late)) for raw, late in by_time(run.slabs("Building events"), window))
     chunks = timed_events(built, run.rows.rows, job)

@@ -3,31 +3,33 @@
 import itertools
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 
 from psloc.core.errors import FitError, InputError, OutputError
 from psloc.core.options import as_list
 from psloc.data.arguments import checked
+from psloc.data.calibration_file import FILE_NAME
 from psloc.data.dataset import Data
 from psloc.data.output import PathLike, check_report, writing
 from psloc.engines.experiment import Experiment
 from psloc.ingest.formats.detect import open_files
-from psloc.ingest.raw.calibrate.measure import MAX_CRYSTALS, Calibrator
+from psloc.ingest.raw.calibrate.measure import Calibrator
+from psloc.ingest.raw.calibrate.results import Attempt, CalibrationSummary
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.raw.channel_map import read_map
-from psloc.ingest.raw.singles import Run
+from psloc.ingest.raw.run import RawRun
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
 from psloc.setup.load_detector import DetectorLike
 from psloc.setup.load_source import require_point
 
-PRODUCTS = ("calibration.json", "detector.toml")
+DETECTOR_FILE = "detector.toml"
+PRODUCTS = (FILE_NAME, DETECTOR_FILE)
+MAX_CRYSTALS = 4096
 
 
 def _set_aside(path: Path) -> None:
@@ -36,6 +38,19 @@ def _set_aside(path: Path) -> None:
         names = (path.with_name(f"{path.name}.old{number}") for number in itertools.count(1))
         with writing(path):
             path.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def _write(attempt: Attempt, summary: CalibrationSummary, output: PathLike, force: bool) -> None:
+    from psloc.ingest.raw.calibrate.page import calibration_page
+
+    page, calibration = calibration_page(attempt), attempt.calibration
+    if attempt.failure:
+        for name in PRODUCTS:
+            _set_aside(Path(output) / name)
+    else:
+        page.files[FILE_NAME] = calibration.model_dump_json(indent=1).encode()
+        page.files[DETECTOR_FILE] = tomli_w.dumps(calibration.detector.model_dump(exclude_none=True)).encode()
+    page.write(output, summary, force)
 
 
 @checked
@@ -60,40 +75,29 @@ def calibrate(
     or most crystals do not fit, it writes only the report, and raises `FitError`.
     """
     experiment = Experiment.of(detector, source, position)
-    require_point(experiment.source, "calibration")
-    if experiment.detector.geometry.exists.sum() > MAX_CRYSTALS:
+    described, point = experiment.detector, require_point(experiment.source, "calibration")
+    if len(described.geometry.numbers) > MAX_CRYSTALS:
         raise InputError(f"calibrate takes at most {MAX_CRYSTALS:,} crystals")
     check_report(output, force, [files, channel_map, detector], also=PRODUCTS)
     if output is not None and Path(output).suffix.lower() == ".html":
         raise OutputError(f"calibrate writes a folder, so {output} should not end in .html")
-    channels, opened, tally = read_map(channel_map, experiment.detector), open_files(as_list(files), layout), Tally()
+    channels, opened, tally = read_map(channel_map, described), open_files(as_list(files), layout), Tally()
     if strangers := [file for file in opened if file.kind != "singles"]:
         raise InputError(f"{strangers[0].path} has {strangers[0].kind}, and calibrate needs a digitiser's run")
-    window = Window.of(experiment.detector, window_ns, bool(experiment.detector.film_half_mm))
-    with closing(
-        Run(opened, as_list(tables), channels, (), tally, None if output is None else Path(output).parent)
-    ) as run:
-        measured = Calibrator(run, channels, experiment, window, threads).result()
-    calibration = measured.calibration
-    results: dict[str, Any] = {"records": tally.summary()}
-    if measured.failure:
-        results |= {"failure": measured.failure, "channels": Counter(one.status for one in calibration.channels)}
+    window = Window.of(described, window_ns, bool(described.film_half_mm))
+    scratch = None if output is None else Path(output).parent
+    with closing(RawRun(opened, as_list(tables), channels, (), tally, scratch)) as run:
+        attempt = Calibrator(run, described, point, window, threads).result()
+    summary = CalibrationSummary(records=tally.summary())
+    if attempt.failure:
+        summary.failure, summary.channels = attempt.failure, attempt.calibration.statuses
     else:
-        results["readout"] = calibration.detector.readout.model_dump()
+        summary.readout = attempt.calibration.detector.readout.model_dump()
     if output is not None:
-        from psloc.ingest.raw.calibrate.page import calibration_page
-
-        page = calibration_page(measured)
-        if measured.failure:
-            for name in PRODUCTS:
-                _set_aside(Path(output) / name)
-        else:
-            page.files["calibration.json"] = calibration.model_dump_json(indent=1).encode()
-            page.files["detector.toml"] = tomli_w.dumps(calibration.detector.model_dump(exclude_none=True)).encode()
-        page.write(output, results, force)
-    if measured.failure:
+        _write(attempt, summary, output, force)
+    if attempt.failure:
         where = "" if output is None else f". The spectra and their fits are in {Path(output) / 'report.html'}"
-        raise FitError(measured.failure + where, results)
-    for note in filter(None, [*tally.notes, measured.caution]):
+        raise FitError(attempt.failure + where, summary)
+    for note in filter(None, [*tally.notes, attempt.caution]):
         logging.getLogger("psloc").warning("%s", note)
-    return calibration
+    return attempt.calibration

@@ -1,250 +1,212 @@
-"""A run's calibration, in two passes: the gains from the spectra, and then the z scales and the drift."""
+"""A run's calibration, in two passes: the gains from the spectra, and then the z scales, the delays and the drift."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.stats import chi2, theilslopes
+from scipy.stats import chi2
 
 from psloc.core.errors import InputError
-from psloc.engines.experiment import Experiment
-from psloc.ingest.raw.calibrate.diagnosis import caution, failure, widths
+from psloc.ingest.raw.amplitudes import Amplitudes
+from psloc.ingest.raw.calibrate.diagnosis import caution, dead_and_hot, failure, relative_width
+from psloc.ingest.raw.calibrate.results import Attempt
 from psloc.ingest.raw.calibrate.spectra import (
     AMPLITUDE,
     KEV,
-    LEAST_COUNTS,
-    WIDTHS,
-    Fit,
+    NOMINAL,
+    SpectrumFit,
     fit_spectrum,
+    histogram,
     histograms,
     smeared,
 )
-from psloc.ingest.raw.calibrate.templates import TIMES_NS, Templates, prompt_time, time_spectra, z_sums
-from psloc.ingest.raw.calibration import Amplitudes, CalibratedChannel, Calibration, Drift
+from psloc.ingest.raw.calibrate.templates import (
+    TIMES_NS,
+    Templates,
+    mean_variance_kurtosis,
+    prompt_time,
+    time_spectra,
+    z_sums,
+)
+from psloc.ingest.raw.calibration import CalibratedChannel, Calibration, Drift
 from psloc.ingest.raw.channel_map import Channel
-from psloc.ingest.raw.singles import Run
+from psloc.ingest.raw.run import RawRun
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
-from psloc.readout.building import Sums, Window, by_time
+from psloc.readout.building import Window, by_time
 from psloc.readout.smearing import FILM_VARIANCE_PER_KEV
 from psloc.setup.detector import Detector
+from psloc.setup.point_source import PointSource
 
-MAX_CRYSTALS = 4096
-LOWEST_KEV = 150.0
-SLICES = 16
-# A gain known less well than this is marked as having few counts.
-GOOD_ERROR = 0.05
+# These limits are all assumed. The templates have as many decays as the run has events, within this range.
+LEAST_EVENTS, TEMPLATE_DECAYS = 1000, (2e6, 1e7)
+# A fit begins clear of the threshold, which the templates lack: at this energy or so many thresholds, if that is more.
+LOWEST_KEV, THRESHOLDS, FILM_LOWEST_KEV, FILM_THRESHOLDS = 150.0, 2, 10.0, 1.5
+# The resolutions tried are factors on the stated one, so that can't be 0.
+LEAST_SIGMA_KEV = 2.0
+# A gain with a larger error, or a bar with fewer hits for its z scale, is marked as having few counts.
+GOOD_ERROR, LEAST_Z_HITS = 0.05, 8
 # Ends whose ratio has no more variance than this differ only by rounding, and give no z.
 SAME_ENDS = 1e-12
+# The gain drifts if a constant fits its slices of time with a lower p-value, and it changes by more than this share.
+SLICES, DRIFT_P_VALUE, LEAST_DRIFT = 16, 1e-3, 0.002
+# No threshold touches the hits above this energy. One that comes out lower than the second is reported as none.
+BRIGHT_KEV, LEAST_THRESHOLD_KEV = 300, 8
 
 
-class Measured(NamedTuple):
-    """`fits` is by crystal, with the film's under None. With a `failure`, the calibration is only to look at."""
+def _dithered(amplitudes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Whole numbers of ADC counts are spread by ±½, since fine bins would show them as a comb."""
+    return amplitudes + (random.random(len(amplitudes), np.float32) - 0.5) * (amplitudes % 1 == 0)
 
-    calibration: Calibration
-    fits: dict[int | None, Fit | None]
-    failure: str | None = None
-    caution: str | None = None
+
+def _with_template_error(counts: np.ndarray, shapes: np.ndarray, lowest_kev: float) -> SpectrumFit | None:
+    """The template is a sample too, so errors grow by √(1 + measured counts / simulated counts)."""
+    fit = fit_spectrum(counts, AMPLITUDE, shapes, lowest_kev)
+    if fit is None:
+        return None
+    factor = np.sqrt(1 + fit.observed.sum() / shapes[NOMINAL][lowest_kev < KEV].sum())
+    return fit._replace(gain_error=fit.gain_error * factor, width_error=fit.width_error * factor)
 
 
 class Calibrator:
+    """Its arrays have a row for each crystal that exists. `fits` is by crystal, with the film's under None."""
+
     def __init__(
-        self, run: Run, channels: Sequence[Channel], experiment: Experiment, window: Window, threads: int | None
+        self, run: RawRun, detector: Detector, source: PointSource, window: Window, threads: int | None
     ) -> None:
-        self.run, self.channels, self.window, self.source = run, channels, window, experiment.source
-        self.detector = detector = experiment.detector
-        self.crystals = detector.geometry.numbers
-        self.row_of = np.cumsum(detector.geometry.exists) - 1
-        self.spectra, film, events = (
-            np.zeros((len(self.crystals), len(AMPLITUDE)), int),
-            np.zeros(len(AMPLITUDE), int),
-            0,
-        )
-        random = np.random.default_rng(0)
-
-        def spread(values: np.ndarray) -> np.ndarray:
-            """A whole number of counts stands for anything within half a count, which fine bins would show as a
-            comb.
-            """
-            return values + (random.random(len(values), np.float32) - 0.5) * (values % 1 == 0)
-
-        for built, clean, row, mean, _ in self._hits("Filling spectra"):
-            self.spectra += histograms(row, len(self.crystals), spread(mean), AMPLITUDE)
-            film += histograms(np.zeros(clean.sum(), int), 1, spread(built.film[clean]), AMPLITUDE)[0]
-            events += int(clean.sum())
-        if events < 1000:
+        self.run, self.detector, self.source, self.window = run, detector, source, window
+        self.crystals, self.row_of = detector.geometry.numbers.tolist(), np.cumsum(detector.geometry.exists) - 1
+        self.spectra, film = self._first_pass()
+        if (events := film.sum()) < LEAST_EVENTS:
             raise InputError(
                 f"the run has {events} triggered events, and a calibration needs thousands: check the channel map"
             )
-        self.templates = Templates(experiment, int(np.clip(events, 2e6, 1e7)), threads)
-        self.shapes = smeared(self.templates.true, max(detector.peak_sigma_kev, 2.0))
-        self.fits: dict[int | None, Fit | None] = {}
-        for crystal, counts in zip(self.crystals.tolist(), self.spectra, strict=True):
-            lowest = max(LOWEST_KEV, 2 * detector.readout.threshold_kev)
-            self.fits[crystal] = _with_template_error(counts, self.shapes[self.templates.kind[crystal]], lowest)
+        self.templates = Templates(detector, source, int(np.clip(events, *TEMPLATE_DECAYS)), threads)
+        self.shapes = smeared(self.templates.true, max(detector.peak_sigma_kev, LEAST_SIGMA_KEV))
+        lowest_kev = max(LOWEST_KEV, THRESHOLDS * detector.readout.threshold_kev)
+        self.fits: dict[int | None, SpectrumFit | None] = {
+            crystal: _with_template_error(counts, self.shapes[self.templates.kind[crystal]], lowest_kev)
+            for crystal, counts in zip(self.crystals, self.spectra, strict=True)
+        }
         if detector.film_half_mm:
-            shapes = smeared(self.templates.film, np.sqrt(FILM_VARIANCE_PER_KEV * ELECTRON_KEV))[0]
-            self.fits[None] = _with_template_error(film, shapes, max(1.5 * detector.trigger.threshold_kev, 10))
+            shapes = smeared(self.templates.film[None], np.sqrt(FILM_VARIANCE_PER_KEV * ELECTRON_KEV))[0]
+            lowest_kev = max(FILM_LOWEST_KEV, FILM_THRESHOLDS * detector.trigger.threshold_kev)
+            self.fits[None] = _with_template_error(film, shapes, lowest_kev)
+        self._second_pass()
 
-    def _hits(self, label: str) -> Iterator[tuple[Sums, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-        """The events; those with no pile-up; and for their hits the crystal's row, the amplitude and ½ ln(high/low)."""
-        for raw, _ in by_time(self.run.slabs(label), self.window):
-            clean = ~raw.flagged & (raw.film_rows <= 1) & (self.window.triggered or np.diff(raw.offsets) >= 2)
-            built, mean, ratio = Amplitudes.of(raw.where(raw.for_each_hit(clean)), self.detector.geometry)
-            yield built, clean, self.row_of[built.crystal], mean, ratio
+    def _clean_hits(self, label: str) -> Iterator[tuple[Amplitudes, np.ndarray]]:
+        """The hits of the events that trigger and have no pile-up, and which events those are."""
+        for sums, _ in by_time(self.run.slabs(label), self.window):
+            clean = ~sums.flagged & (sums.film_rows <= 1) & (self.window.triggered or np.diff(sums.offsets) >= 2)
+            yield Amplitudes.of(sums.where(sums.for_each_hit(clean)), self.detector.geometry), clean
 
-    def _second_pass(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each crystal's `z_sums` of the ends' ratio and its times, each slice of the run's spectrum, and their
-        edges.
-        """
-        fits = [self.fits[crystal] for crystal in self.crystals.tolist()]
+    def _first_pass(self) -> tuple[np.ndarray, np.ndarray]:
+        """The crystals' spectra of amplitudes, and the film's, which has one count for each event."""
+        spectra, film = np.zeros((len(self.crystals), len(AMPLITUDE)), int), np.zeros(len(AMPLITUDE), int)
+        random = np.random.default_rng(0)
+        for (events, mean, _), clean in self._clean_hits("Filling spectra"):
+            spectra += histograms(self.row_of[events.crystal], len(spectra), _dithered(mean, random), AMPLITUDE)
+            film += histogram(_dithered(events.film[clean], random), AMPLITUDE)
+        return spectra, film
+
+    def _second_pass(self) -> None:
+        """Fills each crystal's `z_sums` of ½ ln(high/low) and its times, and each slice of time's spectrum in keV."""
+        fits = [self.fits[crystal] for crystal in self.crystals]
         gain = np.array([fit.gain if fit and fit.converged else np.inf for fit in fits], np.float32)
-        edges = np.linspace(self.run.rows.first_key, self.run.rows.last_key + 1, SLICES + 1)
-        ratios, slices = np.zeros((len(gain), 5)), np.zeros((SLICES, len(KEV)))
-        times = np.zeros((len(gain), len(TIMES_NS)), int)
-        for built, _, row, mean, ratio in self._hits("Measuring z scales and drift"):
+        self.edges_ps = np.linspace(self.run.rows.first_key, self.run.rows.last_key + 1, SLICES + 1)
+        self.ratio_sums, self.times = np.zeros((len(gain), 5)), np.zeros((len(gain), len(TIMES_NS)), int)
+        self.slices = np.zeros((SLICES, len(KEV)))
+        for (events, mean, log_ratio), _ in self._clean_hits("Measuring z scales and drift"):
+            row = self.row_of[events.crystal]
             energy = mean / gain[row]
-            ratios += z_sums(row, len(gain), energy, ratio)
-            times += time_spectra(row, len(gain), energy, built.time_ns)
-            when = built.for_each_hit((np.searchsorted(edges, built.key, "right") - 1).clip(0, SLICES - 1))
-            slices += histograms(when[energy > 0], SLICES, energy[energy > 0], KEV)
-        return ratios, times, slices, edges
+            self.ratio_sums += z_sums(row, len(gain), energy, log_ratio)
+            self.times += time_spectra(row, len(gain), energy, events.time_ns)
+            when = events.for_each_hit((np.searchsorted(self.edges_ps, events.key, "right") - 1).clip(0, SLICES - 1))
+            self.slices += histograms(when[energy > 0], SLICES, energy[energy > 0], KEV)
 
-    def _drift(self, slices: np.ndarray, edges: np.ndarray, shapes: np.ndarray) -> Drift | None:
-        fits = [fit_spectrum(counts, KEV, shapes, LOWEST_KEV) for counts in slices]
-        points = [
-            (int(time), fit)
-            for time, fit in zip((edges[1:] + edges[:-1]) / 2, fits, strict=True)
-            if fit and fit.converged
-        ]
+    def _fitted(self, one: Channel, fit: SpectrumFit) -> dict[str, float] | None:
+        """A `CalibratedChannel`'s numbers, or None if its bar gives no z.
+
+        A bar's fit gives √(g₋·g₊). With r = ½ ln(high/low) and the template's z, λ = σ(z) / σ(r), and
+        ½ ln(g₊/g₋) = ⟨r⟩ − ⟨z⟩ / λ.
+        """
+        found = {"gain": fit.gain, "gain_error": fit.gain_error}
+        if one.crystal is None:
+            return found
+        row = self.row_of[one.crystal]
+        fwhm = fit.width * max(self.detector.energy_fwhm, LEAST_SIGMA_KEV * FWHM_PER_SIGMA / ELECTRON_KEV)
+        found |= {"energy_fwhm": fwhm, "energy_fwhm_error": fwhm * fit.width_error}
+        # Without a film, times count from an event's first hit, which says nothing of one crystal.
+        if self.window.triggered:
+            found["delay_ns"] = prompt_time(self.times[row]) - prompt_time(self.templates.times)
+        if not one.is_bar_end:
+            return found
+        measured, simulated = self.ratio_sums[row], self.templates.z[self.templates.kind[one.crystal]]
+        if min(hits := (measured[0], simulated[0])) < LEAST_Z_HITS:
+            return None
+        mean, variance, _ = mean_variance_kurtosis(measured)
+        z_mean, z_variance, kurtosis = mean_variance_kurtosis(simulated)
+        if variance <= SAME_ENDS:
+            return None
+        length, per_hit = np.sqrt(z_variance / variance), 1 / hits[0] + 1 / hits[1]
+        imbalance = mean - z_mean / length
+        return found | {
+            "gain": fit.gain * np.exp(imbalance if one.end == "high" else -imbalance),
+            "gain_error": np.sqrt(fit.gain_error**2 + variance * per_hit),
+            "z_length_mm": length,
+            "z_length_error_mm": length * np.sqrt((kurtosis - 1) / 4 * per_hit),
+        }
+
+    def _channels(self) -> Iterator[CalibratedChannel]:
+        dead, hot = dead_and_hot(
+            self.run, (self.templates.true.sum(axis=1) / self.templates.members)[self.templates.kind]
+        )
+        dead_crystals = {one.crystal for one in dead}
+        for one, records in zip(self.run.channels, self.run.counts, strict=True):
+            fit, found = self.fits.get(one.crystal), None
+            if one.end == "unused":
+                status = "unused"
+            elif one.crystal in dead_crystals:
+                status = "dead" if one in dead else "other end dead"
+            elif fit and not fit.converged:
+                status = "failed"
+            elif fit and (found := self._fitted(one, fit)):
+                status = "hot" if one in hot else "ok" if found["gain_error"] < GOOD_ERROR else "few counts"
+            else:
+                status = "few counts"
+            yield CalibratedChannel(**one.model_dump(), status=status, records=records, **(found or {}))
+
+    def _drift(self, shapes: np.ndarray) -> Drift | None:
+        middles = (self.edges_ps[1:] + self.edges_ps[:-1]) / 2
+        fits = zip(middles, (fit_spectrum(counts, KEV, shapes, LOWEST_KEV) for counts in self.slices), strict=True)
+        points = [(int(time), fit) for time, fit in fits if fit and fit.converged]
         if len(points) < 2:
             return None
         gain, error = np.array([(fit.gain, fit.gain_error) for _, fit in points]).T
         gain /= np.average(gain, weights=error**-2)
-        significant = chi2.sf((((gain - 1) / error) ** 2).sum(), len(gain) - 1) < 1e-3 and np.ptp(gain) > 0.002
-        times = tuple(time for time, _ in points)
-        return Drift(
-            run=self.run.identity, significant=significant, time_ps=times, gain=tuple(gain), error=tuple(error)
-        )
+        p_value = chi2.sf((((gain - 1) / error) ** 2).sum(), len(gain) - 1)
+        significant, times = p_value < DRIFT_P_VALUE and np.ptp(gain) > LEAST_DRIFT, [time for time, _ in points]
+        return Drift(run=self.run.identity, significant=significant, time_ps=times, gain=gain, error=error)
 
-    def _health(self) -> dict[int, str]:
-        """The dead and the hot channels, by their place in the map, from each one's records against its template's."""
-        due_of = self.templates.true.sum(axis=1) / self.templates.members
-        read = [index for index, one in enumerate(self.channels) if one.crystal is not None]
-        due, seen = (
-            due_of[self.templates.kind[[self.channels[index].crystal or 0 for index in read]]],
-            self.run.counts[read],
-        )
-        # Dark counts add the same to every channel, so the straight line has an offset.
-        some = slice(None, None, 1 + len(seen) // 1000)
-        slope = theilslopes(seen[some], due[some])[0] if np.ptp(due[some]) else np.median(seen) / due[0]
-        expected = np.maximum(slope * due + max(np.median(seen - slope * due), 0), 1)
-        dead, hot = (seen < 0.05 * expected) & (expected > 10), seen > 2.5 * expected + 6 * np.sqrt(expected)
-        return {
-            index: "dead" if is_dead else "hot"
-            for index, is_dead, is_hot in zip(read, dead, hot, strict=True)
-            if is_dead or is_hot
-        }
-
-    def _ends(self, one: Channel, fit: Fit, sums: np.ndarray) -> dict[str, Any] | None:
-        """A bar's fit gives the mean gain of its ends.
-
-        Their ratio's mean and spread, against the template's, give the rest.
-        """
-        if one.end not in ("low", "high"):
-            return {"gain": fit.gain, "gain_error": fit.gain_error}
-        model = self.templates.z[self.templates.kind[one.crystal]]
-        if min(sums[0], model[0]) < 8:
-            return None
-        (mean, variance, _), (true_mean, true_variance, kurtosis) = _shape(sums), _shape(model)
-        if variance <= SAME_ENDS:
-            return None
-        length, scarcity = np.sqrt(true_variance / variance), 1 / sums[0] + 1 / model[0]
-        tilt = (mean - true_mean / length) * (1 if one.end == "high" else -1)
-        return {
-            "gain": fit.gain * np.exp(tilt),
-            "gain_error": np.sqrt(fit.gain_error**2 + variance * scarcity),
-            "z_length_mm": length,
-            "z_length_error_mm": length * np.sqrt((kurtosis - 1) / 4 * scarcity),
-        }
-
-    def result(self) -> Measured:
-        ratios, times, slices, edges = self._second_pass()
-        health = self._health()
-        dead = {self.channels[index].crystal for index, state in health.items() if state == "dead"}
-        channels = []
-        for index, one in enumerate(self.channels):
-            fit, found = self.fits.get(one.crystal), None
-            if one.end == "unused":
-                status = "unused"
-            elif one.crystal in dead:
-                status = "dead" if health.get(index) == "dead" else "other end dead"
-            elif fit and not fit.converged:
-                status = "failed"
-            elif found := fit and self._ends(one, fit, ratios[self.row_of[one.crystal or 0]]):
-                status = health.get(index) or ("ok" if found["gain_error"] < GOOD_ERROR else "few counts")
-                if one.crystal is not None:
-                    fwhm = fit.width * max(self.detector.energy_fwhm, 2.0 * FWHM_PER_SIGMA / ELECTRON_KEV)
-                    found |= {"energy_fwhm": fwhm, "energy_fwhm_error": fwhm * fit.width_error}
-                    # Without a film, times count from an event's first hit, which says nothing of one crystal.
-                    if self.window.triggered:
-                        found["delay_ns"] = prompt_time(times[self.row_of[one.crystal]]) - prompt_time(
-                            self.templates.times
-                        )
-            else:
-                status = "few counts"
-            channels.append(
-                CalibratedChannel(**one.model_dump(), status=status, records=self.run.counts[index], **(found or {}))
-            )
-        calibration = Calibration(
-            detector=self.detector, source=self.source, channels=tuple(channels), run=self.run.identity
-        )
-        if failed := failure(self.run, channels, len(self.crystals), self._width(), str(self.source)):
-            return Measured(calibration, self.fits, failed)
-        live = sorted({one.crystal for one in channels if one.gain and one.crystal is not None})
-        summed = (
-            self.shapes[self.templates.kind[live]] / self.templates.members[self.templates.kind[live]][:, None, None]
-        )
-        detector = self._as_measured(channels, live, slices.sum(axis=0))
-        drift = self._drift(slices, edges, summed.sum(axis=0))
-        calibration = calibration.model_copy(update={"detector": detector, "drift": drift})
-        return Measured(calibration, self.fits, caution=caution(self.run))
-
-    def _width(self) -> float:
-        """That of a typical crystal's spectrum, over that of its template."""
-        expected = self.shapes[self.templates.kind[self.crystals], len(WIDTHS) // 2]
-        expected = widths(expected * (self.detector.readout.threshold_kev < KEV))
-        usable = (self.spectra.sum(axis=1) >= LEAST_COUNTS) & (expected > 0)
-        return float(np.median(widths(self.spectra)[usable] / expected[usable])) if usable.any() else 1.0
-
-    def _as_measured(self, channels: list[CalibratedChannel], live: list[int], spectrum: np.ndarray) -> Detector:
-        fitted = np.array(
-            [(c.energy_fwhm, c.energy_fwhm_error, c.gain_error) for c in channels if c.energy_fwhm], float
-        )
-        kinds = self.templates.kind[live]
-        model = (self.shapes[kinds, len(WIDTHS) // 2] / self.templates.members[kinds][:, None]).sum(axis=0)
-        # The threshold is where the template, scaled to the bright hits, has as many hits above it as the run has.
-        above = np.cumsum(model[::-1])[::-1] * spectrum[KEV > 300].sum() / model[KEV > 300].sum()
+    def _as_measured(self, calibration: Calibration, expected: np.ndarray) -> Detector:
+        """The threshold is where the `expected` spectrum, scaled to the bright hits, has as many above as the run."""
+        fitted = [(c.energy_fwhm, c.energy_fwhm_error, c.gain_error) for c in calibration.channels if c.energy_fwhm]
+        fwhm, fwhm_error, gain_error = np.array(fitted, float).T
+        spectrum, bright = self.slices.sum(axis=0), KEV > BRIGHT_KEV
+        above = np.cumsum(expected[::-1])[::-1] * spectrum[bright].sum() / expected[bright].sum()
         threshold = KEV[np.argmax(above <= spectrum[1:].sum())]
-        weight = 1 / fitted[:, 1] ** 2
         return self.detector.with_readout(
-            energy_fwhm=round(float(np.average(fitted[:, 0], weights=weight)), 4),
-            gain_spread=round(float(np.sqrt(np.average(fitted[:, 2] ** 2, weights=weight))), 4),
-            threshold_kev=float(round(threshold)) if threshold > 8 else 0.0,
-            dead_crystals=tuple(sorted(set(self.crystals.tolist()) - set(live))),
+            energy_fwhm=round(float(np.average(fwhm, weights=fwhm_error**-2)), 4),
+            gain_spread=round(float(np.sqrt(np.average(gain_error**2, weights=fwhm_error**-2))), 4),
+            threshold_kev=float(round(threshold)) if threshold > LEAST_THRESHOLD_KEV else 0.0,
+            dead_crystals=tuple(sorted(set(self.crystals) - set(calibration.live_crystals))),
         )
 
-
-def _with_template_error(counts: np.ndarray, shapes: np.ndarray, lowest_kev: float) -> Fit | None:
-    """The template is a sample too, and adds its own statistical error."""
-    fit = fit_spectrum(counts, AMPLITUDE, shapes, lowest_kev)
-    if fit is None:
-        return None
-    factor = np.sqrt(1 + fit.observed.sum() / shapes[len(shapes) // 2][lowest_kev < KEV].sum())
-    return fit._replace(gain_error=fit.gain_error * factor, width_error=fit.width_error * factor)
-
-
-def _shape(sums: np.ndarray) -> tuple[float, float, float]:
-    """The mean, variance and kurtosis, from the sums of the first five powers."""
-    _, mean, second, third, fourth = sums / sums[0]
-    variance = second - mean**2
-    return mean, variance, (fourth - 4 * third * mean + 6 * second * mean**2 - 3 * mean**4) / max(variance, 1e-30) ** 2
+    def result(self) -> Attempt:
+        channels, kind = tuple(self._channels()), self.templates.kind
+        calibration = Calibration(detector=self.detector, source=self.source, channels=channels, run=self.run.identity)
+        above_threshold = self.shapes[kind[self.crystals], NOMINAL] * (self.detector.readout.threshold_kev < KEV)
+        if failed := failure(self.run, calibration, relative_width(self.spectra, above_threshold)):
+            return Attempt(calibration, self.fits, failed)
+        live = kind[calibration.live_crystals]
+        shapes = (self.shapes[live] / self.templates.members[live, None, None]).sum(axis=0)
+        measured = {"detector": self._as_measured(calibration, shapes[NOMINAL]), "drift": self._drift(shapes)}
+        return Attempt(calibration.model_copy(update=measured), self.fits, caution=caution(self.run))

@@ -1,29 +1,33 @@
 """The page of a run's spectra, with their fits."""
 
-from collections import Counter
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from psloc.ingest.raw.calibrate.measure import Measured
-from psloc.ingest.raw.calibrate.spectra import Fit
-from psloc.ingest.raw.calibration import CalibratedChannel, Calibration
+from psloc.ingest.raw.calibrate.results import Attempt
+from psloc.ingest.raw.calibrate.spectra import SpectrumFit
+from psloc.ingest.raw.calibration import Calibration
 from psloc.report.page import Page, with_error
 from psloc.report.style import BLUE, GREY, ORANGE, RED, panels, styled
 
 PER_FIGURE, COLUMNS = 72, 8
 MOST_SPECTRA = 4 * PER_FIGURE
+# So many of the fit's bins make one of the 4% that are drawn.
 _MERGED = 8
+_FILM_TOP_KEV, _CRYSTAL_TOP_KEV, _TICK_KEV = 500, 1600, 500
 
 
 @styled
-def _overview(calibration: Calibration) -> Figure:
+def overview(calibration: Calibration) -> Figure:
     figure, grid = panels(2, 2, 6)
-    crystals = [one for one in calibration.channels if one.gain and one.crystal is not None]
-    for axes, (name, label) in zip(grid.flat, _SHOWN.items(), strict=False):
-        points = [(one.crystal, getattr(one, name), _error(one, name)) for one in crystals if getattr(one, name)]
-        if points:
-            axes.errorbar(*zip(*points, strict=True), fmt=".", ms=3, lw=0.5)
+    fitted = [(one, one.gain) for one in calibration.channels if one.gain and one.crystal is not None]
+    quantities = {
+        "gain (amplitude per keV)": [(one.crystal, gain, gain * (one.gain_error or 0)) for one, gain in fitted],
+        "FWHM at 511 keV": [(one.crystal, one.energy_fwhm, one.energy_fwhm_error) for one, _ in fitted],
+        "z scale λ (mm)": [(one.crystal, one.z_length_mm, one.z_length_error_mm) for one, _ in fitted],
+    }
+    for axes, (label, points) in zip(grid.flat, quantities.items(), strict=False):
+        # None becomes NaN, which is not drawn.
+        axes.errorbar(*np.array(points, float).reshape(-1, 3).T, fmt=".", ms=3, lw=0.5)
         axes.set(xlabel="crystal", ylabel=label)
     if drift := calibration.drift:
         grid[1, 1].errorbar(np.array(drift.time_ps) / 1e12, drift.gain, drift.error, fmt="o", ms=3)
@@ -32,16 +36,8 @@ def _overview(calibration: Calibration) -> Figure:
     return figure
 
 
-_SHOWN = {"gain": "gain (amplitude per keV)", "energy_fwhm": "FWHM at 511 keV", "z_length_mm": "z scale λ (mm)"}
-
-
-def _error(one: CalibratedChannel, name: str) -> float:
-    relative = (one.gain or 0) * (one.gain_error or 0)
-    return {"gain": relative, "energy_fwhm": one.energy_fwhm_error, "z_length_mm": one.z_length_error_mm}[name] or 0
-
-
 @styled
-def _spectra(items: list[tuple[int | None, Fit | None, str]]) -> Figure:
+def _spectra(items: list[tuple[int | None, SpectrumFit | None, str]]) -> Figure:
     """All on one pair of axes, each in a box of its own, which draws many times as fast as a grid of axes."""
     rows = -(-len(items) // COLUMNS)
     figure, grid = panels(1, 1, 0.3 + 0.95 * rows)
@@ -50,12 +46,11 @@ def _spectra(items: list[tuple[int | None, Fit | None, str]]) -> Figure:
         left, bottom = place % COLUMNS, -(place // COLUMNS)
         name = ("film" if crystal is None else str(crystal)) + ("" if status == "ok" else f": {status}")
         axes.text(left + 0.9, bottom + 0.66, name, ha="right", size=8, color="black" if status == "ok" else RED)
-        top = 500 if crystal is None else 1600
+        top = _FILM_TOP_KEV if crystal is None else _CRYSTAL_TOP_KEV
         axes.plot(left + 0.9 * np.array([0, 1]), [bottom] * 2, color=GREY, lw=0.5)
-        for kev in range(0, top + 1, 500):
-            axes.text(
-                left + 0.9 * kev / top, bottom - 0.03, f"{kev / 1000:g}", ha="center", va="top", size=6, color=GREY
-            )
+        for kev in range(0, top + 1, _TICK_KEV):
+            tick = left + 0.9 * kev / top
+            axes.text(tick, bottom - 0.03, f"{kev / 1000:g}", ha="center", va="top", size=6, color=GREY)
         if fit:
             starts = np.arange(0, np.searchsorted(fit.kev, top) - _MERGED, _MERGED)
             observed, expected = (np.add.reduceat(values, starts)[:-1] for values in (fit.observed, fit.expected))
@@ -67,44 +62,24 @@ def _spectra(items: list[tuple[int | None, Fit | None, str]]) -> Figure:
     return figure
 
 
-def _summary(measured: Measured) -> str:
-    calibration, readout = measured.calibration, measured.calibration.detector.readout
-    states = Counter(one.status for one in calibration.channels)
-    channels = f"Channels: {', '.join(f'{count} {status}' for status, count in states.most_common())}."
-    if measured.failure:
-        return f"{channels} No calibration was written, and the numbers below are not to be used."
-    drift = calibration.drift
-    return (
-        f"{channels} The resolution is {readout.energy_fwhm:.1%} FWHM at 511 keV, and the threshold about "
-        f"{readout.threshold_kev:g} keV. "
-        + (
-            f"The gain drifts by {np.ptp(drift.gain):.1%}, which import corrects for this run."
-            if drift and drift.significant
-            else "No drift is seen."
-        )
-    )
-
-
 def _flawed_channels(page: Page, calibration: Calibration) -> None:
-    if flawed := [one for one in calibration.channels if one.status not in ("ok", "unused")]:
-        rows = [
-            {
-                name.capitalize(): "" if getattr(one, name) is None else getattr(one, name)
-                for name in ("board", "channel", "crystal", "end", "status", "records")
-            }
-            | {"Gain": with_error(one.gain, _error(one, "gain")) if one.gain else "none: its crystal is left out"}
-            for one in flawed
-        ]
+    rows = []
+    for one in calibration.channels:
+        if one.status not in ("ok", "unused"):
+            cells = one.model_dump(include={"board", "channel", "crystal", "end", "status", "records"})
+            gain = (
+                with_error(one.gain, one.gain * (one.gain_error or 0)) if one.gain else "none: its crystal is left out"
+            )
+            rows.append({name.title(): "" if cell is None else cell for name, cell in cells.items()} | {"Gain": gain})
+    if rows:
         page.table("Channels that need a look.", rows)
 
 
-def _fits(page: Page, measured: Measured) -> None:
-    status = {
-        one.crystal: one.status
-        for one in sorted(measured.calibration.channels, key=lambda one: one.status != "ok")
-        if one.end != "unused"
-    }
-    items = [(crystal, fit, status.get(crystal, "not in the map")) for crystal, fit in measured.fits.items()]
+def _fits(page: Page, attempt: Attempt) -> None:
+    # A bar has the status of its faulty end, if it has one.
+    faults_last = sorted(attempt.calibration.channels, key=lambda one: one.status != "ok")
+    status = {one.crystal: one.status for one in faults_last if one.end != "unused"}
+    items = [(crystal, fit, status.get(crystal, "not in the map")) for crystal, fit in attempt.fits.items()]
     if len(items) > MOST_SPECTRA:
         page.text(f"The first {MOST_SPECTRA} spectra are shown, those with a fault first.")
         items = sorted(items, key=lambda item: item[2] == "ok")[:MOST_SPECTRA]
@@ -113,22 +88,22 @@ def _fits(page: Page, measured: Measured) -> None:
         page.figure(f"spectra{start // PER_FIGURE + 1}", caption, _spectra(items[start : start + PER_FIGURE]))
 
 
-def calibration_page(measured: Measured) -> Page:
+def calibration_page(attempt: Attempt) -> Page:
     """If the calibration has failed, the spectra come first, since they show why."""
-    calibration, failure = measured.calibration, measured.failure
+    calibration, failure = attempt.calibration, attempt.failure
     if failure:
         page = Page("Calibration failed", f"{failure[0].upper()}{failure[1:]}.")
-        page.text(_summary(measured))
-        _fits(page, measured)
+        channels = ", ".join(f"{count} {status}" for status, count in calibration.statuses.most_common())
+        page.text(f"Channels: {channels}. No calibration was written, and the numbers below are not to be used.")
+        _fits(page, attempt)
         _flawed_channels(page, calibration)
         return page
     page = Page("Calibration", f"{calibration.source} in {calibration.detector.name}, fitted with simulated spectra.")
-    page.text(_summary(measured))
-    if measured.caution:
-        page.text(measured.caution)
+    for note in filter(None, [*calibration.notes(), attempt.caution]):
+        page.text(note)
+    page.table("The fitted values.", calibration.table())
     _flawed_channels(page, calibration)
-    page.figure(
-        "overview", "Each channel's gain, each crystal's resolution and z scale, and the drift.", _overview(calibration)
-    )
-    _fits(page, measured)
+    caption = "Each channel's gain, each crystal's resolution and z scale, and the drift."
+    page.figure("overview", caption, overview(calibration))
+    _fits(page, attempt)
     return page

@@ -8,25 +8,35 @@ from scipy.special import ndtr
 
 from psloc.physics.constants import ELECTRON_KEV
 
+# The logarithm of the ratio between neighbouring bins.
 STEP = 0.005
 # Energies from 4 keV to 4 MeV, with 511 keV at a bin's centre, and amplitudes from 0.001 to 10⁶.
 KEV = ELECTRON_KEV * np.exp(STEP * np.arange(-970, 412))
 AMPLITUDE = 1e-3 * np.exp(STEP * np.arange(4145))
-# The resolutions tried, as factors on the expected one, and the shifts tried around the first estimate.
-WIDTHS = np.exp(np.linspace(-1.2, 1.2, 25))
-REACH = 70
+# The resolutions tried, as factors on the stated one, and the shifts tried around the first estimate, in bins.
+WIDTHS, REACH = np.exp(np.linspace(-1.2, 1.2, 25)), 70
+NOMINAL = len(WIDTHS) // 2
 # The share of a window that is allowed to be flat, for pile-up and whatever else the template lacks.
 FLAT = 1e-3
+# Assumed. A fit has failed if it ends within so many steps of the last shift or width tried, or if the Kolmogorov
+# distance from the template is over MISFIT + MISFIT_BY_CHANCE / √counts.
+SHIFT_MARGIN, WIDTH_MARGIN, MISFIT, MISFIT_BY_CHANCE = 2, 0.3, 0.06, 2
 LEAST_COUNTS = 15
+# A likelihood's peak is resolved by zooming so often, with so many points, to where its logarithm is within this depth.
+ZOOMS, ZOOM_POINTS, ZOOM_DEPTH = 3, 61, 15
 
 
-def bin_of(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _bin_of(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return np.rint(np.log(np.maximum(values, 1e-9) / centres[0]) / STEP).clip(0, len(centres) - 1).astype(np.intp)
+
+
+def histogram(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return np.bincount(_bin_of(values, centres), minlength=len(centres))
 
 
 def histograms(index: np.ndarray, rows: int, values: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """One spectrum for each value of `index`."""
-    flat = index.astype(np.intp) * len(centres) + bin_of(values, centres)
+    flat = index.astype(np.intp) * len(centres) + _bin_of(values, centres)
     return np.bincount(flat, minlength=rows * len(centres)).reshape(rows, -1)
 
 
@@ -37,7 +47,7 @@ def smeared(true: np.ndarray, sigma_kev: float) -> np.ndarray:
     return np.stack([true.astype(np.float32) @ np.diff(ndtr(distance / np.float32(width))) for width in WIDTHS], axis=1)
 
 
-class Fit(NamedTuple):
+class SpectrumFit(NamedTuple):
     """`gain` is in amplitude per keV and `width` a factor on the expected resolution; both errors are relative.
 
     `observed` and `expected` are the fitted window, whose bins stand at `kev`.
@@ -62,13 +72,11 @@ def _moments(log_likelihood: np.ndarray) -> np.ndarray:
     """The mean and σ along each axis, in grid steps, from a spline that resolves a peak narrower than one."""
     axes = [np.arange(size, dtype=float) for size in log_likelihood.shape]
     spline = RectBivariateSpline(*axes, log_likelihood - log_likelihood.max())
-    for _ in range(3):
+    for _ in range(ZOOMS):
         values = spline(*axes)
-        near = np.nonzero(values > values.max() - 15)
-        spans = [
-            grid[[max(n.min() - 1, 0), min(n.max() + 1, len(grid) - 1)]] for grid, n in zip(axes, near, strict=True)
-        ]
-        axes = [np.linspace(low, high, 61) for low, high in spans]
+        near = np.nonzero(values > values.max() - ZOOM_DEPTH)
+        ends = [grid.take([n.min() - 1, n.max() + 1], mode="clip") for grid, n in zip(axes, near, strict=True)]
+        axes = [np.linspace(low, high, ZOOM_POINTS) for low, high in ends]
     weight = np.exp((values := spline(*axes)) - values.max())
     found = []
     for grid, marginal in zip(axes, (weight.sum(axis=1), weight.sum(axis=0)), strict=True):
@@ -77,12 +85,14 @@ def _moments(log_likelihood: np.ndarray) -> np.ndarray:
     return np.array(found)
 
 
-def fit_spectrum(counts: np.ndarray, centres: np.ndarray, templates: np.ndarray, lowest_kev: float) -> Fit | None:
-    """The multinomial likelihood of the counts above `lowest_kev`, over shifts and over the rows of `templates`.
+def fit_spectrum(
+    counts: np.ndarray, centres: np.ndarray, templates: np.ndarray, lowest_kev: float
+) -> SpectrumFit | None:
+    """The mean and σ of the multinomial likelihood, ln L = Σ nᵢ ln pᵢ, over shifts and the rows of `templates`.
 
-    None means too few counts.
+    The nᵢ are the counts above `lowest_kev`. None means that they are too few.
     """
-    nominal = templates[len(templates) // 2]
+    nominal = templates[NOMINAL]
     if counts.sum() < LEAST_COUNTS or not nominal.any():
         return None
     # Measured bin `start + j` is taken to be template bin j.
@@ -99,19 +109,8 @@ def fit_spectrum(counts: np.ndarray, centres: np.ndarray, templates: np.ndarray,
     (row, row_error), (column, column_error) = _moments(log_likelihood)
     gain = centres[0] / KEV[0] * np.exp(STEP * (start + column - REACH))
     per_row, expected = np.log(WIDTHS[1] / WIDTHS[0]), shapes[round(row), round(column)] * observed.sum()
-    # It has failed if it ends at the edge of what was tried, or if the shapes differ by far more than chance.
+    inside = SHIFT_MARGIN < column < 2 * REACH - SHIFT_MARGIN and WIDTH_MARGIN < row < len(WIDTHS) - 1 - WIDTH_MARGIN
     misfit = abs(np.cumsum(observed - expected)).max() / observed.sum()
-    converged = (
-        2 < column < 2 * REACH - 2 and 0.3 < row < len(WIDTHS) - 1.3 and misfit < 0.06 + 2 / np.sqrt(observed.sum())
-    )
-    width = WIDTHS[0] * np.exp(per_row * row)
-    return Fit(
-        gain,
-        STEP * column_error,
-        width,
-        per_row * row_error,
-        converged,
-        centres[start + window] / gain,
-        observed,
-        expected,
-    )
+    converged = inside and misfit < MISFIT + MISFIT_BY_CHANCE / np.sqrt(observed.sum())
+    width, kev = WIDTHS[0] * np.exp(per_row * row), centres[start + window] / gain
+    return SpectrumFit(gain, STEP * column_error, width, per_row * row_error, converged, kev, observed, expected)

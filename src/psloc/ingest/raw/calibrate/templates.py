@@ -1,34 +1,41 @@
 """What each crystal should see, simulated, and pooled over the crystals that symmetry makes alike."""
 
 import numpy as np
+import pyarrow as pa
 
 from psloc.core.columns import Hits, numbers
 from psloc.core.options import MAX_SEED
-from psloc.data.running.chunks import run, split
+from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
-from psloc.engines.fast.engine import FastEngine
-from psloc.ingest.raw.calibrate.spectra import KEV, histograms
-from psloc.readout.digitiser import Digitiser
-from psloc.setup.load_source import require_point
+from psloc.ingest.raw.calibrate.spectra import KEV, histogram, histograms
+from psloc.readout.acquisition import Acquisition
+from psloc.setup.detector import Detector
+from psloc.setup.point_source import PointSource
 
-# The hits that set a bar's z scale and its delay.
-Z_WINDOW_KEV = (200.0, 1400.0)
+# The hits that set a bar's z scale and its delay, and the bins of their times after the trigger.
+WINDOW_KEV, TIMES_NS = (200.0, 1400.0), np.arange(-50, 300, 0.25)
 # Beyond those that users give, so that no rehearsed run is its own template.
 SEED = MAX_SEED + 1
-TIMES_NS = np.arange(-50, 300, 0.25)
 
 
 def z_sums(index: np.ndarray, rows: int, energy: np.ndarray, z: np.ndarray) -> np.ndarray:
     """For each value of `index`, the sums of z⁰ to z⁴ over the hits in the window."""
-    chosen = (energy > Z_WINDOW_KEV[0]) & (energy < Z_WINDOW_KEV[1])
+    chosen = (energy > WINDOW_KEV[0]) & (energy < WINDOW_KEV[1])
     index, z = index[chosen], z[chosen].astype(float)
     return np.array([np.bincount(index, power, rows) for power in (None, z, z * z, z * z * z, (z * z) ** 2)]).T
+
+
+def mean_variance_kurtosis(sums: np.ndarray) -> tuple[float, float, float]:
+    """From one row of `z_sums`."""
+    _, mean, second, third, fourth = sums / sums[0]
+    variance = second - mean**2
+    return mean, variance, (fourth - 4 * third * mean + 6 * second * mean**2 - 3 * mean**4) / max(variance, 1e-30) ** 2
 
 
 def time_spectra(index: np.ndarray, rows: int, energy: np.ndarray, time_ns: np.ndarray) -> np.ndarray:
     """For each value of `index`, the times of the hits in the window."""
     place = np.rint((time_ns - TIMES_NS[0]) / (TIMES_NS[1] - TIMES_NS[0])).astype(np.intp)
-    chosen = (energy > Z_WINDOW_KEV[0]) & (energy < Z_WINDOW_KEV[1]) & (place >= 0) & (place < len(TIMES_NS))
+    chosen = (energy > WINDOW_KEV[0]) & (energy < WINDOW_KEV[1]) & (place >= 0) & (place < len(TIMES_NS))
     flat = index[chosen].astype(np.intp) * len(TIMES_NS) + place[chosen]
     return np.bincount(flat, minlength=rows * len(TIMES_NS)).reshape(rows, -1)
 
@@ -43,38 +50,32 @@ def prompt_time(counts: np.ndarray) -> float:
 
 
 class Templates:
-    """By `kind` of crystal: the true spectrum of triggered events, and `z_sums` as measured. `film` is the
-    film's, and `times` that of all crystals' hits."""
+    """For each `kind` of crystal, summed over its `members`: the `true` spectrum in triggered events, and `z`, the
+    `z_sums` as measured from the crystal's centre. `film` is the film's spectrum, and `times` that of all hits' times.
+    """
 
-    def __init__(self, experiment: Experiment, decays: int, threads: int | None) -> None:
-        detector = experiment.detector.with_readout(dead_crystals=(), gain_spread=0.0, threshold_kev=0.0)
-        geometry, frames = (
-            detector.geometry,
-            detector.symmetries(require_point(experiment.source, "calibration").position_mm),
-        )
-        # Of a crystal's images, the first in lexical order names its kind.
-        images = np.einsum("fij,cj->cfi", frames, geometry.centre_mm).round(3) @ [1e10, 1e5, 1]
-        _, self.kind = np.unique(np.where(geometry.exists, images.min(axis=1).round(1), np.inf), return_inverse=True)
-        kinds = self.kind.max() + 1
-        self.members = np.bincount(self.kind)
-        self.is_mirrored = bool((frames[:, 2, 2] < 0).any())
-        engine, digitiser = FastEngine(experiment._replace(detector=detector), SEED), Digitiser(detector, SEED)
-
-        def sums(events: range) -> tuple[np.ndarray, ...]:
-            deposits = engine(events)
-            measured = digitiser(deposits)
-            true, seen = Hits.of(deposits.take(numbers(measured["event"]) - events.start)), Hits.of(measured)
-            film = numbers(deposits["trigger_kev"])
-            return (
-                histograms(self.kind[true.crystal], kinds, true.energy_kev, KEV),
-                histograms(np.zeros(np.count_nonzero(film), int), 1, film[film > 0], KEV),
-                z_sums(self.kind[seen.crystal], kinds, seen.energy_kev, seen.z_mm),
-                time_spectra(0 * seen.crystal, 1, seen.energy_kev, numbers(measured["time_ns"].flatten()))[0],
-            )
-
+    def __init__(self, detector: Detector, source: PointSource, decays: int, threads: int | None) -> None:
+        detector = detector.with_readout(dead_crystals=(), gain_spread=0.0, threshold_kev=0.0)
+        self.geometry, symmetries = detector.geometry, detector.symmetries(source.position_mm)
+        # Like crystals have the same lowest number among their images. Numbers with no crystal are a kind of their own.
+        lowest = np.min([self.geometry.images(symmetry) for symmetry in symmetries], axis=0)
+        _, _, self.kind, self.members = np.unique_all(np.where(self.geometry.exists, lowest, len(lowest)))
+        acquisition = Acquisition(Engine(Experiment(detector, source), SEED))
         totals = [0, 0, 0, 0]
-        for parts in run(sums, split(range(decays), engine.chunk_events), decays, threads, "Simulating templates"):
+        for parts in acquisition.each_with_deposits(self._sums, range(decays), threads, "Simulating templates"):
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
         self.true, self.film, self.z, self.times = map(np.asarray, totals)
-        if self.is_mirrored:
+        if (symmetries[:, 2, 2] < 0).any():
+            # Where z is mirrored, its odd powers have no mean.
             self.z[:, 1::2] = 0
+
+    def _sums(self, deposits: pa.RecordBatch, events: pa.RecordBatch) -> tuple[np.ndarray, ...]:
+        triggered = deposits.take(numbers(events["event"]) - deposits["event"][0].as_py())
+        true, seen, kinds = Hits.of(triggered), Hits.of(events), len(self.members)
+        film, z_mm = numbers(deposits["trigger_kev"]), seen.z_mm - self.geometry.centre_mm[seen.crystal, 2]
+        return (
+            histograms(self.kind[true.crystal], kinds, true.energy_kev, KEV),
+            histogram(film[film > 0], KEV),
+            z_sums(self.kind[seen.crystal], kinds, seen.energy_kev, z_mm),
+            time_spectra(np.zeros_like(seen.crystal), 1, seen.energy_kev, numbers(events["time_ns"].flatten()))[0],
+        )

@@ -64,7 +64,7 @@ def _within(values: np.ndarray, limit: int) -> bool:
     return bool(values.min() >= 0 and values.max() < limit)
 
 
-class Reader:
+class RunReader:
     """Yields each block with its file, and then refuses them if they were not of one run."""
 
     def __init__(self, files: Sequence[Opened], tables: Sequence[str], tally: Tally) -> None:

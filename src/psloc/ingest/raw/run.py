@@ -11,7 +11,7 @@ from psloc.data.sorting import Sorted
 from psloc.ingest.formats.base import Block, Opened
 from psloc.ingest.formats.compass import PILE_UP_FLAG, SATURATED_FLAGS
 from psloc.ingest.raw.channel_map import Channel
-from psloc.ingest.raw.records import SPLIT, Reader
+from psloc.ingest.raw.reader import SPLIT, RunReader
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM, ROW
 
@@ -21,8 +21,11 @@ OVER_THRESHOLD = (
 )
 
 
-class Run:
-    """All records of a run in the order of their times, and how many each channel of the map has."""
+class RawRun:
+    """All records of a run in the order of their times, and how many each channel of the map has.
+
+    A row has a high end's amplitude as `second`, and any other as `first`, so that a bar's two ends are summed apart.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,8 @@ class Run:
         tally: Tally,
         scratch: Path | None,
     ) -> None:
-        self.tally, self.counts, self.reader = tally, np.zeros(len(channels), int), Reader(files, tables, tally)
+        self.channels, self.counts = channels, np.zeros(len(channels), int)
+        self.tally, self.reader = tally, RunReader(files, tables, tally)
         if path := self.reader.over_threshold:
             raise InputError(f"{path} was taken in PETsys's time-over-threshold mode. But {OVER_THRESHOLD}")
         boards, numbers = (np.array([getattr(one, name) for one in channels]) for name in ("board", "channel"))
@@ -68,8 +72,8 @@ class Run:
         ):
             self.tally.drop(reason, np.count_nonzero(bad & keep))
             keep &= ~bad
-        rows, second = np.empty(len(channel), ROW), amplitude * self.is_high.take(channel)
-        rows["key"], rows["first"], rows["second"] = block["time_ps"], amplitude - second, second
+        rows, high = np.empty(len(channel), ROW), amplitude * self.is_high.take(channel)
+        rows["key"], rows["first"], rows["second"] = block["time_ps"], amplitude - high, high
         rows["crystal"], rows["flagged"] = self.crystal.take(channel), flagged
         return rows if keep.all() else rows.take(np.flatnonzero(keep))
 
