@@ -12,9 +12,8 @@ from helpers import one_chunk
 
 from psloc.core.columns import Hits, measured_columns
 from psloc.models.card import Model
-from psloc.models.guard import SHIPPED
-from psloc.models.network import torch_threads
-from psloc.models.train import NETWORKS
+from psloc.models.matching import SHIPPED
+from psloc.models.network import network_of, torch_threads
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +35,7 @@ def test_an_answer_does_not_depend_on_its_chunk(crowded, name, full_precision, m
     if full_precision:
         monkeypatch.setattr("psloc.models.network.has_fast_bfloat16", lambda _: False)
     model = Model.load(SHIPPED / f"{name}.safetensors")
-    network, options = NETWORKS[model.card.kind].restored(model), {"timed": True} if "classifier" in name else {}
+    network, options = network_of(model), {"timed": True} if "classifier" in name else {}
     with torch_threads(1):
         whole = network.answers(crowded, 0, **options)
         cuts = (0, 1, 4, 37, 2203, 2270, 2361, len(crowded))

@@ -12,7 +12,7 @@ import psloc
 from psloc.models import fit
 from psloc.models.arrays import read_arrays
 from psloc.models.card import Model
-from psloc.models.guard import SHIPPED
+from psloc.models.matching import SHIPPED
 
 POSTERIOR, CLASSIFIER = (SHIPPED / f"{kind}-kapae-F18.safetensors" for kind in ("posterior", "classifier"))
 

@@ -14,10 +14,9 @@ from psloc.ingest.raw.calibration import CalibratedChannel, Calibration
 from psloc.ingest.raw.channel_map import template
 from psloc.models import fit
 from psloc.models.card import Model
-from psloc.models.guard import SHIPPED
-from psloc.models.network import Padded
+from psloc.models.matching import SHIPPED
+from psloc.models.network import Padded, network_of
 from psloc.models.split import part_of
-from psloc.models.train import NETWORKS
 
 
 def test_the_split_is_the_papers():
@@ -85,7 +84,7 @@ def test_a_time_budget_ends_training():
 
 def test_an_image_model_sees_only_the_image(events):
     model, some = psloc.train(events, inputs="image", epochs=1, try_faults=False, seed=1), events.slice(0, 2000)
-    network, padded = NETWORKS["posterior"].restored(model), Padded.of(one_chunk(some), 0, torch.device("cpu"))
+    network, padded = network_of(model), Padded.of(one_chunk(some), 0, torch.device("cpu"))
     changed = padded._replace(z_mm=-padded.z_mm, trigger_kev=2 * padded.trigger_kev, crystal=padded.crystal % 196)
     torch.testing.assert_close(network(changed), network(padded), equal_nan=True)
 
@@ -192,7 +191,7 @@ def test_a_model_that_learnt_nothing_is_not_written(cli, tmp_path, events, model
 
 
 def test_a_training_that_diverges_is_an_error(tmp_path, events, monkeypatch):
-    monkeypatch.setattr("psloc.models.train._plan", lambda *_: fit.Plan("nadam", 1e12, 64, rounds=3))
+    monkeypatch.setattr("psloc.analyses.locate.tasks.CnnTask.plan", lambda *_: fit.Plan("nadam", 1e12, 64, rounds=3))
     with pytest.raises(psloc.FitError, match="diverged"):
         psloc.train(events.slice(0, 1000), tmp_path / "model", model="cnn", seed=1, threads=1)
     assert not list(tmp_path.iterdir())

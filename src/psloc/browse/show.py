@@ -17,7 +17,7 @@ from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_output, whole_file
 from psloc.models.card import Model
-from psloc.models.guard import model_for
+from psloc.models.matching import model_for
 from psloc.report.detector import detector_figure
 from psloc.report.style import Figure, rendered
 from psloc.setup.detector import Detector

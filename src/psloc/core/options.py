@@ -12,13 +12,22 @@ EngineName = Literal["fast", "geant4"]
 Device = Literal["cpu", "cuda"]
 Decay = Literal["physical", "2gamma", "3gamma"]
 Level = Literal["spectra", "amplitudes", "singles", "deposits", "events", "positions", "classes"]
-ModelKind = Literal["cnn", "posterior", "classifier", "interactions"]
 Locator = Literal["cnn", "posterior"]
 ImportLevel = Literal["deposits", "events"]
 Analysis = Literal["digitize", "locate", "classify", "lifetime", "asymmetry", "image"]
 Recipe = Literal["quick", "paper"]
 # Each sees what the one before it does, and more.
 Inputs = Literal["image", "crystals", "crystals+z", "hits"]
+
+# The kinds of model, and where each one's `Task` is. It is imported when it is needed.
+ModelKind = Literal["cnn", "posterior", "classifier", "interactions"]
+MODEL_TASKS = {
+    "cnn": "psloc.analyses.locate.tasks:CnnTask",
+    "posterior": "psloc.analyses.locate.tasks:PosteriorTask",
+    "classifier": "psloc.analyses.positronium.task:ClassifierTask",
+    "interactions": "psloc.analyses.pet.task:InteractionsTask",
+}
+DEFAULT_MODEL: ModelKind = "posterior"
 
 CUTS: tuple[Cut, ...] = get_args(Cut)
 # How often `image` updates its image by default.

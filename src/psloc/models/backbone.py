@@ -1,4 +1,4 @@
-"""The network over an event's list of hits, which every analysis but the paper's CNN stands on."""
+"""The network over an event's list of hits, which any model that reads hits may stand on."""
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +42,7 @@ class HitFeatures(nn.Module):
         self.slots, self.with_times, self.inputs = slots, with_times, card.inputs
         self.window = None if card.cut == "none" else cut_window(detector, card.cut)
         self.has_film = card.inputs == "hits" and detector.trigger.kind == "film"
-        self.length_mm = 1.5 * detector.geometry.cavity_half_size_mm[0] + detector.geometry.pitch_mm
+        self.length_mm = 1.5 * geometry.cavity_half_size_mm[0] + geometry.pitch_mm
         self.per_hit, self.per_event = 9 + with_times, 9 + with_times
         centre = torch.cat([torch.tensor(geometry.centre_mm), torch.tensor(geometry.one_sensor)[:, None]], 1).float()
         self.register_buffer("pixel", torch.tensor(geometry.pixel), persistent=False)

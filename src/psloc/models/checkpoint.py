@@ -1,31 +1,20 @@
-"""How far training has come, and the file from which it resumes."""
+"""The file from which a training resumes."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, StrictInt, ValidationError
+from pydantic import BaseModel, StrictInt, ValidationError
 
 from psloc.core.errors import InputError
 from psloc.data.running.resume import Unfinished, resumes, seed_to_use
 from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, layout_of, read_arrays, write_arrays
 from psloc.models.network import Network
+from psloc.models.plan import Progress
 
 Optimisers = list[torch.optim.Optimizer]
-
-
-@dataclass
-class Record:
-    """How far training has come."""
-
-    rounds: NonNegativeInt = 0
-    examples: NonNegativeInt = 0
-    seconds: NonNegativeFloat = 0.0
-    best_round: NonNegativeInt = 0
-    best_loss: float = 1e30
-    curve: list[dict[str, float]] = field(default_factory=list)
 
 
 def state_of(network: Network, optimisers: Optimisers, best: Arrays) -> Arrays:
@@ -71,10 +60,10 @@ class _Settings(BaseModel, extra="allow"):
 
 class _Metadata(BaseModel):
     settings: _Settings
-    record: Record
+    record: Progress
 
 
-def _read(path: Path) -> tuple[Unfinished, Arrays, Record]:
+def _read(path: Path) -> tuple[Unfinished, Arrays, Progress]:
     try:
         arrays, fields = read_arrays(path)
         stored = _Metadata.model_validate(fields)
@@ -96,11 +85,11 @@ class Checkpoint:
     settings: dict[str, Any]
     force: bool
 
-    def save(self, arrays: Arrays, record: Record) -> None:
+    def save(self, arrays: Arrays, record: Progress) -> None:
         fields = {"format_version": MODEL_FORMAT_VERSION, "settings": self.settings, "record": asdict(record)}
         write_arrays(self.path, arrays, json.dumps(fields), force=True)
 
-    def resume(self, network: Network, optimisers: Optimisers) -> tuple[Arrays, Record] | None:
+    def resume(self, network: Network, optimisers: Optimisers) -> tuple[Arrays, Progress] | None:
         """If the training resumes, restore the network and optimisers, and return the best weights and the record."""
         if not self.path.exists():
             return None

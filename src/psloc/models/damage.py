@@ -6,14 +6,12 @@ import numpy as np
 
 from psloc.models.arrays import Arrays
 from psloc.models.fingerprint import DEPARTURES, Fingerprint
+from psloc.models.task import Task
 
 # Trained weights are never exactly zero for this many in a row. A lost disk sector zeroes at least 128.
 LONGEST_ZEROS = 32
 # Sound weights stay below about 10. Far larger ones overflow in the network.
 LARGEST_WEIGHT = 1e6
-# No cell of the posterior lies further from the axis, as `localisation.cells` numbers them.
-FURTHEST_CELL_MM = 30_000
-_POSITIVE = ("network.met", "network.spread_mm", "guard.events")
 
 
 def _has_zero_run(values: np.ndarray) -> bool:
@@ -21,24 +19,16 @@ def _has_zero_run(values: np.ndarray) -> bool:
     return bool(np.diff(nonzero).max() > LONGEST_ZEROS)
 
 
-def _in_values(arrays: Arrays) -> Iterator[str]:
+def _in_values(arrays: Arrays, positive: tuple[str, ...]) -> Iterator[str]:
     for name, values in arrays.items():
         if values.dtype.kind not in "fi" or not np.isfinite(values).all():
             yield f"some of its weights are not numbers, in {name}"
-        elif name in _POSITIVE and not (values > 0).all():
+        elif name in positive and not (values > 0).all():
             yield f"{name} should be above zero"
         elif name.startswith("network.") and _has_zero_run(values):
             yield f"{name} has a stretch of zeros"
         elif name.endswith((".weight", ".bias")) and (abs(values.astype(float)) > LARGEST_WEIGHT).any():
             yield f"{name} has weights that are far too large"
-
-
-def _in_cells(arrays: Arrays) -> Iterator[str]:
-    corners = arrays.get("network.corners", np.empty(0))
-    if corners.ndim != 2 or corners.shape[1] != 2 or not len(corners):
-        yield "network.corners is missing or misshapen"
-    elif abs(corners).max() > FURTHEST_CELL_MM or not np.array_equal(np.unique(corners.round(), axis=0), corners):
-        yield "network.corners is not a sorted list of cells"
 
 
 def _in_guard(arrays: Arrays, pixels: int) -> Iterator[str]:
@@ -55,11 +45,9 @@ def _in_guard(arrays: Arrays, pixels: int) -> Iterator[str]:
         yield "guard.hits and guard.energy disagree"
 
 
-def damage_in(arrays: Arrays, kind: str, pixels: int) -> str | None:
-    """The first thing that is wrong with the arrays of a model of this kind, whose top view has so many pixels."""
-    checks = [_in_values(arrays)]
-    if kind == "posterior":
-        checks.append(_in_cells(arrays))
-    if kind != "interactions":
+def damage_in(arrays: Arrays, task: Task, pixels: int) -> str | None:
+    """The first thing that is wrong with the arrays of a model for this task, whose top view has so many pixels."""
+    checks = [_in_values(arrays, (*task.positive_arrays, "guard.events")), task.damage(arrays)]
+    if task.has_point_source:
         checks.append(_in_guard(arrays, pixels))
     return next((found for check in checks for found in check), None)

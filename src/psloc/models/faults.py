@@ -1,6 +1,7 @@
 """Measures what each fault does to a trained network, and so how far data may depart before the harm matters."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,60 +9,80 @@ import pyarrow as pa
 
 from psloc.core.columns import Hits, with_columns
 from psloc.core.options import Decay, private_seed
+from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
-from psloc.engines.fast.engine import FastEngine
 from psloc.models.arrays import Arrays
-from psloc.models.fingerprint import Fingerprint, departures
+from psloc.models.card import Card
+from psloc.models.fingerprint import DEPARTURES, Fingerprint, departures
 from psloc.models.network import Network
-from psloc.models.supply import with_dead_share
-from psloc.readout.digitiser import Digitiser
+from psloc.models.supply import with_dead_share, without_times
+from psloc.readout.acquisition import Acquisition
 from psloc.setup.detector import Detector
 
 # Harm is a score this much worse, or a 68% region that covers this much less than it did.
 WORSE_SCORE, LOST_COVERAGE = 0.05, 0.03
-LEAST_TEMPLATE_DECAYS = 100_000
+# A fault that leaves fewer events than this is not scored.
+LEAST_TRIAL_EVENTS = 100
+# The samples that the network settles on, and that data are compared with, are this many times a trial's size.
+SETTLING_TRIALS, TEMPLATE_TRIALS, LEAST_TEMPLATE_DECAYS = 20, 30, 100_000
+# The departures of so many faultless samples, of so many events, give each departure's statistical error.
+NOISE_SAMPLES, NOISE_EVENTS = 100, 500
+
+# A fault's label and size, and the network's `quality` under it.
+FaultScores = dict[str, Any]
 
 
 class Bench:
-    """The same decays, read out with one fault or another. A classifier's have both kinds of decay."""
+    """The same decays, so many of each of the task's `trial_decays`, acquired with one fault or another."""
 
-    def __init__(self, network: Network, decays: int) -> None:
-        self.network, self.card, self.decays = network, network.card, decays
-        self.seed = private_seed(self.card.seed, "faults")
-        self.modes: tuple[Decay, ...] = ("2gamma", "3gamma") if self.card.kind == "classifier" else ("2gamma",)
-        self.deposits = self.simulate(self.modes, decays)
+    def __init__(self, card: Card, decays: int) -> None:
+        self.card, self.decays, self.seed = card, decays, private_seed(card.seed, "faults")
 
-    def simulate(self, modes: tuple[Decay, ...], decays: int, shift: tuple[float, ...] = (0, 0, 0)) -> pa.RecordBatch:
+    def engine(self, decay: Decay, shift_mm: tuple[float, ...] = (0, 0, 0)) -> Engine:
         source = self.card.source
-        source = source.model_copy(update={"position_mm": tuple(np.add(source.position_mm, shift))})
+        source = source.model_copy(update={"position_mm": tuple(np.add(source.position_mm, shift_mm))})
+        return Engine(Experiment(self.card.detector, source, decay), self.seed)
+
+    def sample(self, decay: Decay, trials: int) -> pa.RecordBatch:
+        return Acquisition(self.engine(decay))(range(max(trials * self.decays, LEAST_TEMPLATE_DECAYS)))
+
+    @cached_property
+    def engines(self) -> list[Engine]:
+        return [self.engine(decay) for decay in self.card.task.trial_decays]
+
+    def acquired(self, engines: list[Engine], detector: Detector | None = None) -> pa.RecordBatch:
         chunks = [
-            FastEngine(Experiment(self.card.detector, source, mode), self.seed)(range(i * decays, (i + 1) * decays))
-            for i, mode in enumerate(modes)
+            Acquisition(engine, detector)(range(index * self.decays, (index + 1) * self.decays))
+            for index, engine in enumerate(engines)
         ]
-        return pa.concat_batches([chunk.select(chunks[0].schema.names) for chunk in chunks])
+        return pa.concat_batches([without_times(chunk.select(chunks[0].schema.names)) for chunk in chunks])
 
-    def read(self, detector: Detector | None = None, deposits: pa.RecordBatch | None = None) -> pa.RecordBatch:
-        return Digitiser(detector or self.card.detector, self.seed)(self.deposits if deposits is None else deposits)
+    @cached_property
+    def faultless(self) -> pa.RecordBatch:
+        return self.acquired(self.engines)
 
-    def moved(self, *shift: float) -> pa.RecordBatch:
-        return self.read(deposits=self.simulate(self.modes, self.decays, shift))
+    def moved(self, *shift_mm: float) -> pa.RecordBatch:
+        return self.acquired([self.engine(decay, shift_mm) for decay in self.card.task.trial_decays])
 
     def scaled(self, column: str, factor: float) -> pa.RecordBatch:
-        events = self.read()
+        events = self.faultless
         if column == "trigger_kev":
             return with_columns(events, {column: events[column].to_numpy() * np.float32(factor)})
         hits = Hits.of(events)
         return with_columns(events, hits._replace(**{column: getattr(hits, column) * np.float32(factor)}).columns())
 
     def with_readout(self, **keys: float) -> pa.RecordBatch:
-        return self.read(self.card.detector.with_readout(**keys))
+        return self.acquired(self.engines, self.card.detector.with_readout(**keys))
 
     def with_dead(self, share: float) -> pa.RecordBatch:
-        return self.read(with_dead_share(self.card.detector, share, np.random.default_rng(self.seed)))
+        return self.acquired(self.engines, with_dead_share(self.card.detector, share, np.random.default_rng(self.seed)))
 
 
 class Fault(NamedTuple):
-    """A fault at growing sizes. The first is always let through, and nothing beyond the last is."""
+    """A fault at growing sizes. The first is always let through, and nothing beyond the last is.
+
+    `departure` is the one in which it shows. The threshold has none: it is stated, and the network is told it.
+    """
 
     label: str
     departure: str | None
@@ -82,9 +103,6 @@ FAULTS = (
     Fault("share of dead crystals", "dead", (0.04, 0.08, 0.16), Bench.with_dead),
     Fault("threshold, keV", None, (15, 30, 50), lambda b, kev: b.with_readout(threshold_kev=kev)),
 )
-# What is let through however a trial falls: the least sizes above, as departures. A few dead crystals may well be inner
-# ones, and the centre of energy moves with the gains.
-_LEAST = {"across": 0.25, "along": 0.5, "scale": 0.06, "film": 0.08, "z_scale": 0.1, "pattern": 0.06, "dead": 0.15}
 
 
 def _harm(scores: dict[str, float], nominal: dict[str, float]) -> float:
@@ -94,22 +112,23 @@ def _harm(scores: dict[str, float], nominal: dict[str, float]) -> float:
     return max((scores[first] / nominal[first] - 1) / WORSE_SCORE, lost / LOST_COVERAGE)
 
 
-def _trials(bench: Bench) -> tuple[dict[str, float], list[dict[str, Any]]]:
+def _trials(network: Network, bench: Bench) -> tuple[dict[str, float], list[FaultScores]]:
     """The departure at which each fault starts to harm, and every score."""
-    detector, events = bench.card.detector, bench.read()
+    detector = bench.card.detector
     threshold = detector.readout.threshold_kev
-    nominal, expected = bench.network.quality(events, threshold), [Fingerprint.of(events, detector)]
+    nominal, expected = network.quality(bench.faultless, threshold), [Fingerprint.of(bench.faultless, detector)]
     limits: dict[str, float] = {}
-    rows: list[dict[str, Any]] = [{"fault": "none", "size": 0, **nominal}]
+    rows = [{"fault": "none", "size": 0, **nominal}]
     for fault in FAULTS:
         harms, distances = [0.0], [0.0]
         for size in fault.sizes:
             events = fault.apply(bench, size)
-            if len(events) < 100:
+            if len(events) < LEAST_TRIAL_EVENTS:
                 break
-            scores = bench.network.quality(events, threshold if fault.departure else size)
+            scores = network.quality(events, threshold if fault.departure else size)
             rows.append({"fault": fault.label, "size": size, **scores})
             if fault.departure:
+                # The harms must rise, to be interpolated in.
                 harms.append(max(_harm(scores, nominal), harms[-1] + 1e-6))
                 distances.append(abs(departures(Fingerprint.of(events, detector), expected, detector)[fault.departure]))
         if fault.departure:
@@ -117,25 +136,26 @@ def _trials(bench: Bench) -> tuple[dict[str, float], list[dict[str, Any]]]:
     return limits, rows
 
 
-def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch | None) -> tuple[Arrays, list[dict[str, Any]]]:
+def _errors_of_one_event(events: pa.RecordBatch, whole: Fingerprint, detector: Detector) -> dict[str, float]:
+    """Each departure's statistical error for N events is this over √N."""
+    starts = range(0, len(events), NOISE_EVENTS)[:NOISE_SAMPLES]
+    small = [Fingerprint.of(events.slice(start, NOISE_EVENTS), detector) for start in starts]
+    found = [(departures(sums, [whole], detector), sums.events) for sums in small]
+    return {name: np.sqrt(np.mean([sizes[name] ** 2 * count for sizes, count in found])) for name in DEPARTURES}
+
+
+def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch | None) -> tuple[Arrays, list[FaultScores]]:
     """Let the network settle, and return the arrays that `Guard` needs and the scores under each fault.
 
     Faults are tried on `decays` decays each; with none, only the least limits apply. `own` are events of the file that
     the network was trained on, which may differ a little from what the engine gives.
     """
-    bench, detector = Bench(network, max(decays, 1)), network.card.detector
-    network.settle(lambda: bench.read(deposits=bench.simulate(("physical",), max(20 * decays, LEAST_TEMPLATE_DECAYS))))
-    limits, rows = _trials(bench) if decays else ({}, [])
-    samples = [
-        bench.read(deposits=bench.simulate((mode,), max(30 * decays, LEAST_TEMPLATE_DECAYS)))
-        for mode in ("2gamma", "3gamma")
-    ]
-    expected = [Fingerprint.of(events, detector) for events in (*samples, *([] if own is None else [own]))]
-    # The departures of small samples that have no fault give each one's statistical error for one event.
-    small = [Fingerprint.of(samples[0].slice(start, 500), detector) for start in range(0, len(samples[0]), 500)[:100]]
-    noise = [{k: v**2 * sums.events for k, v in departures(sums, expected[:1], detector).items()} for sums in small]
+    bench, detector = Bench(network.card, decays), network.card.detector
+    network.settle(lambda: bench.sample("physical", SETTLING_TRIALS))
+    limits, rows = _trials(network, bench) if decays else ({}, [])
+    samples = [bench.sample("2gamma", TEMPLATE_TRIALS), bench.sample("3gamma", TEMPLATE_TRIALS), own]
+    expected = [Fingerprint.of(events, detector) for events in samples if events is not None]
     arrays = {f"guard.{name}": np.array([getattr(sums, name) for sums in expected]) for name in Fingerprint._fields}
-    for name, least in _LEAST.items():
-        error = np.sqrt(np.mean([squares[name] for squares in noise]))
-        arrays[f"guard.limit.{name}"] = np.array([max(limits.get(name, 0), least), error])
+    for name, error in _errors_of_one_event(samples[0], expected[0], detector).items():
+        arrays[f"guard.limit.{name}"] = np.array([max(limits.get(name, 0), DEPARTURES[name].least_limit), error])
     return arrays, rows

@@ -10,8 +10,44 @@ from psloc.setup.detector import Detector
 
 # A pixel that never fires counts as dead once this many hits were due.
 _DUE_HITS = 15
-# What `departures` measures.
-DEPARTURES = ("dead", "scale", "film", "along", "across", "z_scale", "pattern")
+
+
+class Departure(NamedTuple):
+    """`least_limit` is let through however the trials fall. It is about what the smallest trial of a fault gives."""
+
+    least_limit: float
+    cause: str
+    # The column without which it says nothing, if a file may lack that.
+    column: str | None = None
+    is_logarithm: bool = False
+
+
+DEPARTURES = {
+    # A few dead crystals may well be inner ones, which take much of the energy.
+    "dead": Departure(0.15, "crystals that should take {:.0%} of the energy never fire. Is the channel map complete?"),
+    "scale": Departure(
+        0.06,
+        "events have {:+.0%} of energy against the simulation. Is the energy calibration right, and the isotope?",
+        is_logarithm=True,
+    ),
+    "film": Departure(
+        0.08,
+        "the film's energies are off by {:+.0%}. Is its calibration right, and is the source inside it?",
+        "trigger_kev",
+        is_logarithm=True,
+    ),
+    "along": Departure(0.5, "the centre of energy lies {:+.1f} mm off along z. Has the source moved?", "z_mm"),
+    # The centre of energy also moves with the gains.
+    "across": Departure(
+        0.25, "the centre of energy lies {:.1f} mm off in x and y. Has the source moved, or are gains uneven?"
+    ),
+    "z_scale": Departure(
+        0.1, "the hits' spread in z is off by {:+.0%}. Is the z calibration right?", "z_mm", is_logarithm=True
+    ),
+    "pattern": Departure(
+        0.06, "the crystals' shares of energy are off by {:.0%} RMS. Are the gains calibrated, and is the map right?"
+    ),
+}
 
 
 class Fingerprint(NamedTuple):

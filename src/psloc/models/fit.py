@@ -3,65 +3,41 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
 
 from psloc.core.errors import FitError
 from psloc.data.running.progress import progress
-from psloc.models.checkpoint import Checkpoint, Record, load_weights, state_of
+from psloc.models.checkpoint import Checkpoint, load_weights, state_of
 from psloc.models.network import Examples, Network, has_fast_bfloat16, reduced_precision
+from psloc.models.plan import Plan, Progress
 
 CHECKPOINT_EVERY_S = 15.0
-# A time budget stretches to this many examples, which take a second or two. With fewer a network learns nothing.
-LEAST_TIMED_EXAMPLES = 100_000
 # A training this short only tries the command out, and its few validation events may put it this far behind by chance.
 TRIAL_EXAMPLES, TRIAL_ALLOWANCE = 2000, 1.1
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A round is an epoch of a file, or one lot of fresh events. Training ends with the rounds, time or patience."""
-
-    optimiser: Literal["nadam", "muon"]
-    learning_rate: float
-    batch: int
-    rounds: int | None = None
-    seconds: float | None = None
-    # Rounds without a better validation loss. With None, the validation loss is only taken now and then.
-    patience: int | None = None
-    # Whether the rate warms up and then falls linearly to zero.
-    anneal: bool = True
-    # On Muon's matrices.
-    weight_decay: float = 0.01
-
-    def share_done(self, record: Record, of_round: float = 0.0, seconds: float = 0.0) -> float:
-        by_rounds = (record.rounds + of_round) / (self.rounds or math.inf)
-        by_time = (record.seconds + seconds) / (self.seconds or math.inf)
-        return max(by_rounds, min(by_time, record.examples / LEAST_TIMED_EXAMPLES))
-
-    def is_over(self, record: Record) -> bool:
-        return self.share_done(record) >= 1 or record.rounds - record.best_round >= (self.patience or math.inf)
+# The share of a training in which the rate rises. It then falls, but never quite to zero.
+WARM_UP, LAST_SHARE = 0.02, 0.999
+# How often the validation loss is taken where no patience depends on it.
+CURVE_POINTS = 20
+# Muon takes the matrices with at least this many rows and columns. Where it can't be used, Adam's rate is this share.
+LEAST_MUON_SIDE, ADAM_RATE_SHARE = 32, 0.4
 
 
 def _optimisers(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
     if plan.optimiser == "nadam":
         return [torch.optim.NAdam(network.parameters(), plan.learning_rate, foreach=True)]
-    # Muon orthogonalises in bfloat16, so without that in hardware Adam takes every weight, at a rate that suits it.
-    fast = has_fast_bfloat16(network.device)
-    matrices = [weights for weights in network.parameters() if fast and weights.ndim == 2 and min(weights.shape) >= 32]
-    others = [weights for weights in network.parameters() if not any(weights is matrix for matrix in matrices)]
-    made: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW(others, plan.learning_rate * (1 if fast else 0.4), weight_decay=0, fused=True)
-    ]
+    # Muon orthogonalises in bfloat16, so without that in hardware Adam takes every weight.
+    rate, weights = plan.learning_rate, list(network.parameters())
+    if not has_fast_bfloat16(network.device):
+        return [torch.optim.AdamW(weights, rate * ADAM_RATE_SHARE, weight_decay=0, fused=True)]
+    matrices = [one for one in weights if one.ndim == 2 and min(one.shape) >= LEAST_MUON_SIDE]
+    others = [one for one in weights if not any(one is matrix for matrix in matrices)]
+    made: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, rate, weight_decay=0, fused=True)]
     if matrices:
-        made.append(
-            torch.optim.Muon(
-                matrices, plan.learning_rate, weight_decay=plan.weight_decay, adjust_lr_fn="match_rms_adamw"
-            )
-        )
+        made.append(torch.optim.Muon(matrices, rate, weight_decay=plan.weight_decay, adjust_lr_fn="match_rms_adamw"))
     return made
 
 
@@ -84,11 +60,11 @@ def fit(
     plan: Plan,
     checkpoint: Checkpoint | None,
     label: str,
-) -> Record:
+) -> Progress:
     """Train on `supply(round)`, and leave the network with the weights that did best on `validation`."""
     optimisers = _optimisers(network, plan)
     rates = [optimiser.param_groups[0]["lr"] for optimiser in optimisers]
-    record, best = Record(), network.arrays()
+    record, best = Progress(), network.arrays()
     if checkpoint and (resumed := checkpoint.resume(network, optimisers)):
         best, record = resumed
     saved = time.monotonic()
@@ -101,9 +77,10 @@ def fit(
             batches = torch.from_numpy(order).to(network.device).tensor_split(max(round(len(order) / plan.batch), 1))
             losses = []
             for step, chosen in enumerate(batches):
-                done = min(plan.share_done(record, (step + 0.5) / len(batches), time.monotonic() - started), 0.999)
+                done = min(plan.share_done(record, (step + 0.5) / len(batches), time.monotonic() - started), LAST_SHARE)
+                factor = min(done / WARM_UP, (1 - done) / (1 - WARM_UP)) if plan.anneal else 1
                 for optimiser, rate in zip(optimisers, rates, strict=True):
-                    optimiser.param_groups[0]["lr"] = rate * (min(done / 0.02, (1 - done) / 0.98) if plan.anneal else 1)
+                    optimiser.param_groups[0]["lr"] = rate * factor
                 network.zero_grad()
                 losses.append(_mean_losses(network, tuple(values[chosen] for values in examples), learn=True)["loss"])
                 if plan.optimiser == "muon":
@@ -123,7 +100,8 @@ def fit(
                     asdict(record),
                 )
 
-            if plan.patience or int(20 * plan.share_done(record)) > int(20 * before) or plan.is_over(record):
+            is_due = int(CURVE_POINTS * plan.share_done(record)) > int(CURVE_POINTS * before)
+            if plan.patience or is_due or plan.is_over(record):
                 scores = {f"validation_{k}": float(v) for k, v in _mean_losses(network, validation, False).items()}
                 point = {"round": record.rounds, "examples": record.examples, "seconds": record.seconds}
                 record.curve.append(point | {"training_loss": float(sum(losses)) / len(losses)} | scores)
@@ -137,16 +115,16 @@ def fit(
     return record
 
 
-def require_skill(network: Network, validation: Examples, record: Record) -> None:
+def require_skill(network: Network, validation: Examples, record: Progress) -> None:
     """A network that does no better than an answer that ignores the hits is no model."""
     name, to_beat = network.loss_to_beat(*validation)
-    reached = float(_mean_losses(network, validation, False)[name])
+    kept = (point[f"validation_{name}"] for point in record.curve if point["round"] == record.best_round)
+    reached = next(kept, math.nan)
     allowed = to_beat * TRIAL_ALLOWANCE if record.examples < TRIAL_EXAMPLES else to_beat
     if not reached < allowed:
-        baseline = "a constant probability" if network.card.kind == "classifier" else "always answering the centre"
         raise FitError(
             f"the training failed: after {record.examples:,} examples its validation {name} is {reached:.4g}, and "
-            f"{baseline} gives {to_beat:.4g}. Train for longer or on more events, and check that any true positions "
-            "belong to their events",
+            f"{network.card.task.baseline} gives {to_beat:.4g}. Train for longer or on more events, and check that "
+            "any true positions belong to their events",
             asdict(record),
         )

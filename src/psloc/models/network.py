@@ -1,5 +1,6 @@
 """What every network offers to the training loop and to the commands, and how events reach it."""
 
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
@@ -100,7 +101,8 @@ class Network(nn.Module):
 
     def predict(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, np.ndarray]:
         """Output columns for one block of events, with NaN where there is no answer."""
-        raise NotImplementedError
+        found = self(Padded.of(events, threshold_kev, self.device))
+        return {name: values.cpu().numpy() for name, values in found.items()}
 
     def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
         """Any last adjustment after training, on fresh events of the physical mixture."""
@@ -117,6 +119,14 @@ class Network(nn.Module):
         with torch.inference_mode():
             blocks = [self.predict(block, threshold_kev, **options) for block in _full_blocks(events, self.block)]
         return {name: np.concatenate([block[name] for block in blocks])[: len(events)] for name in blocks[0]}
+
+
+def network_class(card: Card) -> type[Network]:
+    return pkgutil.resolve_name(card.task.network)
+
+
+def network_of(model: Model) -> Network:
+    return network_class(model.card).restored(model)
 
 
 def _full_blocks(events: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
@@ -140,7 +150,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def reduced_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
-    """Matrix products in bfloat16 where the hardware has it, which is two to three times as fast."""
+    """Matrix products in bfloat16 where the hardware has it, which is two to three times as fast. Not in ONNX."""
+    wanted = wanted and not torch.compiler.is_exporting()
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_fast_bfloat16(device))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import logging
 import warnings
 
@@ -10,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from psloc.core.errors import require_extra
-from psloc.models.network import Network, Padded
+from psloc.models.card import Model
+from psloc.models.network import Network, Padded, network_of
 
 
 class _Graph(nn.Module):
@@ -30,7 +30,8 @@ class _Graph(nn.Module):
         return tuple(self.outputs(*given).values())
 
 
-def onnx_bytes(network: Network) -> bytes:
+def onnx_bytes(model: Model) -> bytes:
+    network = network_of(model)
     require_extra("onnx", "onnx", "onnxscript")
     graph, names = _Graph(network.cpu()).eval(), network.onnx_inputs
     samples = {"crystal": torch.zeros(3, 20, dtype=torch.int64), "trigger_kev": torch.ones(3)}
@@ -50,11 +51,11 @@ def onnx_bytes(network: Network) -> bytes:
             verbose=False,
         )
     assert program
-    model = program.model_proto
+    proto = program.model_proto
     # The exporter notes each node's place in the source, with this machine's paths.
-    for node in model.graph.node:
+    for node in proto.graph.node:
         del node.metadata_props[:]
-    model.metadata_props.add(key="psloc", value=network.card.model_dump_json(exclude={"training"}))
-    if network.card.kind == "posterior":
-        model.metadata_props.add(key="cell_corners_mm", value=json.dumps(network.get_buffer("corners").tolist()))
-    return model.SerializeToString()
+    card = {"psloc": model.card.model_dump_json(exclude={"training"})}
+    for key, value in (card | model.card.task.onnx_metadata(model.arrays)).items():
+        proto.metadata_props.add(key=key, value=value)
+    return proto.SerializeToString()

@@ -6,7 +6,9 @@ from psloc.data.provenance import Provenance
 from psloc.models.card import Card
 
 TRAIN, VALIDATE, TEST = range(3)
-_EDGES = (0.7 * 0.7, 0.7)
+# The share that trains or validates.
+SEEN_SHARE = 0.7
+_EDGES = (SEEN_SHARE * SEEN_SHARE, SEEN_SHARE)
 
 
 def part_of(event: np.ndarray, seed: int) -> np.ndarray:

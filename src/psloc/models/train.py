@@ -1,21 +1,27 @@
 """`train`: a model from a file of events, or straight from the engine."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from psloc.analyses.locate.cnn import Cnn
-from psloc.analyses.locate.posterior import Posterior
-from psloc.analyses.pet.interactions import Interactions
-from psloc.analyses.positronium.classifier import Classifier
-from psloc.core.columns import numbers, true_positions
+from psloc.core.columns import numbers
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import MAX_EVENTS, Cut, Inputs, ModelKind, Recipe, choose, whole_number
+from psloc.core.options import (
+    DEFAULT_MODEL,
+    MAX_EVENTS,
+    MODEL_TASKS,
+    Cut,
+    Inputs,
+    ModelKind,
+    Recipe,
+    choose,
+    whole_number,
+)
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_output
@@ -24,51 +30,21 @@ from psloc.engines.experiment import Experiment
 from psloc.models.arrays import Arrays
 from psloc.models.card import Card, Model, Seen
 from psloc.models.checkpoint import Checkpoint, training_seed
-from psloc.models.faults import measure_tolerance
-from psloc.models.fit import Plan, fit, require_skill
-from psloc.models.network import Network, best_device, torch_threads
-from psloc.models.supply import ROUND_DECAYS, EngineSupply, FileSupply
+from psloc.models.faults import FaultScores, measure_tolerance
+from psloc.models.fit import fit, require_skill
+from psloc.models.network import Network, best_device, network_class, torch_threads
+from psloc.models.plan import Budget, Plan, Progress
+from psloc.models.split import SEEN_SHARE
+from psloc.models.supply import EngineSupply, FileSupply
+from psloc.models.task import task_of
 from psloc.setup.load_detector import DetectorLike
 from psloc.setup.load_source import SourceLike, require_point
 
-NETWORKS: dict[str, type[Network]] = {
-    "cnn": Cnn,
-    "posterior": Posterior,
-    "classifier": Classifier,
-    "interactions": Interactions,
-}
-DEFAULT_MINUTES = 5.0
 LEAST_EXAMPLES = 20
+# Each fault is tried on one decay for so many examples trained on, within these bounds: a short training stays short.
+EXAMPLES_PER_TRIAL_DECAY, TRIAL_DECAYS = 50, (5_000, 50_000)
 
-
-def _plan(card: Card, recipe: Recipe, size: int, rounds: int | None, minutes: float | None) -> Plan:
-    """`size` is the number of events in a file's data set, or 0 for the engine."""
-    seconds = None if minutes is None else 60 * minutes
-    if recipe == "paper":
-        return Plan("nadam", 1e-3, math.ceil(0.03 * size), rounds or 300, seconds, patience=10, anneal=False)
-    if size:
-        rounds = rounds or (None if minutes else 6)
-    elif not rounds:
-        seconds = seconds or 60 * DEFAULT_MINUTES
-    patience = 4 if size else None
-    if card.kind == "cnn":
-        return Plan("nadam", 3e-3, 256, rounds, seconds, patience)
-    # A short training needs more steps. A long one gains from larger batches, and stays stable at a lower rate.
-    # A round from the engine takes about a second.
-    expected_s = min(seconds or math.inf, rounds or math.inf) if not size else 0
-    slower = max(expected_s / 300, 1) ** 0.25
-    if card.kind in ("classifier", "interactions"):
-        return Plan("muon", 5e-3 / slower, 2048 if expected_s >= 100 else 1024, rounds, seconds, weight_decay=0.05)
-    return Plan(
-        "muon", (6e-3 if size else 1e-2) / slower, 4096 if expected_s >= 100 else 1024, rounds, seconds, patience
-    )
-
-
-def _require_examples(count: int, what: str, name: str) -> None:
-    if count < LEAST_EXAMPLES:
-        raise InputError(
-            f"{what} leaves nothing to train on in {name}: {count} events, where {LEAST_EXAMPLES} are the least"
-        )
+Supply = EngineSupply | FileSupply
 
 
 @checked
@@ -76,7 +52,7 @@ def train(
     events: Data | None = None,
     output: PathLike | None = None,
     *,
-    model: ModelKind = "posterior",
+    model: ModelKind = DEFAULT_MODEL,
     detector: DetectorLike | None = None,
     source: SourceLike | None = None,
     position: Sequence[float] | None = None,
@@ -100,87 +76,68 @@ def train(
     A training that diverges raises `FitError`. With `check`, so does one that ends no better than an answer that
     ignores the hits.
     """
-    kind, recipe = choose("model", model, ModelKind), choose("recipe", recipe, Recipe)
-    inputs = choose("inputs", inputs or ("image" if kind == "cnn" else "hits"), Inputs)
-    cut = choose("cut", cut or ("upper" if inputs == "image" else "none"), Cut)
-    if kind == "cnn" and inputs != "image":
-        raise InputError("the CNN sees only the image")
-    if kind == "interactions" and (inputs, cut) != ("hits", "none"):
-        raise InputError("the interactions model sees all the hits, so it takes no --inputs or --cut")
-    if recipe == "paper" and (kind != "cnn" or events is None):
-        raise InputError("the paper's recipe is for --model cnn, on a file of events")
+    recipe = choose("recipe", recipe, Recipe)
+    chosen = _choices(model.lower(), inputs, cut, recipe, from_file=events is not None)
     if minutes is not None and not 0 < minutes < 1e6:
         raise InputError(f"minutes must be above 0, not {minutes}")
     check_output(output, force, [events, detector])
     resume = None if output is None else Path(f"{output}.checkpoint")
-    chosen = {"kind": kind, "cut": cut, "inputs": inputs, "seed": training_seed(resume, seed)}
+    chosen["seed"] = training_seed(resume, seed)
 
-    supply: EngineSupply | FileSupply
+    supply: Supply
     if events is None:
         if source is None or epochs is not None:
             raise InputError("give a file of events (and perhaps --epochs), or a --source to simulate")
-        if kind == "interactions" and position is not None:
-            raise InputError("the interactions model learns from the whole bore, so it takes no position")
-        experiment = Experiment.of(detector or ("kapae-pet" if kind == "interactions" else "kapae"), source, position)
-        card = Card(detector=experiment.detector, source=require_point(experiment.source, "training"), **chosen)
-        supply, name, own = EngineSupply(card), "the engine's events", None
-        rounds = None if decays is None else math.ceil(whole_number("decays", decays, 1, MAX_EVENTS) / ROUND_DECAYS)
+        supply = _engine_supply(detector, source, position, chosen)
+        rounds = None if decays is None else supply.rounds_for(whole_number("decays", decays, 1, MAX_EVENTS))
     else:
         if any(value is not None for value in (detector, source, position, decays)):
             raise InputError("a file brings its own detector, source and decays: give the file or those, not both")
-        data = Dataset(events, "events")
-        card = _card_for_file(data, chosen)
-        supply, name, own = FileSupply(card, data), data.name, next(data.chunks())
+        supply = _file_supply(Dataset(events, "events"), chosen)
         rounds = None if epochs is None else whole_number("epochs", epochs, 1, 100_000)
 
+    budget = Budget(recipe, rounds, None if minutes is None else 60 * minutes)
     with torch_threads(thread_count(threads)), torch.random.fork_rng([]):
-        torch.manual_seed(card.seed)
-        sample = supply.sample()
-        _require_examples(
-            np.isfinite(true_positions(sample)[:, : 2 + (kind != "cnn")]).all(axis=1).sum(),
-            "asking for a trigger and a true position",
-            name,
-        )
-        network = NETWORKS[kind].untrained(card, sample).to(best_device())
-        training, validation = supply.examples(network)
-        _require_examples(len(validation[0]), f"the cut {cut}", name)
-        size = 0 if events is None else round((len(training(0)[0]) + len(validation[0])) / 0.7)
-        plan = _plan(card, recipe, size, rounds, minutes)
-        checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan), force) if resume else None
-        try:
-            record = fit(network, training, validation, plan, checkpoint, f"Training the {kind}")
-            if check:
-                require_skill(network, validation, record)
-        except FitError:
-            # To resume would only fail again.
-            if resume:
-                resume.unlink(missing_ok=True)
-            raise
-        logging.getLogger("psloc").info("Trained on %s events in %.0f s", f"{record.examples:,}", record.seconds)
-        tried = int(np.clip(record.examples / 50, 5_000, 50_000)) if try_faults else 0
-        if isinstance(supply, EngineSupply) and kind == "interactions":
-            # `image` checks its events against a simulation of their own, so this model needs no guard.
-            guard, faults = Arrays(), [{"fault": "none", "size": 0, **network.eval().quality(*supply.validation[0])}]
-        else:
-            guard, faults = measure_tolerance(network.eval(), tried, own)
+        network, plan, record = _fitted(supply, budget, resume, force, check)
+        trial_decays = int(np.clip(record.examples / EXAMPLES_PER_TRIAL_DECAY, *TRIAL_DECAYS)) if try_faults else 0
+        guard, faults = _guard_and_scores(network.eval(), supply, trial_decays)
 
-    history = {
-        "recipe": recipe,
-        "plan": asdict(plan),
-        "device": network.device.type,
-        **asdict(record),
-        "faults": faults,
-    }
-    trained = Model(card.model_copy(update={"training": history}), network.arrays() | guard)
+    log = {"recipe": recipe, "plan": asdict(plan), "device": network.device.type, **asdict(record), "faults": faults}
+    trained = Model(supply.card.model_copy(update={"training": log}), network.arrays() | guard)
     if output is not None and resume:
         trained.name = trained.save(output, force).name
         resume.unlink(missing_ok=True)
     return trained
 
 
-def _card_for_file(data: Dataset, chosen: dict) -> Card:
+def _choices(kind: str, inputs: Inputs | None, cut: Cut | None, recipe: Recipe, from_file: bool) -> dict[str, Any]:
+    """The card's kind, inputs and cut."""
+    task = task_of(kind)
+    inputs = choose("inputs", inputs or task.default_inputs, Inputs)
+    cut = choose("cut", cut or ("upper" if inputs == "image" else "none"), Cut)
+    if refusal := task.refusal(inputs, cut):
+        raise InputError(refusal)
+    if recipe == "paper" and not (task.has_paper_recipe and from_file):
+        kinds = " or ".join(other for other in MODEL_TASKS if task_of(other).has_paper_recipe)
+        raise InputError(f"the paper's recipe is for --model {kinds}, on a file of events")
+    return {"kind": kind, "cut": cut, "inputs": inputs}
+
+
+def _engine_supply(
+    detector: DetectorLike | None, source: SourceLike, position: Sequence[float] | None, chosen: dict[str, Any]
+) -> EngineSupply:
+    task = task_of(chosen["kind"])
+    if position is not None and not task.has_point_source:
+        raise InputError(f"the {chosen['kind']} model learns from the whole bore, so it takes no position")
+    experiment = Experiment.of(detector or task.default_detector, source, position)
+    return EngineSupply(
+        Card(detector=experiment.detector, source=require_point(experiment.source, "training"), **chosen)
+    )
+
+
+def _file_supply(data: Dataset, chosen: dict[str, Any]) -> FileSupply:
     provenance = data.provenance
-    if chosen["kind"] in ("classifier", "interactions"):
+    if not task_of(chosen["kind"]).trains_on_files:
         raise InputError(f"the {chosen['kind']} model trains on the engine's own truth: give --source, and no file")
     if provenance.source is None:
         raise InputError(f"{data.name} does not state its source: import it with --source")
@@ -189,4 +146,46 @@ def _card_for_file(data: Dataset, chosen: dict) -> Card:
     numbered = numbers(data.read(["event"])["event"])
     _require_examples(len(numbered), "the trigger", data.name)
     seen = Seen(origin=provenance.origin, first_event=numbered.min(), last_event=numbered.max())
-    return Card(detector=provenance.detector, source=require_point(provenance.source, "training"), seen=seen, **chosen)
+    source = require_point(provenance.source, "training")
+    return FileSupply(Card(detector=provenance.detector, source=source, seen=seen, **chosen), data)
+
+
+def _require_examples(count: int, what: str, name: str) -> None:
+    if count < LEAST_EXAMPLES:
+        raise InputError(
+            f"{what} leaves nothing to train on in {name}: {count} events, where {LEAST_EXAMPLES} are the least"
+        )
+
+
+def _fitted(
+    supply: Supply, budget: Budget, resume: Path | None, force: bool, check: bool
+) -> tuple[Network, Plan, Progress]:
+    card, truth = supply.card, supply.truth()
+    known = np.isfinite([numbers(truth[name]) for name in card.task.true_columns]).all(axis=0)
+    _require_examples(known.sum(), "asking for a trigger and a true position", supply.name)
+    torch.manual_seed(card.seed)
+    network = network_class(card).untrained(card, truth).to(best_device())
+    training, validation = supply.examples(network)
+    _require_examples(len(validation[0]), f"the cut {card.cut}", supply.name)
+    if isinstance(supply, FileSupply):
+        budget = budget._replace(file_events=round((len(training(0)[0]) + len(validation[0])) / SEEN_SHARE))
+    plan = card.task.plan(budget)
+    checkpoint = Checkpoint(resume, card.model_dump(mode="json") | asdict(plan), force) if resume else None
+    try:
+        record = fit(network, training, validation, plan, checkpoint, f"Training the {card.kind}")
+        if check:
+            require_skill(network, validation, record)
+    except FitError:
+        # To resume would only fail again.
+        if resume:
+            resume.unlink(missing_ok=True)
+        raise
+    logging.getLogger("psloc").info("Trained on %s events in %.0f s", f"{record.examples:,}", record.seconds)
+    return network, plan, record
+
+
+def _guard_and_scores(network: Network, supply: Supply, trial_decays: int) -> tuple[Arrays, list[FaultScores]]:
+    card, events = supply.card, supply.some_events()
+    if card.task.has_point_source:
+        return measure_tolerance(network, trial_decays, events if card.seen else None)
+    return {}, [{"fault": "none", "size": 0, **network.quality(events, card.detector.readout.threshold_kev)}]

@@ -1,13 +1,15 @@
-"""The 1 mm cells over which the posterior is given: those in which positrons stop, and one class for everywhere
-else.
-"""
+"""The 1 mm cells over which the posterior is given: those in which positrons stop, and one class for elsewhere."""
 
 import numpy as np
 
 from psloc.core.errors import InputError
 
-MAX_CELLS = 4096
-SHARE_HELD, LEAST_SHARE_HELD = 0.998, 0.85
+# The stored array of the cells' lower corners.
+CORNERS = "network.corners"
+# The cells hold this share of the true points. Where that takes too many, they must still hold the second.
+MAX_CELLS, SHARE_HELD, LEAST_SHARE_HELD = 4096, 0.998, 0.85
+# A cell's key has 16 bits for y, so no cell lies further than this from the axis.
+FURTHEST_MM = 30_000.0
 
 
 def _keys(corners: np.ndarray) -> np.ndarray:
@@ -22,7 +24,8 @@ def images(corners: np.ndarray, frames: np.ndarray) -> np.ndarray:
 
 def cell_of(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """Each point's index in `corners`, which are sorted, or len(corners) for elsewhere."""
-    keys, wanted = _keys(corners), _keys(np.floor(np.nan_to_num(points, nan=3e4).clip(-3e4, 3e4)))
+    keys = _keys(corners)
+    wanted = _keys(np.floor(np.nan_to_num(points, nan=FURTHEST_MM).clip(-FURTHEST_MM, FURTHEST_MM)))
     place = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
     return np.where(keys[place] == wanted, place, len(keys))
 

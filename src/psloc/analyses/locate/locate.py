@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,26 +20,13 @@ from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model
-from psloc.models.guard import model_for
+from psloc.models.matching import model_for
 from psloc.models.split import was_seen
 from psloc.readout.topview import pixels
-
-if TYPE_CHECKING:
-    from psloc.models.network import Network
 
 CLASSICAL = {"centre": (classical.centre, "none"), "kmeans": (classical.weighted_kmeans, "upper")}
 LEARNED = ("cnn", "posterior")
 MAX_MAP_VALUES = 10**9
-
-
-def network_of(model: Model) -> "Network":
-    if model.card.kind == "cnn":
-        from psloc.analyses.locate.cnn import Cnn
-
-        return Cnn.restored(model)
-    from psloc.analyses.locate.posterior import Posterior
-
-    return Posterior.restored(model)
 
 
 def _classical(method: str, cut: Cut, data: Dataset, threads: int | None) -> Chunks:
@@ -54,6 +41,7 @@ def _classical(method: str, cut: Cut, data: Dataset, threads: int | None) -> Chu
 
 def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: int | None) -> Chunks:
     from psloc.models.apply import apply
+    from psloc.models.network import network_of
 
     network, detector = network_of(model), data.provenance.detector
 
@@ -142,6 +130,7 @@ def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool 
     if data.rows * (x1 - x0) * (y1 - y0) > MAX_MAP_VALUES:
         raise InputError(f"the maps of {data.rows:,} events would take over 4 GB: give fewer at a time")
     from psloc.models.apply import apply
+    from psloc.models.network import network_of
 
     network, threshold = network_of(model), data.provenance.detector.readout.threshold_kev
 

@@ -70,7 +70,7 @@ class Posterior(Network):
     def _estimate(self, events: Padded) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The columns of means and widths, the probabilities in each event's own frame, and that frame."""
         each, whole, frame = self.features(events)
-        with reduced_precision(self.device, not torch.compiler.is_exporting()):
+        with reduced_precision(self.device):
             hidden = self.backbone(each, whole)
         # In bfloat16 many cells would tie.
         logits, depth = self._heads(hidden.float())

@@ -36,7 +36,7 @@ class Interactions(Network):
 
     def _line(self, each: Tensor, whole: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """In the event's own frame: the two ends, each hit's log chance to be them, the log σ, and the logit."""
-        with reduced_precision(self.device, not torch.compiler.is_exporting()):
+        with reduced_precision(self.device):
             hidden = self.backbone(each, whole)
         with reduced_precision(self.device, False):
             found = self.head(hidden.float())
@@ -95,10 +95,6 @@ class Interactions(Network):
     def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
         """That of a fixed line through the centre."""
         return "likelihood", float(self._loss_if_lost(examples[2][:, 1:].square()).mean())
-
-    def predict(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, np.ndarray]:
-        found = self(Padded.of(events, threshold_kev, self.device))
-        return {name: values.cpu().numpy() for name, values in found.items()}
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         found = self.answers(events, threshold_kev)

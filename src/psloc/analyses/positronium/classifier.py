@@ -55,7 +55,7 @@ class Classifier(Network):
     def forward(self, events: Padded) -> dict[str, Tensor]:
         """ln(L₃/L₂), from which any prior gives a probability, and perhaps the mean n̂·ẑ if there were three photons."""
         each, whole, handedness = self._features(events)
-        with reduced_precision(self.device, not torch.compiler.is_exporting()):
+        with reduced_precision(self.device):
             hidden = self.backbone(each, whole)
         hidden, trained_odds = hidden.float(), (self.met[:, 1] / self.met[:, 0]).log().float()[events.timed.long()]
         slope, offset = self.correction[events.timed.long()].unbind(1)

@@ -32,13 +32,12 @@ def _with_companions(path: Path) -> list[Path]:
 
 def _write_onnx(given: Any, path: Path) -> None:
     from psloc.models.onnx import onnx_bytes
-    from psloc.models.train import NETWORKS
 
     shipped = {file.stem: file for file in SHIPPED.glob("*.safetensors")}
     if not isinstance(given, Model) and str(given) not in shipped and not Path(given).is_file():
         raise InputError(f"{given} is neither a model file nor a shipped model ({', '.join(sorted(shipped))})")
     model = given if isinstance(given, Model) else Model.load(shipped.get(str(given), given))
-    path.write_bytes(onnx_bytes(NETWORKS[model.card.kind].restored(model)))
+    path.write_bytes(onnx_bytes(model))
 
 
 def _write_run(data: Dataset, output: Path, flaws: Flaws, seed: int, force: bool) -> None:
