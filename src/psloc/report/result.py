@@ -70,7 +70,7 @@ class Row(dict[str, Any]):
 
 def _short(value: Any) -> str:
     if isinstance(value, Sized) and not isinstance(value, str):
-        return f"<{len(value)} items>"
+        return f"<{type(value).__name__} of {len(value)}>"
     return f"{value:.4g}" if isinstance(value, float) else reprlib.repr(value)
 
 
