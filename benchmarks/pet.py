@@ -13,22 +13,23 @@ import pyarrow as pa
 import psloc
 from benchmarks.measure import command, run_parts
 from psloc.analyses.pet import projector as joseph
-from psloc.analyses.pet.finders import Method
+from psloc.analyses.pet.finders import LineFinder
 from psloc.analyses.pet.grid import Grid
-from psloc.analyses.pet.lines import Lines, squared_misses
-from psloc.analyses.pet.mlem import System
-from psloc.analyses.pet.picture import Image, Settings, picture
-from psloc.analyses.pet.resolution import Classes, Resolution
-from psloc.analyses.pet.scanner import Recorded, Scanner
-from psloc.analyses.pet.store import packed, unit_mm
-from psloc.core.columns import numbers, true_positions
+from psloc.analyses.pet.imager import Imager
+from psloc.analyses.pet.lines import LinesOfResponse, unit_mm
+from psloc.analyses.pet.list_mode import ListMode, list_mode
+from psloc.analyses.pet.osem import SystemMatrix
+from psloc.analyses.pet.psf import Psf, WidthClasses
+from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
+from psloc.analyses.pet.result import Image
+from psloc.core.columns import numbers
 from psloc.data.dataset import Dataset
-from psloc.data.running.chunks import thread_count
+from psloc.data.running.execution import Execution
 from psloc.design.scanner.figures_of_merit import peak_widths
 from psloc.engines.decays import FIRSTS
+from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
-from psloc.engines.fast.engine import FastEngine
-from psloc.readout.digitiser import Digitiser
+from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import Activity
 
 DETECTOR = psloc.load_detector("kapae-pet")
@@ -64,7 +65,7 @@ def projector(_: Path) -> None:
         np.float32(np.hstack([through - way, through + way])),
         grid.blurred(np.float32(random.random(grid.shape)), (3, 3)).copy(),
     )
-    frame, ours, theirs = joseph.Frame.of(grid), *np.zeros((2, len(lines)), np.float32)
+    raster, ours, theirs = joseph.Raster.of(grid), *np.zeros((2, len(lines)), np.float32)
 
     def rate(function: Any, *arguments: Any) -> float:
         function(*arguments)
@@ -73,12 +74,12 @@ def projector(_: Path) -> None:
         return len(lines) / (time.process_time() - started) / 1e6
 
     forward = (
-        rate(joseph.forward, frame, lines, np.pad(image, 1).ravel(), ours),
+        rate(joseph.forward, raster, lines, np.pad(image, 1).ravel(), ours),
         rate(parallelproj, lines, image, theirs, "joseph3d_fwd"),
     )
     print(f"largest difference {abs(ours / theirs - 1).max():.1e}")
     back = (
-        rate(joseph.backward, frame, lines, ours, np.pad(image, 1).ravel()),
+        rate(joseph.backward, raster, lines, ours, np.pad(image, 1).ravel()),
         rate(parallelproj, lines, image, ours, "joseph3d_back"),
     )
     for name, (own, peer) in (("forward", forward), ("back", back)):
@@ -101,7 +102,7 @@ def point(_: Path) -> None:
         image = psloc.image(events, attenuation=body)
         near = image.values * (image.values > image.values.max() / 2)
         centroid = image.affine[:3] @ [*(np.average(index, weights=near) for index in np.indices(near.shape)), 1]
-        spots = [[round(spot[f"{axis}_mm"], 2) for axis in "xyz"] for spot in image.results["hot_spots"]]
+        spots = [np.round(spot.centre_mm, 2).tolist() for spot in image.results.hot_spots]
         print(
             f"map {bool(body)}: fitted {spots}, centroid {centroid.round(2)}, FWHM {np.round(peak_widths(image), 2)} mm"
         )
@@ -112,9 +113,7 @@ def flatness(image: Image, bq_per_ml: float) -> str:
     regions = np.lib.stride_tricks.sliding_window_view(image.values / bq_per_ml, (5, 5, 5)).mean(axis=(3, 4, 5))
     x, y, z = np.ix_(*(abs(axis[2:-2]) for axis in GRID.axes()))
     central = regions[(np.hypot(x + 2.5, y + 2.5) <= 0.75 * 12.5 + 0.5) & (z + 5 <= 0.75 * 25 + 0.5)]
-    return (
-        f"regions {central.min():.3f} to {central.max():.3f}, total {image.results['total'] / bq_per_ml / BODY_ML:.3f}"
-    )
+    return f"regions {central.min():.3f} to {central.max():.3f}, total {image.results.total / bq_per_ml / BODY_ML:.3f}"
 
 
 def flat(_: Path) -> None:
@@ -123,7 +122,7 @@ def flat(_: Path) -> None:
         phantom = {"regions": [BODY | {"activity_bq_per_ml": bq_per_ml}]}
         image = psloc.run("image", phantom, DECAYS, seed=1)
         print(
-            f"{bq_per_ml * BODY_ML:,.0f} Bq over {image.results['seconds']:.0f} s: {flatness(image, bq_per_ml)}",
+            f"{bq_per_ml * BODY_ML:,.0f} Bq over {image.results.seconds:.0f} s: {flatness(image, bq_per_ml)}",
             flush=True,
         )
 
@@ -134,14 +133,14 @@ def _tumour(centre: Any) -> dict[str, Any]:
     return {"regions": [BODY | {"activity_bq_per_ml": 0}, sphere]}
 
 
-def _true_crystals(events: pa.RecordBatch) -> Lines:
+def _true_crystals(events: pa.RecordBatch) -> LinesOfResponse:
     """The limit: both first crystals are known, and each photon's z as well as from one hit of 511 keV."""
     firsts = np.column_stack([numbers(events[name]) for name in FIRSTS]).reshape(-1, 2, 4)
     ends = DETECTOR.geometry.centre_mm[np.nan_to_num(firsts[..., 3]).astype(int)]
     ends[..., 2] = firsts[..., 2] + np.random.default_rng(len(events)).normal(
         0, DETECTOR.readout.z_sigma_mm, (len(events), 2)
     )
-    return Lines.of(
+    return LinesOfResponse.of(
         np.isfinite(firsts).all(axis=(1, 2)), np.nan_to_num(ends).reshape(-1, 6), np.ones((len(ends), 2)), DETECTOR
     )
 
@@ -149,24 +148,18 @@ def _true_crystals(events: pa.RecordBatch) -> Lines:
 def _variances(find: Any, body: pa.RecordBatch, tumours: dict[tuple, pa.RecordBatch]) -> np.ndarray:
     """Of each tumour's x, y and z, by the sandwich formula, which holds even where the lines' blur is not Gaussian."""
     lines = find(body)
-    classes, ends = Classes.of(lines.sigma_mm), lines.ends
-    misses = np.column_stack(squared_misses(ends[:, :3], ends[:, 3:], true_positions(body)[lines.row]))
-    system = System(GRID, Resolution.fitted(classes.number(lines), misses), unit_mm(DETECTOR), ThreadPoolExecutor(1))
-    warm, fine, found = packed(ends, classes.number(lines), DETECTOR), GRID.finer(2), []
+    classes = WidthClasses.of(lines)
+    psf = Psf.fitted(classes.number(lines), lines.misses_mm2(body))
+    matrix = SystemMatrix(GRID, psf, unit_mm(DETECTOR), ThreadPoolExecutor(1))
+    warm, fine, found = classes.split(lines, DETECTOR), GRID.finer(2), []
     filled = GRID.mean_of(Experiment.of(DETECTOR, {"regions": [BODY]}).solids.media_at(fine.axes()) > 0) + 0.01
     points = np.stack(np.meshgrid(*GRID.axes(), indexing="ij"), axis=-1)
     for centre, events in tumours.items():
-        own = find(events)
-        hot, blob = (
-            packed(own.ends, classes.number(own), DETECTOR),
-            np.exp(-((points - centre) ** 2).sum(axis=-1) / 3.5),
-        )
+        hot, blob = classes.split(find(events), DETECTOR), np.exp(-((points - centre) ** 2).sum(axis=-1) / 3.5)
         blob *= EXCESS * filled.sum() / blob.sum()
         for offset in np.moveaxis(points - centre, -1, 0):
-            scores = system.integrals(blob * offset, warm) / system.integrals(filled + blob, warm).clip(1e-9)
-            slope = system.integrals(blob * (offset**2 / 1.75 - 1), hot) / system.integrals(filled + blob, hot).clip(
-                1e-9
-            )
+            scores = matrix.forward(blob * offset, warm) / matrix.forward(filled + blob, warm).clip(1e-9)
+            slope = matrix.forward(blob * (offset**2 / 1.75 - 1), hot) / matrix.forward(filled + blob, hot).clip(1e-9)
             found.append(np.square(scores).sum() / slope.sum() ** 2)
     return np.reshape(found, (-1, 3))
 
@@ -177,20 +170,20 @@ def gain(_: Path) -> None:
     """
 
     def events(phantom: dict[str, Any], decays: int, bq: float) -> pa.RecordBatch:
-        deposits = FastEngine(Experiment.of(DETECTOR, phantom), 1, with_firsts=True)(range(decays))
-        return Digitiser(DETECTOR, 1, activity=Activity(bq))(deposits)
+        engine = Engine(Experiment.of(DETECTOR, phantom), 1, with_firsts=True)
+        return Acquisition(engine, activity=Activity(bq))(range(decays))
 
-    learned = Method.named("learned", None, Dataset(psloc.stream("F18", 1, detector=DETECTOR)))
+    learned = LineFinder.named("learned", None, Dataset(psloc.stream("F18", 1, detector=DETECTOR)))
     for bq in (5e3, 5e5):
         body = events({"regions": [BODY]}, 1_500_000, bq)
         tumours = {
             centre: events(_tumour(centre), 300_000, bq) for centre in ((0, 0, 0), (5, -3, 8), (0, 9, -15), (-7, 6, 21))
         }
-        with learned.finder(DETECTOR) as find:
+        with learned.started(DETECTOR) as find:
             ours = _variances(find, body, tumours)
         others = {"true first crystals": _variances(_true_crystals, body, tumours)}
         for sigmas in (1.5, 2, 3, 4, 5, 6, 7, 8):
-            with Method(None, sigmas).finder(DETECTOR) as find:
+            with LineFinder(None, sigmas).started(DETECTOR) as find:
                 others[f"window of {sigmas} σ"] = _variances(find, body, tumours)
         for name, theirs in others.items():
             across, along = (theirs / ours)[:, :2].mean(axis=1), (theirs / ours)[:, 2]
@@ -198,11 +191,11 @@ def gain(_: Path) -> None:
             print("{:.0f} Bq, {}: {} across, {} along z".format(bq, name, *ratios), flush=True)
 
 
-def _merged(body: Recorded, tumour: Recorded) -> Recorded:
+def _merged(body: ListMode, tumour: ListMode) -> ListMode:
     """The tumour's lines go evenly among the body's."""
     pairs = zip(body.lines, tumour.lines, strict=True)
     lines = [np.insert(a, np.linspace(0, len(a), len(b), dtype=int), b, axis=0) for a, b in pairs]
-    return Recorded(lines, body.events + tumour.events, body.fingerprint.plus(tumour.fingerprint), body.times)
+    return ListMode(lines, body.events + tumour.events, body.fingerprint.plus(tumour.fingerprint), body.times)
 
 
 def tumours(_: Path, seeds: range = range(20)) -> None:
@@ -210,8 +203,8 @@ def tumours(_: Path, seeds: range = range(20)) -> None:
 
     Every other tumour touches the surface, and two in five an end.
     """
-    settings = Settings(Experiment.of(DETECTOR, {"regions": [BODY]}).solids, half_life_s=6586.2)
-    misses, errors, false = [], [], 0
+    options = ImageOptions(Experiment.of(DETECTOR, {"regions": [BODY]}).solids, half_life_s=6586.2)
+    execution, misses, errors, false = Execution(), [], [], 0
     for seed in seeds:
         random = np.random.default_rng(seed)
         radius, turn = 10 * (np.sqrt(random.random()) if seed % 2 else 1), random.uniform(0, 2 * np.pi)
@@ -223,13 +216,15 @@ def tumours(_: Path, seeds: range = range(20)) -> None:
         body = Dataset(
             psloc.stream({"regions": [BODY]}, DECAYS / (1 + EXCESS) // 1, detector=DETECTOR, seed=100 + seed)
         )
-        scanner = Scanner(DETECTOR, "F18", Method.named("learned", None, body), GRID, DECAYS, seed, thread_count(None))
-        scan = scanner.record(body)
-        uniform = picture(scanner, scan, settings)
+        finder = LineFinder.named("learned", None, body)
+        imager = Imager(DETECTOR, "F18", finder, GRID, DECAYS, seed, execution.local_threads)
+        scan = list_mode(body, finder, imager.classes, execution)
+        uniform = reconstruct(imager, body, scan, options)
         excess = Dataset(psloc.stream(_tumour(centre), body.rows * EXCESS // 1, detector=DETECTOR, seed=200 + seed))
-        spots = picture(scanner, _merged(scan, scanner.record(excess)), settings).results["hot_spots"]
-        false += len(uniform.results["hot_spots"])
-        misses.append([spots[0][f"{axis}_mm"] - mm for axis, mm in zip("xyz", centre, strict=True)])
+        both = _merged(scan, list_mode(excess, finder, imager.classes, execution))
+        spots = reconstruct(imager, body, both, options).results.hot_spots
+        false += len(uniform.results.hot_spots)
+        misses.append(np.subtract(spots[0].centre_mm, centre))
         errors.append([spots[0][f"{axis}{kind}_error_mm"] for kind in ("", "_statistical") for axis in "xyz"])
         print(
             np.round(centre, 1),

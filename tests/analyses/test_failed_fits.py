@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import psloc
-from psloc.analyses.pet import spots
+from psloc.analyses.pet import peaks, spots
 from psloc.analyses.pet.peaks import DECAYS
 from psloc.analyses.positronium.asymmetry.asymmetry import failure_of
 from psloc.analyses.positronium.classify.share import EDGES, binned, fit_share
@@ -58,7 +58,7 @@ def test_a_coefficient_beyond_physics_fails(value, error, fails):
 
 def test_a_spot_that_is_still_moving_is_marked(monkeypatch):
     """The same fit, from the image's own guess and from one that is a thousand times too bright."""
-    fitted, candidates = [], spots.candidates
+    fitted, candidates = [], peaks.candidates
 
     def too_bright(*given):
         guesses, without = candidates(*given)
@@ -67,10 +67,12 @@ def test_a_spot_that_is_still_moving_is_marked(monkeypatch):
 
     def twice(*given):
         fitted.append(spots.hot_spots(*given))
-        monkeypatch.setattr(spots, "candidates", too_bright)
+        monkeypatch.setattr(peaks, "candidates", too_bright)
         return spots.hot_spots(*given)
 
-    monkeypatch.setattr("psloc.analyses.pet.picture.hot_spots", lambda *given: fitted.append(twice(*given)) or [])
+    monkeypatch.setattr(
+        "psloc.analyses.pet.reconstruction.hot_spots", lambda *given: fitted.append(twice(*given)) or []
+    )
     point = {"regions": [{"shape": "sphere", "diameter_mm": 6}, {"shape": "point", "activity_bq": 1e4}]}
     psloc.image(psloc.run("digitize", point, 1e4, seed=1), method="window", voxel_mm=(2, 2, 4), updates=8, threads=1)
     good, bad = fitted

@@ -73,7 +73,7 @@ def files_in(folder):
 @pytest.mark.parametrize("command", WRITERS, ids=lambda command: command.replace("{}/", "").split(" -")[0])
 def test_a_failed_write_spares_the_old_output(cli, tmp_path, monkeypatch, inputs, command):
     """Ctrl-C comes at the last moment, and the disk is full after 500 bytes."""
-    monkeypatch.setattr("psloc.analyses.pet.scanner._LEAST_DECAYS", 20_000)
+    monkeypatch.setattr("psloc.analyses.pet.imager.LEAST_DECAYS", 20_000)
     monkeypatch.setattr("psloc.models.train.measure_tolerance", lambda *_: ({}, [{}]))
     command = command.replace("{}", str(inputs))
     cli(command)

@@ -231,8 +231,8 @@ def test_an_edited_export_is_not_taken_on_trust(tmp_path, runs):
 
 
 def test_the_activity_is_that_of_the_source_however_its_events_are_joined_or_chosen(scans, monkeypatch):
-    monkeypatch.setattr("psloc.analyses.pet.scanner._LEAST_DECAYS", 60_000)
-    monkeypatch.setattr("psloc.analyses.pet.picture.hot_spots", lambda *_: [])
+    monkeypatch.setattr("psloc.analyses.pet.imager.LEAST_DECAYS", 60_000)
+    monkeypatch.setattr("psloc.analyses.pet.reconstruction.hot_spots", lambda *_: [])
     true = conditions(scans[0]).activity_bq
     for table in (psloc.read(scans), every_other(scans[0])):
         assert psloc.image(table, **IMAGE).results["total"] == pytest.approx(true, rel=0.05)

@@ -82,7 +82,6 @@ def _positions(data: Dataset) -> Figure:
 def _phantom(phantom: Phantom) -> Figure:
     """Its activity, from where a few million of its decays fall."""
     from psloc.analyses.pet.page import views_figure
-    from psloc.analyses.pet.picture import Image
     from psloc.engines.solids import Solids
 
     solids = Solids.of(phantom, None)
@@ -95,7 +94,7 @@ def _phantom(phantom: Phantom) -> Figure:
     affine = np.diag([*voxel_mm, 1.0])
     affine[:3, 3] = voxel_mm / 2 - half
     values = counts * (1000 * solids.activity_bq / len(points) / voxel_mm.prod())
-    return views_figure(Image(values, affine, {"hot_spots": [], "units": "Bq/ml"}))
+    return views_figure(values, affine, "Bq/ml")
 
 
 @checked

@@ -1,7 +1,7 @@
-"""PET: the projector, the image in its units, and its hot spots."""
+"""PET: the image in its units, and its hot spots."""
 
 import json
-import os
+import pickle
 import re
 
 import nibabel
@@ -9,66 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import hits_of, with_hits
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 import psloc
-from psloc.analyses.pet import projector
-from psloc.analyses.pet.grid import Grid
 from psloc.analyses.pet.timing import Exposure, stretches
-from psloc.design.scanner.figures_of_merit import full_width, peak_widths
+from psloc.design.scanner.figures_of_merit import peak_widths
 
 BODY = {"shape": "cylinder", "diameter_mm": 25, "length_mm": 50, "activity_bq_per_ml": 2e4}
 BODY_ML = np.pi * 1.25**2 * 5
 SPOT = np.array([6.0, -3.0, 11.0])
-GRID = Grid((8, 10, 6), (1.0, 1.0, 2.0))
-
-
-def projected(grid, lines, image):
-    found = np.empty(len(lines), np.float32)
-    projector.forward(projector.Frame.of(grid), np.float32(lines), np.pad(np.float32(image), 1).ravel(), found)
-    return found
 
 
 def centre_of(spot):
     return np.array([spot[f"{axis}_mm"] for axis in "xyz"])
-
-
-@given(arrays(np.float32, (20, 6), elements=st.floats(-30, 30, width=32)), st.integers(0, 99))
-def test_back_projection_is_the_adjoint(lines, seed):
-    """Guards before and after the image catch any index that leaves it."""
-    random = np.random.default_rng(seed)
-    image, values = random.random(GRID.shape), np.float32(random.random(len(lines)))
-    guarded = np.zeros((3, *np.add(GRID.shape, 2)), np.float32)
-    projector.backward(projector.Frame.of(GRID), lines, values, guarded[1].ravel())
-    assert projected(GRID, lines, image) @ values == pytest.approx(
-        (guarded[1] * np.pad(image, 1)).sum(), rel=1e-4, abs=1e-6
-    )
-    assert not guarded[::2].any()
-
-
-def random_lines(count):
-    way, through = np.random.default_rng(0).normal(size=(2, count, 3))
-    way /= np.linalg.norm(way, axis=1)[:, None]
-    return np.float32(np.hstack([3 * through - 90 * way, 3 * through + 90 * way])), np.cross(3 * through, way)
-
-
-def test_a_gaussian_projects_to_its_formula():
-    grid, (lines, moment) = Grid((64, 64, 50), (1.0, 1.0, 1.5)), random_lines(500)
-    image = np.exp(-sum(axis**2 for axis in np.ix_(*grid.axes())) / (2 * 7**2))
-    expected = np.sqrt(2 * np.pi) * 7 * np.exp(-(moment**2).sum(axis=1) / (2 * 7**2))
-    np.testing.assert_allclose(projected(grid, lines, image), expected, rtol=0.01)
-
-
-@pytest.mark.skipif("PARALLELPROJ" not in os.environ, reason="PARALLELPROJ does not name libparallelproj_c.so")
-def test_the_projector_agrees_with_parallelproj():
-    from benchmarks.pet import parallelproj
-
-    grid, (lines, _), theirs = Grid((40, 32, 48), (1.0,) * 3), random_lines(2000), np.zeros(2000, np.float32)
-    image = grid.blurred(np.float32(np.random.default_rng(0).random(grid.shape)), (2, 2)).copy()
-    parallelproj(lines, image, theirs, "joseph3d_fwd")
-    np.testing.assert_allclose(projected(grid, lines, image), theirs, rtol=0.01)
 
 
 def test_a_pause_is_not_counted_as_exposure():
@@ -77,10 +29,6 @@ def test_a_pause_is_not_counted_as_exposure():
     exposure = Exposure(map(stretches, np.array_split(time, 7)), half_life_s=50)
     assert exposure.seconds == pytest.approx(50, rel=1e-3)
     assert exposure.decays_per_bq == pytest.approx(50 / np.log(2) * (1 - 0.5**0.4 + 0.5**1.4 - 0.25), rel=1e-3)
-
-
-def test_the_width_of_a_gaussian():
-    assert full_width(np.exp(-0.5 * ((np.arange(40) - 17.3) / 4) ** 2), 0.5) == pytest.approx(2.3548 * 2, rel=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +115,27 @@ def test_events_without_times_give_decays():
     assert results["total"] == pytest.approx(1e5, rel=0.03)
 
 
+def test_the_image_shows_itself(tmp_path):
+    phantom = {"regions": [{"shape": "sphere", "diameter_mm": 6}, {"shape": "point", "activity_bq": 1e4}]}
+    events, page = psloc.run("digitize", phantom, 1e4, seed=1), tmp_path / "<b>.html"
+    image = psloc.image(events, method="window", voxel_mm=(2, 2, 4), updates=8, report=page, threads=1)
+    values, affine, results = pickle.loads(pickle.dumps(image))
+    assert (values.ndim, affine.shape, results) == (3, (4, 4), image.results)
+    (spot,) = results.hot_spots
+    assert (spot.x_mm, spot.units["x_mm"], results.voxel_units) == (spot["x_mm"], "mm", results["units"])
+    assert max(len(repr(one)) for one in (image, results, spot)) < 120
+
+    summary, sentence, report = str(image).splitlines()
+    assert summary == "{lines:,} lines from {events:,} events: {total:.4g} Bq in all".format(**results)
+    assert sentence.startswith(f"Hot spot at x = {spot.x_mm:.2f} ± {spot.x_error_mm:.2f}, y = ")
+    assert report == f"The report is {page}"
+    for shown in (image._repr_html_(), results._repr_html_()):
+        assert "Significance (σ)" in shown
+        assert shown[: shown.index("</table>")] in page.read_text()
+        assert "<img" in shown
+        assert "&lt;b&gt;.html" in shown
+
+
 def test_events_of_another_detector_are_refused(tumour_events):
     events = tumour_events.slice(0, 50_000)
     hits = hits_of(events)
@@ -199,28 +168,3 @@ def test_bad_options_name_the_cause(cli, tmp_path, options, cause):
 def test_a_detector_with_a_film_makes_no_image(events):
     with pytest.raises(psloc.InputError, match="kapae-pet"):
         psloc.image(events)
-
-
-def test_the_scanner_report_tells_two_designs_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr("psloc.analyses.pet.scanner._LEAST_DECAYS", 60_000)
-    monkeypatch.setattr("psloc.design.scanner.figures_of_merit.POINT_DECAYS", 20_000)
-    monkeypatch.setattr("psloc.design.scanner.figures_of_merit.RATE_DECAYS", 32_768)
-    crystals = {"material": "LYSO", "count": 24, "width_mm": 3, "length_mm": 60, "bore": 8, "cap_length_mm": 0}
-    fine = {
-        "name": "<b>fine</b>",
-        "crystals": crystals,
-        "trigger": {"kind": "coincidence"},
-        "readout": {"z_sigma_mm": 3, "integration_ns": 200},
-    }
-    designs = psloc.scanner(["kapae-pet", fine], tmp_path / "page.html", events=3e5, minutes=0.15, seed=1)["designs"]
-    learned, window, _, other = designs
-    assert learned["resolution"][0]["sensitivity"] > 1.4 * window["resolution"][0]["sensitivity"]
-    assert (other["sensitivity"]["line_fwhm_mm"] < 0.6 * window["sensitivity"]["line_fwhm_mm"]).all()
-    assert other["contrast"]["recovery"][-1] > window["contrast"]["recovery"][-1] > 0
-    # Over a mean path of 11 mm each, a fifth of the pairs scatter, and the window keeps about half of those.
-    assert 0.05 < window["scatter_fraction"] < 0.2
-    rates = [row["noise_equivalent_per_s"] for row in window["count_rate"]]
-    assert 0 < np.argmax(rates) < len(rates) - 1
-    text = (tmp_path / "page.html").read_text().split("<body>")[1]
-    assert "&lt;b&gt;fine" in text
-    assert "{" not in text

@@ -1,1 +1,1 @@
-"""PET images and their hot spots."""
+"""PET images and their hot spots. docs/pet.md has the equations. A constant that cites no origin is a choice."""

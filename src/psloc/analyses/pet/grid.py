@@ -1,4 +1,4 @@
-"""The voxels that an image stands on."""
+"""The grid of voxels, and Gaussian smoothing on it."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,16 @@ from psloc.data.nifti import Volume
 from psloc.setup.detector import Detector
 
 MAX_VOXELS = 8_000_000
+# From a pair of values, across and along z, to x, y and z.
+BY_AXIS = [0, 0, 1]
+# A default voxel samples the pitch and the z resolution so finely, unless the cavity would then need more voxels than
+# these on each side of its centre.
+_VOXELS_IN_PITCH, _VOXELS_IN_Z_SIGMA, _MOST_ACROSS, _MOST_ALONG = 7.5, 5, 48, 96
+# Blurs across and along z, in units of the PSF's σ. They leave a map in x and y, a profile along z, and a gentle
+# variation in all three.
+TRANSAXIAL, AXIAL, GENTLE = (0.3, 6.0), (10.0, 0.15), (2.0, 0.4)
+# Added to the denominator of a ratio, as a share of its maximum, so that the ratio is 0 where next to nothing is.
+_DAMPING = 0.002
 
 
 class Grid(NamedTuple):
@@ -22,15 +32,11 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, detector: Detector, voxel_mm: float | Sequence[float] | None = None) -> "Grid":
-        """The whole cavity, and its walls, on which the positrons that leave a body annihilate.
-
-        By default a voxel is about a seventh of a bar across, and a fifth of the z resolution along the axis.
-        One number makes it a cube.
-        """
+        """The cavity and its walls, on which positrons that leave a body annihilate. One number makes cubic voxels."""
         half = detector.geometry.cavity_half_size_mm
-        across = max(detector.geometry.pitch_mm / 7.5, half[0] / 48)
+        across = max(detector.geometry.pitch_mm / _VOXELS_IN_PITCH, half[0] / _MOST_ACROSS)
         if voxel_mm is None:
-            along = max(across, detector.readout.z_sigma_mm / 5, half[2] / 96)
+            along = max(across, detector.readout.z_sigma_mm / _VOXELS_IN_Z_SIGMA, half[2] / _MOST_ALONG)
             voxel_mm = [max(round(4 * mm) / 4, 0.25) for mm in (across, across, along)]
         sides: list[Any] = list(voxel_mm) if np.iterable(voxel_mm) else [voxel_mm] * 3
         in_range = all(isinstance(mm, Real) and 0.01 <= float(mm) <= half[0] / 2 for mm in sides)
@@ -45,7 +51,7 @@ class Grid(NamedTuple):
 
     def axes(self) -> list[np.ndarray]:
         """The voxels' centres along each axis."""
-        return [mm * (np.arange(n) + 0.5 - n / 2) for n, mm in zip(*self, strict=True)]
+        return [mm * (np.arange(n) + 0.5 - n / 2) for n, mm in zip(self.shape, self.voxel_mm, strict=True)]
 
     @property
     def voxel_ml(self) -> float:
@@ -69,9 +75,8 @@ class Grid(NamedTuple):
 
     def mean_of(self, finer: np.ndarray) -> np.ndarray:
         """An image of a finer grid, on this one."""
-        return finer.reshape([size for n, m in zip(self.shape, finer.shape, strict=True) for size in (n, m // n)]).mean(
-            axis=(1, 3, 5)
-        )
+        blocks = [size for n, m in zip(self.shape, finer.shape, strict=True) for size in (n, m // n)]
+        return finer.reshape(blocks).mean(axis=(1, 3, 5))
 
     def spread(self, coarser: np.ndarray) -> np.ndarray:
         """An image of a coarser grid, on this one."""
@@ -80,23 +85,41 @@ class Grid(NamedTuple):
     def blurs(self, sigma_mm: Sequence[float] | np.ndarray, border: int = 0) -> list[np.ndarray]:
         """For each axis, the matrix of a Gaussian blur onto this grid with `border` more voxels on each side."""
         matrices = []
-        for count, mm, sigma in zip(*self, (sigma_mm[0], sigma_mm[0], sigma_mm[1]), strict=True):
+        for count, mm, sigma in zip(self.shape, self.voxel_mm, (sigma_mm[axis] for axis in BY_AXIS), strict=True):
             spread = max(sigma / mm, 0.1)
             weights = np.exp(-0.5 * (np.arange(-count - border, count + border + 1) / spread) ** 2)
             weights = np.where(weights > 1e-7, weights / weights.sum(), 0)
-            matrices.append(
-                weights[np.arange(count + 2 * border)[:, None] - np.arange(count) + count].astype(np.float32)
-            )
+            distances = np.arange(count + 2 * border)[:, None] - np.arange(count)
+            matrices.append(weights[distances + count].astype(np.float32))
         return matrices
 
     def blurred(self, image: np.ndarray, sigma_mm: Sequence[float] | np.ndarray, keep_sum: bool = False) -> np.ndarray:
         """By a Gaussian with one σ across and one along z. With `keep_sum`, nothing is lost over the grid's edge."""
-        return transformed(
-            image, [matrix / matrix.sum(axis=0) if keep_sum else matrix for matrix in self.blurs(sigma_mm)]
-        )
+        matrices = self.blurs(sigma_mm)
+        return transformed(image, [matrix / matrix.sum(axis=0) for matrix in matrices] if keep_sum else matrices)
 
 
 def transformed(image: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     """With a matrix applied along each axis."""
     x, y, z = matrices
     return y @ (x @ (image @ z.T).swapaxes(0, 1)).swapaxes(0, 1)
+
+
+class SmoothMaps:
+    """Ratios of images that can follow a body's outline, and are too smooth to follow noise."""
+
+    def __init__(self, grid: Grid, sigma_mm: np.ndarray) -> None:
+        self.blurs = {kind: grid.blurs(sigma_mm * kind) for kind in (TRANSAXIAL, AXIAL, GENTLE)}
+
+    def ratio(self, kind: tuple[float, float], excess: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        excess, expected = (transformed(image.astype(np.float32), self.blurs[kind]) for image in (excess, expected))
+        return excess / (expected + _DAMPING * expected.max() + 1e-30)
+
+    def factor(
+        self, observed: np.ndarray, expected: np.ndarray, kinds: Sequence[tuple[float, float]], rounds: int = 3
+    ) -> np.ndarray:
+        """The product of such maps that brings `expected` nearest to `observed`, by iterative proportional fitting."""
+        factor = np.full(expected.shape, observed.sum() / expected.sum(), np.float32)
+        for kind in list(kinds) * rounds:
+            factor *= (1 + self.ratio(kind, observed - expected * factor, expected * factor)).clip(1e-3)
+        return factor

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from psloc.analyses.pet.finders import Method
+from psloc.analyses.pet.finders import LineFinder
 from psloc.analyses.pet.grid import Grid
-from psloc.analyses.pet.picture import Image, Settings, picture
-from psloc.analyses.pet.scanner import Scanner
-from psloc.analyses.pet.spots import failure_of
+from psloc.analyses.pet.imager import Imager
+from psloc.analyses.pet.list_mode import list_mode
+from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
+from psloc.analyses.pet.result import Image
 from psloc.core.errors import FitError, InputError
 from psloc.core.options import UPDATES, as_json, resolve_seed, whole_number
 from psloc.data.arguments import checked
@@ -17,25 +18,36 @@ from psloc.data.kept import HARMLESS_LOSS, cut_failure, kept
 from psloc.data.nifti import Volume, volume_bytes
 from psloc.data.output import PathLike, check_files, check_report, write_files
 from psloc.data.ownership import voucher_for
-from psloc.data.running.chunks import thread_count
 from psloc.data.running.cluster import Scheduler
+from psloc.data.running.execution import Execution
 from psloc.engines.bore import require_scanner
 from psloc.engines.solids import Solid, Solids, require_room
 from psloc.models.card import Model
 from psloc.physics.nuclides import nuclide_name, nuclides
 from psloc.setup.detector import Detector
 from psloc.setup.load_source import SourceLike, is_nifti, load_phantom
-from psloc.version import __version__
 
 
 def body_map(attenuation: SourceLike, detector: Detector) -> Solids | None:
-    """Only the matter: a phantom's activity is truth."""
+    """Only a phantom's matter is read, since its activity is what the image must find."""
     if is_nifti(attenuation):
         solid = Solid.of_attenuation(str(attenuation))
         require_room(solid, detector)
         return Solids([solid])
     members = Solids.of(load_phantom(attenuation), detector).cold()
     return Solids(members) if members else None
+
+
+def _stated_nuclide(data: Dataset) -> str:
+    source = data.provenance.source
+    if source is None:
+        raise InputError(f"{data.name} does not say which nuclide decayed: give --nuclide")
+    if data.provenance.conditions.source_assumed:
+        raise InputError(
+            f"{data.name} only says that its calibration was made with {source}, and not which nuclide decayed in this "
+            "scan: give --nuclide"
+        )
+    return source.nuclide
 
 
 def _kept_shares(data: Dataset, check: bool) -> list[float]:
@@ -103,65 +115,52 @@ def image(
     `output` is a NIfTI file. The results go beside it as JSON, and so does the report, unless `report` says where.
     """
     data = Dataset(events, "events")
-    provenance, detector = data.provenance, data.provenance.detector
+    detector = data.provenance.detector
     require_scanner(detector)
-    if "z_mm" in provenance.unmeasured:
+    if "z_mm" in data.provenance.unmeasured:
         raise InputError(f"{data.name} has no z, so it can't give an image in three dimensions")
-    if nuclide is None and provenance.source is None:
-        raise InputError(f"{data.name} does not say which nuclide decayed: give --nuclide")
-    if nuclide is None and provenance.conditions.source_assumed:
-        raise InputError(
-            f"{data.name} only says that its calibration was made with {provenance.source}, and not which nuclide "
-            "decayed in this scan: give --nuclide"
-        )
-    nuclide = nuclide_name(nuclide or getattr(provenance.source, "nuclide", ""))
+    nuclide = nuclide_name(nuclide or _stated_nuclide(data))
     if smooth_mm is not None and (len(smooth_mm) != 2 or not all(0 <= mm < 1000 for mm in smooth_mm)):
         raise InputError(f"the smoothing needs a σ across and one along z, in mm and from 0 up, not {smooth_mm}")
-    inputs = [
-        events,
-        method,
-        attenuation if attenuation is None or is_nifti(attenuation) else load_phantom(attenuation),
-    ]
+    body = attenuation if attenuation is None or is_nifti(attenuation) else load_phantom(attenuation)
+    inputs = [events, method, body]
     if output is not None:
         if not is_nifti(output):
             raise InputError(f"{output} should end in .nii or .nii.gz")
         report = report or _beside(output, ".html")
         check_files([_beside(output, ".json"), Path(output)], force, inputs)
     check_report(report, force, inputs)
-    settings = Settings(
+    options = ImageOptions(
         body=None if attenuation is None else body_map(attenuation, detector),
         half_life_s=_half_life_s(data, nuclide),
-        window_ns=provenance.conditions.window_ns,
-        runs=provenance.runs,
         kept=_kept_shares(data, check),
         updates=whole_number("updates", updates, 1, 100_000),
         subsets=None if subsets is None else whole_number("subsets", subsets, 1, 1000),
         smooth_mm=smooth_mm,
         check=check,
     )
-    finder, grid = Method.named(method, window_sigmas, data), Grid.of(detector, voxel_mm)
+    finder, grid = LineFinder.named(method, window_sigmas, data), Grid.of(detector, voxel_mm)
     if attenuation is None:
         logging.getLogger("psloc").warning(
             "With no --attenuation, the body's attenuation and scatter are not corrected."
         )
 
-    scanner = Scanner(detector, nuclide, finder, grid, data.rows, resolve_seed(seed), thread_count(threads))
-    made = picture(scanner, scanner.record(data, scheduler, None if output is None else Path(output).parent), settings)
-    about = {"program": __version__, "input": data.label, "detector": detector.name, "nuclide": nuclide}
-    failure = failure_of(made.results["hot_spots"])
-    made.results.update(about, failure=failure, report=report and str(report))
-    files, page = {}, None
+    execution = Execution(threads, scheduler, force=force)
+    imager = Imager(detector, nuclide, finder, grid, data.rows, resolve_seed(seed), execution.local_threads)
+    scan = list_mode(data, finder, imager.classes, execution, None if output is None else Path(output).parent)
+    made = reconstruct(imager, data, scan, options)
+    results, files, page = made.results, {}, None
     if report is not None:
         from psloc.analyses.pet.page import image_page
 
-        shown = image_page(made)
-        shown.failed(failure)
-        page = shown.as_files(report, made.results)
+        results.report = str(report)
+        page = image_page(made).as_files(report, results)
     if output is not None:
-        files[_beside(output, ".json")] = as_json(made.results).encode()
+        files[_beside(output, ".json")] = as_json(results).encode()
+        about = {key: results[key] for key in ("program", "input", "detector", "nuclide")}
         about["voucher"] = voucher_for(files.values())
-        files[Path(output)] = volume_bytes(Volume(made.values, made.affine), output, made.results["units"], about)
+        files[Path(output)] = volume_bytes(Volume(made.values, made.affine), output, results.voxel_units, about)
     write_files(files, force, page)
-    if failure:
-        raise FitError(failure, made.results)
+    if results.failure:
+        raise FitError(results.failure, results)
     return made

@@ -1,34 +1,49 @@
-"""Lines of response, and the usual way to get them: an energy window and the two brightest crystals."""
+"""Lines of response (LORs): each joins the places at which an annihilation's two photons were detected."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import Hits
-from psloc.physics.constants import ELECTRON_KEV
+from psloc.core.columns import true_positions
 from psloc.setup.detector import Detector
 
 ENDS = tuple(f"{axis}{end}_mm" for end in (1, 2) for axis in "xyz")
 SIGMAS = ("sigma_across_mm", "sigma_along_mm")
-# A learned line that is less likely than this to hold is left out.
+# A learned line is left out unless it is more likely than not to pass through its annihilation.
 USABLE = 0.5
+# In pitches, the least distance between the ends in x and y: just under that of neighbouring crystals.
+_LEAST_SPAN = 0.9
+# In half widths of the bore, the furthest that a line passes from the axis: just beyond the corners, at √2.
+_FIELD_OF_VIEW = 1.5
+# Ends are packed as int16. The detector's half size takes half of that range, which leaves room for a z beyond its end.
+_UNITS_IN_HALF_SIZE, _MOST_UNITS = 16_000, 32_000
+
+# For each class of `psf.WidthClasses`, rows of packed ends.
+ByClass = Sequence[np.ndarray]
 
 
-class Lines(NamedTuple):
-    """Those of a chunk's events that give a line: their rows, the `ENDS`, and their expected σ across and along z."""
+class LinesOfResponse(NamedTuple):
+    """Of those events in a chunk that have one: their rows, the `ENDS`, and their expected σ across and along z."""
 
     row: np.ndarray
     ends: np.ndarray
     sigma_mm: np.ndarray
 
     @classmethod
-    def of(cls, usable: np.ndarray, ends: np.ndarray, sigma_mm: np.ndarray, detector: Detector) -> "Lines":
-        """Only lines that come near enough to the axis to cross the cavity."""
-        from_axis = np.sqrt(squared_misses(ends[:, :3], ends[:, 3:], 0)[0])
-        apart = np.hypot(*(ends[:, 3:5] - ends[:, :2]).T) > 0.9 * detector.geometry.pitch_mm
-        row = np.flatnonzero(usable & apart & (from_axis < 1.5 * detector.geometry.cavity_half_size_mm[0]))
+    def of(cls, usable: np.ndarray, ends: np.ndarray, sigma_mm: np.ndarray, detector: Detector) -> "LinesOfResponse":
+        """The usable ones that cross the field of view."""
+        geometry, (start, end) = detector.geometry, np.hsplit(ends, 2)
+        from_axis = np.sqrt(squared_misses(start, end, 0)[0])
+        apart = np.hypot(*(end[:, :2] - start[:, :2]).T) > _LEAST_SPAN * geometry.pitch_mm
+        row = np.flatnonzero(usable & apart & (from_axis < _FIELD_OF_VIEW * geometry.cavity_half_size_mm[0]))
         return cls(row, ends[row].astype(np.float32), sigma_mm[row].astype(np.float32))
+
+    def misses_mm2(self, events: pa.RecordBatch) -> np.ndarray:
+        """The `squared_misses` of the true annihilations, as two columns."""
+        start, end = np.hsplit(self.ends, 2)
+        return np.column_stack(squared_misses(start, end, true_positions(events)[self.row]))
 
 
 def squared_misses(start: Any, end: Any, point: Any) -> tuple[Any, Any]:
@@ -39,14 +54,18 @@ def squared_misses(start: Any, end: Any, point: Any) -> tuple[Any, Any]:
     return squares[:, 0] + squares[:, 1], squares[:, 2]
 
 
-def brightest_pair(events: pa.RecordBatch, detector: Detector, window_sigmas: float) -> Lines:
-    """Between the centres of the two brightest crystals, at their measured z, if both lie in the energy window."""
-    hits = Hits.of(events)
-    # Only hits above the window's lower edge can matter.
-    hits = hits.where(hits.energy_kev >= ELECTRON_KEV - window_sigmas * detector.peak_sigma_kev)
-    order = np.append(np.argsort(hits.row * 1e5 - hits.energy_kev.clip(max=9e4), kind="stable"), [-1, -1])
-    pair = order[hits.offsets[:-1, None] + (0, 1)]
-    energy, crystal, z = (np.append(values, 0)[pair] for values in (hits.energy_kev, hits.crystal, hits.z_mm))
-    usable = (np.diff(hits.offsets) > 1) & (energy[:, 0] <= ELECTRON_KEV + window_sigmas * detector.peak_sigma_kev)
-    ends = detector.geometry.hit_points(crystal, z).reshape(-1, 6)
-    return Lines.of(usable, ends, np.ones((len(ends), 2)), detector)
+def unit_mm(detector: Detector) -> float:
+    """Packed ends are multiples of this."""
+    return max(detector.geometry.half_size_mm) / _UNITS_IN_HALF_SIZE
+
+
+def packed(ends_mm: np.ndarray, detector: Detector) -> np.ndarray:
+    return np.rint(ends_mm / unit_mm(detector)).clip(-_MOST_UNITS, _MOST_UNITS).astype(np.int16)
+
+
+def count_of(lines: ByClass) -> int:
+    return sum(map(len, lines))
+
+
+def every_nth(lines: ByClass, n: int) -> ByClass:
+    return [np.ascontiguousarray(own[::n]) for own in lines]

@@ -13,14 +13,15 @@ from psloc.analyses.pet.grid import Grid
 from psloc.kernels.jit import inline, kernel, single
 from psloc.kernels.vectors import Vector
 
+# Of a place's fraction of a voxel: about as many as float32 holds.
 _BITS = 22
 _ONE = 1 << _BITS
-# A subset takes its lines in runs of this many, from all through the scan.
-RUN = 64
+# A subset takes its lines in blocks of this many, from all through the scan.
+_BLOCK = 64
 
 
-class Frame(NamedTuple):
-    """How the lines' numbers become places in the bordered image, and that image's shape and strides."""
+class Raster(NamedTuple):
+    """How the lines' packed ends become places in the bordered image, and that image's shape and strides."""
 
     scale: Vector
     shift: Vector
@@ -29,7 +30,7 @@ class Frame(NamedTuple):
     stride: tuple[int, ...]
 
     @classmethod
-    def of(cls, grid: Grid, unit_mm: float = 1.0) -> "Frame":
+    def of(cls, grid: Grid, unit_mm: float = 1.0) -> "Raster":
         size, voxel = tuple(n + 2 for n in grid.shape), np.array(grid.voxel_mm)
         scale, shift, mm = (tuple(map(single, row)) for row in (unit_mm / voxel, (np.array(size) - 1) / 2, voxel))
         return cls._make([scale, shift, mm, size, (size[1] * size[2], size[2], 1)])
@@ -68,8 +69,8 @@ def _fixed(start: float, slope: float, size: int, first: int, planes: int) -> tu
 
 
 @inline
-def _walk(frame: Frame, line: np.ndarray) -> _Walk:
-    scale, shift, mm = frame.scale, frame.shift, frame.voxel_mm
+def _walk(raster: Raster, line: np.ndarray) -> _Walk:
+    scale, shift, mm = raster.scale, raster.shift, raster.voxel_mm
     start = (
         single(line[0]) * scale[0] + shift[0],
         single(line[1]) * scale[1] + shift[1],
@@ -82,20 +83,20 @@ def _walk(frame: Frame, line: np.ndarray) -> _Walk:
     )
     x, y, z = abs(span[0]), abs(span[1]), abs(span[2])
     k, u, v = (0, 1, 2) if x >= max(y, z) else (1, 0, 2) if y >= z else (2, 0, 1)
-    per_plane = 1.0 / (span[k] if span[k] != 0.0 else 1.0)
+    per_plane = 1.0 / (span[k] if abs(span[k]) > 1e-9 else 1.0)
     du, dv = span[u] * per_plane, span[v] * per_plane
     u0, v0 = start[u] - start[k] * du, start[v] - start[k] * dv
-    low, high = max(start[k] + min(span[k], 0.0), 1.0), min(start[k] + max(span[k], 0.0), single(frame.size[k] - 2))
-    low, high = _within(u0, du, frame.size[u], low, high)
-    low, high = _within(v0, dv, frame.size[v], low, high)
+    low, high = max(start[k] + min(span[k], 0.0), 1.0), min(start[k] + max(span[k], 0.0), single(raster.size[k] - 2))
+    low, high = _within(u0, du, raster.size[u], low, high)
+    low, high = _within(v0, dv, raster.size[v], low, high)
     first = math.ceil(min(low, 1e6))
     planes = int(high) - first + 1 if high >= low else 0
     step_mm = math.sqrt(mm[k] * mm[k] + du * du * mm[u] * mm[u] + dv * dv * mm[v] * mm[v])
     (u_place, u_step), (v_place, v_step) = (
-        _fixed(u0, du, frame.size[u], first, planes),
-        _fixed(v0, dv, frame.size[v], first, planes),
+        _fixed(u0, du, raster.size[u], first, planes),
+        _fixed(v0, dv, raster.size[v], first, planes),
     )
-    stride = frame.stride
+    stride = raster.stride
     return _Walk(planes, step_mm, first * stride[k], stride[k], u_place, u_step, stride[u], v_place, v_step, stride[v])
 
 
@@ -132,28 +133,28 @@ def _spread(walk: _Walk, value: float, image: np.ndarray) -> None:
 
 
 @kernel
-def forward(frame: Frame, lines: np.ndarray, image: np.ndarray, integrals: np.ndarray) -> None:
+def forward(raster: Raster, lines: np.ndarray, image: np.ndarray, integrals: np.ndarray) -> None:
     """`lines` has rows of the two ends, and `image` is flat."""
     for row in range(len(lines)):
-        integrals[row] = _integral(_walk(frame, lines[row]), image)
+        integrals[row] = _integral(_walk(raster, lines[row]), image)
 
 
 @kernel
-def backward(frame: Frame, lines: np.ndarray, values: np.ndarray, image: np.ndarray) -> None:
+def backward(raster: Raster, lines: np.ndarray, values: np.ndarray, image: np.ndarray) -> None:
     """The adjoint of `forward`, added to `image`."""
     for row in range(len(lines)):
-        _spread(_walk(frame, lines[row]), values[row], image)
+        _spread(_walk(raster, lines[row]), values[row], image)
 
 
 @kernel
 def backward_of_reciprocals(
-    frame: Frame, lines: np.ndarray, subset: int, subsets: int, image: np.ndarray, out: np.ndarray
+    raster: Raster, lines: np.ndarray, subset: int, subsets: int, image: np.ndarray, out: np.ndarray
 ) -> int:
     """The sum in MLEM's update, over one subset of the lines. Returns how many lines that has."""
     count = 0
-    for start in range(subset * RUN, len(lines), subsets * RUN):
-        for row in range(start, min(start + RUN, len(lines))):
-            walk = _walk(frame, lines[row])
+    for start in range(subset * _BLOCK, len(lines), subsets * _BLOCK):
+        for row in range(start, min(start + _BLOCK, len(lines))):
+            walk = _walk(raster, lines[row])
             expected = _integral(walk, image)
             if expected > 1e-20:
                 _spread(walk, 1.0 / expected, out)

@@ -15,16 +15,18 @@ from psloc.data.runs import END, EVENTS, START, Run, by_run, merged, stretches
 
 # An event's time may precede that of the event before it by its positronium's life, which is far below this.
 BACKWARDS_PS = 10**8
-# Runs with clocks of their own make one image if their rates of events agree within this share, besides chance.
+# Runs with clocks of their own make one image if their rates of events agree within this share, plus so many
+# standard errors.
 RATE_TOLERANCE, STANDARD_ERRORS = 0.05, 4.5
 
 
 class Clocked(NamedTuple):
-    """The times of one run's events in one chunk. `ends` has the number and time of the first and of the last."""
+    """The times of one run's events in one chunk. `event` and `time_ps` are those of the first and the last."""
 
     run: int
     stretches: np.ndarray
-    ends: np.ndarray
+    event: np.ndarray
+    time_ps: np.ndarray
 
 
 def _require_one_clock(event: np.ndarray, time_ps: np.ndarray) -> None:
@@ -43,7 +45,7 @@ def clocked(events: pa.RecordBatch, runs: Sequence[Run]) -> list[Clocked]:
         event, time_ps = numbers(own["event"]), numbers(own["time_ps"])
         _require_one_clock(event, time_ps)
         ends = [event.argmin(), event.argmax()]
-        found.append(Clocked(index, stretches(time_ps), np.array([event[ends], time_ps[ends]])))
+        found.append(Clocked(index, stretches(time_ps), event[ends], time_ps[ends]))
     return found
 
 
@@ -58,11 +60,11 @@ class Exposure:
         self.first_ps, self.last_ps = int(spans[0, START]), int(spans[-1, END])
         self.events = int(spans[:, EVENTS].sum())
         self.spans_s = (spans[:, [START, END]].T - self.first_ps) / 1e12
-        self.per_s, self.kept = math.log(2) / half_life_s if half_life_s else 0.0, kept
+        self.decay_constant, self.kept = math.log(2) / half_life_s if half_life_s else 0.0, kept
 
     def integral(self, power: int) -> float:
-        """Over the time that data was taken, of the share of the activity that is left, to a power."""
-        (start, end), rate = self.spans_s, power * self.per_s
+        """∫ exp(−power λt) dt over the time that data was taken, with λ the decay constant."""
+        (start, end), rate = self.spans_s, power * self.decay_constant
         return float((np.exp(-rate * start) * -np.expm1(-rate * (end - start)) / rate if rate else end - start).sum())
 
     @property
@@ -76,7 +78,7 @@ class Exposure:
 
 
 class ScanTime(NamedTuple):
-    """A scan's live time, its kept decays for each Bq at its start, and the rate of events around a typical one."""
+    """A scan's live time, its kept decays for each Bq at its start, and its count rate, averaged over its events."""
 
     seconds: float
     decays_per_bq: float
@@ -89,7 +91,7 @@ def _share_a_clock(runs: Sequence[Run], exposures: dict[int, Exposure]) -> bool:
     for index, exposure in exposures.items():
         run, span = runs[index], (exposure.first_ps, exposure.last_ps)
         if run.clock == "time_ps" and run.stretches:
-            # A frame stands for its whole run, unless the user has moved its clock.
+            # A time frame cut from a run counts as that whole run, unless the user has moved its clock.
             whole = run.stretches[0][START], run.stretches[-1][END]
             span = whole if whole[0] <= span[0] and span[1] <= whole[1] else span
         spans.append(span)
@@ -99,8 +101,8 @@ def _share_a_clock(runs: Sequence[Run], exposures: dict[int, Exposure]) -> bool:
 def _require_same_activity(runs: Sequence[Run], exposures: dict[int, Exposure]) -> None:
     rates = {index: one.events / one.decays_per_bq for index, one in exposures.items() if one.seconds}
     low, high = min(rates, key=rates.__getitem__), max(rates, key=rates.__getitem__)
-    chance = math.sqrt(1 / exposures[low].events + 1 / exposures[high].events)
-    if math.log(rates[high] / rates[low]) > RATE_TOLERANCE + STANDARD_ERRORS * chance:
+    error = math.sqrt(1 / exposures[low].events + 1 / exposures[high].events)
+    if math.log(rates[high] / rates[low]) > RATE_TOLERANCE + STANDARD_ERRORS * error:
         raise InputError(
             f"the runs {runs[high].name} and {runs[low].name} each have their own clock, and start at "
             f"{rates[high]:,.0f} and {rates[low]:,.0f} events a second. No one activity describes both: "
@@ -115,7 +117,7 @@ def scan_time(
     exposures = {}
     for index, group in groupby(sorted(parts, key=attrgetter("run")), attrgetter("run")):
         own = list(group)
-        _require_one_clock(*np.concatenate([part.ends for part in own], axis=1))
+        _require_one_clock(np.ravel([part.event for part in own]), np.ravel([part.time_ps for part in own]))
         exposures[index] = Exposure([part.stretches for part in own], half_life_s, kept[index])
     every = list(exposures.values())
     if not any(one.seconds for one in every):

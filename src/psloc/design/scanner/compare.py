@@ -2,35 +2,36 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
-from psloc.analyses.pet.finders import Method
+from psloc.analyses.pet.finders import LineFinder
 from psloc.analyses.pet.grid import Grid
-from psloc.analyses.pet.scanner import Scanner
+from psloc.analyses.pet.imager import Imager
 from psloc.core.errors import InputError
-from psloc.core.options import as_list, private_seed, resolve_seed, whole_number
+from psloc.core.options import as_list, resolve_seed, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset
 from psloc.data.output import PathLike, check_report
 from psloc.data.running.chunks import thread_count
-from psloc.design.scanner.figures_of_merit import Trial
+from psloc.design.scanner.figures_of_merit import PhantomStudy
+from psloc.design.scanner.result import ScannerComparison
 from psloc.engines.bore import require_scanner
 from psloc.physics.nuclides import nuclide_name
 from psloc.readout.stream import stream
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 
+# The report has a colour for each.
 MAX_DESIGNS = 6
 
 
-def _learned(detector: Detector, nuclide: str, minutes: float, seed: int, threads: int) -> Method:
+def _learned(detector: Detector, nuclide: str, minutes: float, seed: int, threads: int) -> LineFinder:
     try:
-        return Method.named("learned", None, Dataset(stream(nuclide, 1, detector=detector)))
+        return LineFinder.named("learned", None, Dataset(stream(nuclide, 1, detector=detector)))
     except InputError:
         from psloc.models.train import train
 
         logging.getLogger("psloc").info("No shipped model fits %s, so one is trained.", detector.name)
-        return Method(
+        return LineFinder(
             train(model="interactions", detector=detector, source=nuclide, minutes=minutes, seed=seed, threads=threads)
         )
 
@@ -46,7 +47,7 @@ def scanner(
     seed: int | None = None,
     threads: int | None = None,
     force: bool = False,
-) -> dict[str, Any]:
+) -> ScannerComparison:
     """Measure resolution, sensitivity, scatter fraction, count rates and contrast recovery, for one design or several.
 
     `designs` has an entry for each detector with the learned method, and one with the energy window. The contrast
@@ -61,24 +62,14 @@ def scanner(
     check_report(output, force)
     designs = []
     for number, detector in enumerate(described, 1):
-        for method in (_learned(detector, nuclide, minutes, seed, threads), Method(None)):
-            logging.getLogger("psloc").info("Measuring %s with the %s method", detector.name, method.settings["method"])
-            trial = Trial(
-                Scanner(detector, nuclide, method, Grid.of(detector), decays, seed, threads),
-                private_seed(seed, "trial"),
-            )
-            designs.append(
-                {"design": number, "detector": detector.name, **method.settings, "body": trial.body}
-                | {
-                    "resolution": trial.resolution(),
-                    "sensitivity": trial.sensitivity(),
-                    "contrast": trial.contrast(decays),
-                }
-                | trial.rates()
-            )
-    results = {"nuclide": nuclide, "events": decays, "seed": seed, "designs": designs}
+        for finder in (_learned(detector, nuclide, minutes, seed, threads), LineFinder(None)):
+            logging.getLogger("psloc").info("Measuring %s with the %s method", detector.name, finder.settings["method"])
+            imager = Imager(detector, nuclide, finder, Grid.of(detector), decays, seed, threads)
+            designs.append(PhantomStudy(imager).measured(number, decays))
+    results = ScannerComparison(nuclide=nuclide, events=decays, seed=seed, designs=designs)
     if output is not None:
         from psloc.design.scanner.page import scanner_page
 
         scanner_page(results).write(output, results, force)
+        results._report = str(output)
     return results
