@@ -33,12 +33,12 @@ def _peer_rate(folder: Path, raw: Path) -> float:
     """legend-daq2lh5's records a second, with no event building. It reads only records that have a waveform field."""
     from daq2lh5.compass.compass_streamer import CompassStreamer
 
-    from psloc.ingest.formats.compass import Layout
+    from psloc.ingest.formats.compass import CompassLayout
     from psloc.ingest.raw.rehearsal import RECORD
 
     given, records = (
         np.fromfile(raw, RECORD, 100_000, offset=2),
-        np.zeros(100_000, [*Layout(13).head.descr, ("wave", "<u2", 1)]),
+        np.zeros(100_000, [*CompassLayout(13).head.descr, ("wave", "<u2", 1)]),
     )
     records["time_ps"], records["energy"], records["samples"] = given["time_ps"], given["energy"], 1
     (folder / "peer.BIN").write_bytes(b"\xed\xca" + records.tobytes())

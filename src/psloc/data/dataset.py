@@ -79,6 +79,9 @@ class Generated:
     def chunks(self) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
 
+    def chunks_of(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (chunk.select(columns) for chunk in self.chunks())
+
     def pieces(self) -> Sequence[range]:
         raise NotImplementedError
 
@@ -180,7 +183,7 @@ class Parts:
         if not self.rows:
             yield pa.RecordBatch.from_pylist([], self.schema).select(wanted)
         elif self.generated:
-            yield from (chunk.select(wanted) for chunk in self.generated.chunks())
+            yield from self.generated.chunks_of(wanted)
         elif self.table is not None:
             for start in range(0, self.rows, CHUNK_ROWS):
                 yield self.table.select(wanted).slice(start, CHUNK_ROWS).combine_chunks().to_batches()[0]

@@ -37,7 +37,7 @@ def trees(path, **named):
 
 
 def packed(rows, layout=None):
-    found = np.zeros(len(rows), (layout or compass.Layout(compass.ENERGY)).head)
+    found = np.zeros(len(rows), (layout or compass.CompassLayout(compass.ENERGY)).head)
     for name, values in zip(("board", "channel", "time_ps", "energy", "flags"), zip(*rows, strict=True), strict=True):
         found[name] = values
     return found.tobytes()
@@ -120,7 +120,7 @@ def test_later_and_silent_files_in_any_order(tmp_path, ending, header, body):
 def test_a_binary_file_that_fits_two_layouts_asks(tmp_path):
     # With no flags and no short energy, the records are as long as those of a calibrated energy of 0.
     rows = [(0, 3, 10**12 + index, 0, 0) for index in range(5)]
-    path = saved(tmp_path / "run.bin", packed(rows, compass.Layout(13, 1)))
+    path = saved(tmp_path / "run.bin", packed(rows, compass.CompassLayout(13, 1)))
     with pytest.raises(psloc.InputError, match=r"--layout compass-1:energy\+short\+waveform or --layout compass-2:cal"):
         psloc.read(path)
     assert rows_of(path, layout="compass-1:energy+short+waveform") == rows

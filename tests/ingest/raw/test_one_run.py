@@ -1,53 +1,18 @@
-"""Only one run's records become events, and a calibration that has failed or is damaged gives none."""
-
-import functools
-import json
-from contextlib import ExitStack
-from types import SimpleNamespace
+"""Only one run's records become events."""
 
 import numpy as np
 import pytest
 from helpers import DATA, column
 
 import psloc
-from psloc.core.errors import FitError
 from psloc.ingest.formats import petsys
-from psloc.ingest.formats.detect import open_files
-from psloc.ingest.raw import events as raw_runs
 from psloc.ingest.raw import one_run
-from psloc.ingest.raw.calibrate import measure
 from psloc.ingest.raw.calibration import Calibration
-from psloc.ingest.raw.rehearsal import HEADER, RECORD
-from psloc.ingest.tally import Tally
+from psloc.ingest.raw.rehearsal import RECORD
 
 STORED = DATA / "format-1" / "calibration.json"
 SMALL = Calibration.load(STORED).detector.with_readout(gain_spread=0.0)
 TRIGGER = 32
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """A long run, and two short ones with dark counts."""
-    folder, deposits = tmp_path_factory.mktemp("runs"), psloc.simulate("Na22", 36_000, detector=SMALL, seed=5)
-
-    def recorded(start, count, **flaws):
-        path = psloc.export(deposits.slice(start, count), folder / f"{start}.BIN", seed=start, **flaws)
-        return np.fromfile(path, RECORD, offset=2)
-
-    return SimpleNamespace(
-        long=recorded(0, 30_000), one=recorded(30_000, 3000, dark_hz=300), other=recorded(33_000, 3000, dark_hz=300)
-    )
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(*parts):
-        paths = [tmp_path / f"part{index}.BIN" for index in range(len(parts))]
-        for path, part in zip(paths, parts, strict=True):
-            path.write_bytes(HEADER + part.tobytes())
-        return paths
-
-    return save
 
 
 def in_time(records):
@@ -162,113 +127,3 @@ def test_petsys_coincidences_give_the_events_of_their_singles(runs, saved, tmp_p
     pairs.tofile(tmp_path / "run.ldat")
     events = psloc.read(tmp_path / "run.ldat", calibration=STORED, layout="petsys-coincidences")
     assert events.equals(psloc.read(saved(records), calibration=STORED))
-
-
-@pytest.fixture(scope="module")
-def calibrate():
-    """With few simulated decays, and each source's templates made only once."""
-    simulate = functools.cache(functools.partial(measure.Templates, decays=300_000, threads=1))
-    shapes, smeared = {}, measure.smeared
-
-    def smeared_once(true, sigma_kev):
-        if id(true) not in shapes:
-            shapes[id(true)] = smeared(true, sigma_kev)
-        return shapes[id(true)]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measure, "Templates", lambda detector, source, *_: simulate(detector, source))
-        patch.setattr(measure, "smeared", smeared_once)
-        yield functools.partial(psloc.calibrate, source="Na22", detector=SMALL)
-
-
-def changed(records, energy, where=slice(None)):
-    records = records.copy()
-    records["energy"][where] = energy(records["energy"][where])
-    return records
-
-
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda run: changed(run, lambda e: e.clip(0, 4400), run["channel"] < TRIGGER), "seems to clip.* 4400"),
-        (lambda run: changed(run, lambda e: 900 * np.log1p(e / 80)), "time-over-threshold"),
-        (
-            lambda run: changed(
-                run, lambda e: np.random.default_rng(0).normal(3000, 100, len(e)), run["channel"] == TRIGGER
-            ),
-            "trigger's .* crystals fit",
-        ),
-        (lambda run: run[(run["channel"] < 8) | (run["channel"] == TRIGGER)], "all the run's files"),
-    ],
-)
-def test_a_failed_calibration_names_its_cause(runs, saved, calibrate, spoil, cause):
-    with pytest.raises(FitError, match=cause):
-        calibrate(saved(spoil(runs.long)))
-
-
-def test_a_failed_calibration_writes_only_its_report(runs, saved, calibrate, tmp_path):
-    folder = tmp_path / "calibration"
-    calibrate(saved(runs.long), folder)
-    good = (folder / "calibration.json").read_bytes()
-    with pytest.raises(FitError, match=r"seems to clip.*report\.html"):
-        calibrate(saved(changed(runs.long, lambda energy: energy.clip(0, 2560))), folder, force=True)
-    page = (folder / "report.html").read_text()
-    assert ("Calibration failed" in page, "data:image/png" in page) == (True, True)
-    assert not {"calibration.json", "detector.toml"} & {path.name for path in folder.iterdir()}
-    assert (folder / "calibration.json.old1").read_bytes() == good
-    with pytest.raises(psloc.InputError, match=r"report\.html says why"):
-        psloc.read(saved(runs.long), calibration=folder)
-
-
-def test_saturated_records_do_not_enter_the_calibration(runs, saved, calibrate):
-    records = runs.long.copy()
-    spoilt = np.random.default_rng(0).random(len(records)) < 0.05
-    records["flags"][spoilt], records["energy"][spoilt] = 0x80, 65535
-    gains = [one.gain for one in calibrate(saved(records)).channels]
-    np.testing.assert_allclose(gains, [4] * TRIGGER + [20], rtol=0.05)
-
-
-def test_an_import_knows_whether_its_run_is_the_calibrated_one(runs, saved, calibrate):
-    calibration, known = calibrate(saved(runs.long)), []
-    for parts in (by_channel(runs.long), [runs.one]):
-        with ExitStack() as stack:
-            job = SimpleNamespace(
-                files=open_files(saved(*parts)),
-                tables=[],
-                tally=Tally(),
-                scratch=None,
-                stack=stack,
-                detector=SMALL,
-                window_ns=None,
-                delayed=False,
-            )
-            known.append(raw_runs.from_run(job, calibration).is_calibration_run)
-    assert known == [True, False]
-
-
-def test_a_calibration_of_format_1_opens_whole():
-    stored = json.loads(STORED.read_text())
-    assert Calibration.load(STORED).model_dump(mode="json", exclude_unset=True) == stored
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda fields: fields["drift"].update(gain=[1.0]),
-        lambda fields: fields["drift"].update(time_ps=[], gain=[], error=[]),
-        lambda fields: fields["channels"][0].update(gain=1e308),
-        lambda fields: fields["channels"][0].update(gain=None),
-        lambda fields: fields["channels"][0].update(z_length_mm=None),
-        lambda fields: fields["channels"][0].update(board=255, channel=2**24 - 1),
-        lambda fields: fields["channels"][TRIGGER].update(crystal=10**6),
-        lambda fields: fields.update(channels=fields["channels"][TRIGGER:]),
-        lambda fields: fields.update(format_version="one"),
-    ],
-)
-def test_a_damaged_calibration_is_refused(tmp_path, damage):
-    fields = json.loads(STORED.read_text())
-    damage(fields)
-    for text in (json.dumps(fields), json.dumps(fields)[:900], "[" * 100_000):
-        (tmp_path / "calibration.json").write_text(text)
-        with pytest.raises(psloc.InputError, match=r"calibration\.json"):
-            Calibration.load(tmp_path)

@@ -1,143 +1,18 @@
 """A digitiser's run, from its bytes to events."""
 
-import struct
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-import uproot
 from helpers import assert_mean, column, hits_of
-from hypothesis import given
-from hypothesis import strategies as st
 
 import psloc
 from psloc.data import sorting
-from psloc.ingest.raw.channel_map import read_map, template
 from psloc.ingest.raw.rehearsal import HEADER, RECORD
-from psloc.readout.building import FILM, ROW, Window, by_time
 
 KAPAE = psloc.load_detector()
-RECORDS = [(1, 5, 10**12 + 7, 900, 0x4000), (0, 63, 5 * 10**11, 12, 0x8000), (2, 0, 2**55 + 1, 65535, 0)] * 3
-
-
-def binary(fields, version=2, samples=(0, 0, 0)):
-    out = b""
-    for (board, channel, time, energy, flags), count in zip(RECORDS, samples * 3, strict=True):
-        out += struct.pack("<HHQ", board, channel, time) + struct.pack("<H", energy) * bool(fields & 1)
-        out += (
-            struct.pack("<d", energy) * bool(fields & 2)
-            + struct.pack("<H", 3) * bool(fields & 4)
-            + struct.pack("<I", flags)
-        )
-        out += (b"\1" * (version == 2) + struct.pack("<I", count) + b"\xb9\x0a" * count) * bool(fields & 8)
-    return out
-
-
-def records_of(*files):
-    return [tuple(row.values()) for row in psloc.read(list(files)).to_pylist()]
-
-
-@pytest.mark.parametrize("fields", [1, 2, 5, 7, 9, 15])
-@pytest.mark.parametrize("samples", [(4, 4, 4), (9, 0, 30)])
-def test_compass_2_whole_split_and_cut_off(tmp_path, fields, samples):
-    body, first, second = binary(fields, samples=samples), tmp_path / "run.BIN", tmp_path / "run_1.BIN"
-    first.write_bytes(struct.pack("<H", 0xCAE0 | fields) + body)
-    second.write_bytes(body[:-3])
-    assert records_of(first, second) == RECORDS + RECORDS[:-1]
-    found = psloc.info(psloc.read([first, second]))["import"]
-    assert found["dropped"] == {"cut off in mid-record": 1}
-    assert "run_1.BIN is cut off" in found["notes"][0] + found["notes"][1]
-
-
-@pytest.mark.parametrize(("fields", "samples"), [(13, (0, 0, 0)), (9, (0, 0, 0)), (15, (20, 20, 20)), (13, (9, 0, 30))])
-def test_compass_1(tmp_path, fields, samples):
-    (tmp_path / "run.bin").write_bytes(binary(fields, 1, samples))
-    assert records_of(tmp_path / "run.bin") == RECORDS
-
-
-def test_compass_csv(tmp_path):
-    lines = [f"{b};{c};{t};{e};3;{f:#x};1" + ";2745" * b for b, c, t, e, f in RECORDS]
-    header = "BOARD;CHANNEL;TIMETAG;ENERGY;ENERGYSHORT;FLAGS;PROBE_CODE;SAMPLES"
-    (tmp_path / "run.CSV").write_bytes("\r\n".join([header, *lines, ""]).encode())
-    (tmp_path / "run_1.CSV").write_text("\n".join([*lines, "1;5;1000"]))
-    assert records_of(tmp_path / "run.CSV", tmp_path / "run_1.CSV") == RECORDS * 2
-
-
-def test_petsys_in_its_three_forms(tmp_path):
-    rows = [(1362217424808, 0.5, 717), (1362218229299, -0.25, 131072 + 525)]
-    (tmp_path / "packed.ldat").write_bytes(b"".join(struct.pack("<qfi", *row) for row in rows))
-    (tmp_path / "text.ldat").write_text("".join("{}\t{:f}\t{}\n".format(*row) for row in rows))
-    with uproot.recreate(tmp_path / "tree.root") as file:
-        branches = dict(zip(("time", "energy", "channelID"), map(np.array, zip(*rows, strict=True)), strict=True))
-        file.mktree("data", {name: values.dtype for name, values in branches.items()}).extend(branches)
-    for path in list(tmp_path.iterdir()):
-        assert records_of(path) == [(0, channel, time, energy, 0) for time, energy, channel in rows]
-
-
-@given(
-    st.binary(min_size=1, max_size=300),
-    st.sampled_from(
-        [b"", b"\xed\xca", b"\xe1\xca", b"root\0", b"\x93NUMPY\1\0", b"PAR1", b"BOARD;CHANNEL;TIMETAG;ENERGY;FLAGS\n"]
-    ),
-    st.sampled_from(["bin", "ldat", "csv"]),
-)
-def test_any_bytes_are_read_or_refused(tmp_path_factory, data, start, ending):
-    path = tmp_path_factory.mktemp("bytes") / f"run.{ending}"
-    path.write_bytes(start + data)
-    try:
-        assert len(psloc.read(path)) > 0
-    except psloc.InputError as error:
-        assert path.name in str(error)
-
-
-def test_the_channel_map_and_how_people_save_it(tmp_path):
-    path, text = tmp_path / "map.csv", psloc.channel_map()
-    assert len(text.splitlines()) == 1 + 393
-    for saved in (
-        text,
-        "My cabling;;;\r\n" + text.upper().replace(",", ";").replace("\n", "\r\n\r\n"),
-        text.replace("low", "-z").replace(",,trigger", ",trigger,"),
-    ):
-        path.write_bytes(saved.encode())
-        assert read_map(path, KAPAE) == template(KAPAE)
-    for old, new, cause in (
-        ("0,1,0,high", "0,0,0,high", "listed twice"),
-        ("0,1,0,high", "0,1,0,low", "second channel"),
-        ("0,1,0,high", "0,1,200,high", "does not have"),
-        ("0,1,0,high", "0,1,0,top", "top"),
-        ("0,1,0,high", "0,1,0,cap", "is a bar"),
-        (",trigger", ",unused", "trigger"),
-        ("board", "card", "lacks the column board"),
-    ):
-        path.write_text(text.replace(old, new, 1))
-        with pytest.raises(psloc.InputError, match=cause):
-            read_map(path, KAPAE)
-
-
-@given(
-    st.lists(st.tuples(st.integers(0, 400), st.integers(FILM, 3)), min_size=1, max_size=80),
-    st.booleans(),
-    st.sets(st.integers(0, 400)),
-)
-def test_event_building_is_the_plain_rule_wherever_the_stream_is_split(singles, triggered, cuts):
-    singles.sort()
-    rows = np.array([(time, 1, 0, crystal, False) for time, crystal in singles], ROW)
-    slabs = [slab for slab in np.split(rows, np.searchsorted(rows["key"], sorted(cuts))) if len(slab)]
-    window, expected, busy = Window(3 * triggered, 10, 50, triggered), [], -1
-    for time, crystal in singles:
-        if time > busy and (crystal == FILM or not triggered):
-            own = [c for t, c in singles if max(time - window.before, busy + 1) <= t <= time + 10]
-            late = [c for t, c in singles if time + 50 - window.before <= t <= time + 60]
-            expected.append((time, own.count(FILM), len(own) - own.count(FILM), len(late) - late.count(FILM)))
-            busy = time + 10
-    found = [
-        row
-        for a, b in ((own.with_z(), late.with_z()) for own, late in by_time(slabs, window))
-        for row in zip(a.key, a.film_kev, a.hits.sum(a.hits.energy_kev), b.hits.sum(b.hits.energy_kev), strict=True)
-    ]
-    assert found == expected
 
 
 @pytest.fixture(scope="module")

@@ -3,22 +3,24 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from psloc.core.columns import COLUMNS, MEASURED, OF_HITS, numbers
+from psloc.core.columns import COLUMNS, MEASURED, OF_HITS, numbers, with_columns
 from psloc.core.errors import InputError
 from psloc.data.dataset import CHUNK_ROWS, Data, Generated, Parts, first_bytes, reading
 from psloc.data.ownership import voucher_for
 from psloc.data.provenance import CONDITIONS_KEY, METADATA_KEY, Provenance, from_texts
+from psloc.ingest.formats.root import opened_root
 
 SIDE_ENDING = ".psloc.json"
 MAX_SIDE_BYTES = 100_000_000
+_BLOCK_BYTES = 1 << 22
 _COMPARED_EVENTS = 20
 
 
@@ -27,68 +29,67 @@ def side_file(csv: Path) -> Path:
     return csv.with_name(csv.name + SIDE_ENDING)
 
 
-def _read_side(path: Path) -> tuple[Provenance, dict[str, Any]]:
-    try:
-        with reading(path, "JSON"), path.open("rb") as file:
-            side = json.loads(file.read(MAX_SIDE_BYTES))
-        types = {name: pa.type_for_alias(alias) for name, alias in side["columns"].items()}
-        if provenance := from_texts(side, str(path)):
-            return provenance, {"types": types, "rows": int(side["rows"]), "voucher": side["voucher"]}
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise InputError(f"{path} is damaged: remove it, and import the CSV file with --level, --detector and --source")
-
-
+@dataclass(eq=False)
 class _Export(Generated):
-    def __init__(self, path: Path, provenance: Provenance, types: dict[str, pa.DataType], rows: int) -> None:
-        """`types` are those of single values."""
-        self.path, self.name, self.types, self._rows = path, str(path), types, rows
-        self.level = provenance.level
-        self.lists = [name for name in OF_HITS if name in types] if provenance.has_hits else []
-        self._schema = provenance.stamp(
-            pa.schema([(name, pa.list_(kind) if name in self.lists else kind) for name, kind in types.items()])
-        )
+    """`types` are those of single values."""
 
-    @property
-    def rows(self) -> int:
-        return self._rows
+    path: Path
+    provenance: Provenance
+    types: dict[str, pa.DataType]
+    rows: int = 0
+
+    def __post_init__(self) -> None:
+        self.name = str(self.path)
+        self.lists = [name for name in OF_HITS if name in self.types] if self.provenance.has_hits else []
 
     @property
     def schema(self) -> pa.Schema:
-        return self._schema
+        fields = [(name, pa.list_(kind) if name in self.lists else kind) for name, kind in self.types.items()]
+        return self.provenance.stamp(pa.schema(fields))
 
 
 class _Csv(_Export):
-    def chunks(self) -> Iterator[pa.RecordBatch]:
-        options = pyarrow.csv.ConvertOptions(column_types=self.types, include_columns=list(self.types))
-        blocks = pyarrow.csv.ReadOptions(block_size=1 << 22)
+    def chunks_of(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Only these columns are converted from text, with those that tell a row's event and whether it is a hit."""
+        needed = [name for name in self.types if name in columns or (self.lists and name in ("event", "crystal"))]
+        options = pyarrow.csv.ConvertOptions(column_types=self.types, include_columns=needed)
+        blocks = pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES)
         with reading(self.path, "CSV"), pyarrow.csv.open_csv(self.path, blocks, convert_options=options) as batches:
             if not self.lists:
-                yield from batches
+                yield from (batch.select(columns) for batch in batches)
                 return
             rest = None
             for batch in batches:
                 rows = batch if rest is None else pa.concat_batches([rest, batch])
                 # The last event's hits may go on in the next batch.
                 last = _first_rows(rows)[-1]
-                yield self._gathered(rows.slice(0, last))
+                yield self._gathered(rows.slice(0, last), columns)
                 rest = rows.slice(last)
             if rest is not None:
-                yield self._gathered(rest)
+                yield self._gathered(rest, columns)
 
-    def _gathered(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+    def _gathered(self, rows: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
         """The inverse of a row for each hit."""
         firsts, is_hit = _first_rows(rows), numbers(rows["crystal"]) >= 0
         offsets = np.cumulative_sum(is_hit, dtype=np.int32, include_initial=True)[np.append(firsts, len(rows))]
-        columns = [
-            pa.ListArray.from_arrays(offsets, rows[name].filter(is_hit))
-            if name in self.lists
-            else rows[name].take(firsts)
-            for name in self.types
-        ]
-        return pa.record_batch(columns, list(self.types))
+        of_hits = [name for name in columns if name in self.lists]
+        lists = {name: pa.ListArray.from_arrays(offsets, rows[name].filter(is_hit)) for name in of_hits}
+        return with_columns(rows.select(columns).take(firsts), lists)
+
+
+def _read_side(side: Path) -> tuple[_Csv, str]:
+    """The export that a side file describes, and the voucher of its CSV file as it was written."""
+    try:
+        fields = json.loads(first_bytes(side, MAX_SIDE_BYTES, "JSON"))
+        types = {name: pa.type_for_alias(alias) for name, alias in fields["columns"].items()}
+        if provenance := from_texts(fields, str(side)):
+            csv = Path(str(side).removesuffix(SIDE_ENDING))
+            return _Csv(csv, provenance, types, int(fields["rows"])), fields["voucher"]
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{side} is damaged: remove it, and import the CSV file with --level, --detector and --source")
 
 
 def _first_rows(rows: pa.RecordBatch) -> np.ndarray:
@@ -97,18 +98,15 @@ def _first_rows(rows: pa.RecordBatch) -> np.ndarray:
 
 
 class _Tree(_Export):
-    def chunks(self) -> Iterator[pa.RecordBatch]:
+    def chunks_of(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         import awkward
 
-        from psloc.ingest.formats.root import opened_root
-
+        fields = [field for field in self.schema if field.name in columns]
         with opened_root(self.path) as root:
-            tree = root[self.level]
-            for arrays in tree.iterate(filter_name=lambda branch: branch in self.types, step_size=CHUNK_ROWS):
+            tree = root[self.provenance.level]
+            for arrays in tree.iterate(filter_name=lambda branch: branch in columns, step_size=CHUNK_ROWS):
                 table = awkward.to_arrow_table(arrays, extensionarray=False).combine_chunks()
-                yield pa.record_batch(
-                    {field.name: _with_nulls(table[field.name].chunk(0), field) for field in self.schema}
-                )
+                yield pa.record_batch({one.name: _with_nulls(table[one.name].chunk(0), one) for one in fields})
 
 
 def _with_nulls(column: pa.Array, field: pa.Field) -> pa.Array:
@@ -120,13 +118,10 @@ def _with_nulls(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _as_tree(path: Path) -> _Tree | None:
-    from psloc.ingest.formats.root import opened_root
-
     with opened_root(path) as root:
         names = root.keys(cycle=False, filter_classname="TObjString")
-        provenance = from_texts(
-            {key: str(root[key]) for key in (METADATA_KEY, CONDITIONS_KEY) if key in names}, str(path)
-        )
+        texts = {key: str(root[key]) for key in (METADATA_KEY, CONDITIONS_KEY) if key in names}
+        provenance = from_texts(texts, str(path))
         if provenance is None or provenance.level not in root:
             return None
         tree = root[provenance.level]
@@ -151,9 +146,9 @@ def as_exported(given: Data, is_described: bool) -> Data:
         return _as_tree(path) or given
     if not side_file(path).is_file():
         return given
-    provenance, side = _read_side(side_file(path))
-    if side["voucher"] == voucher_for([path]):
-        return _Csv(path, provenance, side["types"], side["rows"])
+    exported, voucher = _read_side(side_file(path))
+    if voucher == voucher_for([path]):
+        return exported
     if not is_described:
         raise InputError(
             f"{path} has changed since psloc exported it. If it still holds those events, give "
@@ -184,7 +179,7 @@ def provenance_of(original: Data, made_from_it: Sequence[Parts]) -> Provenance:
         path = Path(original)
         for side in (path, side_file(path)):
             if side.name.endswith(SIDE_ENDING) and side.is_file():
-                return _read_side(side)[0]
+                return _read_side(side)[0].provenance
     parts = Parts(as_exported(original, is_described=True))
     if parts.stored is None:
         raise InputError(f"{parts.name} is not one of psloc's tables, so --like has nothing to take from it")

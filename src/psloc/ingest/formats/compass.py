@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats.base import Block, Opened, Sheet
-from psloc.ingest.formats.records import MAX_TIME_PS, Records, at_bytes, head_of, records, settled, unpacked
+from psloc.ingest.formats.records import MAX_TIME_PS, Records, at_bytes, head_of, is_energy, settled, unpacked
 from psloc.ingest.tally import Tally
 
 MAGIC = 0xCAE0
@@ -25,17 +26,18 @@ SATURATED_FLAGS = 0x80 | 0x400
 LOST_FLAGS = 0x10 | 0x20 | 0x40
 RESET_FLAG, PILE_UP_FLAG = 0x4, 0x8000
 
+# Assumed to be beyond any digitiser, so that a record which reaches one is damaged, or has another layout.
+_LIMITS = {"board": 256, "channel": 1024, "time_ps": MAX_TIME_PS, "flags": 1 << 24}
 _BRANCHES = {"board": "Board", "channel": "Channel", "time_ps": "Timestamp", "amplitude": "Energy", "flags": "Flags"}
 
 
-class Layout(NamedTuple):
+class CompassLayout(NamedTuple):
     """Which fields a record has, as the header's low four bits. Version 1 always ends in a count of samples."""
 
     fields: int
     version: int = 2
 
-    @property
-    def name(self) -> str:
+    def __str__(self) -> str:
         return f"compass-{self.version}:" + "+".join(name for name, bit in _FIELDS.items() if self.fields & bit)
 
     @property
@@ -48,7 +50,7 @@ class Layout(NamedTuple):
             names += [("code", "u1"), ("samples", "<u4")] if self.version == 2 else [("samples", "<u4")]
         return np.dtype(names)
 
-    def records(self, data: bytes) -> tuple[np.ndarray, int]:
+    def unpack(self, data: bytes) -> tuple[np.ndarray, int]:
         """The whole records at the start of `data`, and the bytes that they take."""
         head = self.head
         if len(data) < head.itemsize:
@@ -69,39 +71,32 @@ class Layout(NamedTuple):
 
     def fits(self, data: bytes) -> bool:
         """Whether the start of a file with no header makes sense, with no more left over than a cut-off record."""
-        found, used = self.records(data)
+        found, used = self.unpack(data)
         if not len(found) or not _is_plausible(found) or len(data) - used > 2 * used / len(found):
             return False
-        if not self.fields & CALIBRATED:
-            return True
-        # Other fields' bytes, read as a double, are all but never of an energy's size.
-        size = abs(found["calibrated"])
-        return bool(((size == 0) | ((size > 1e-9) & (size < 1e9))).all())
+        return not self.fields & CALIBRATED or bool(is_energy(found["calibrated"]).all())
 
 
 _WITH_ENERGY = [fields for fields in range(WAVEFORM) if fields & (ENERGY | CALIBRATED)]
 LAYOUTS = {
-    layout.name: layout
+    str(layout): layout
     for fields in _WITH_ENERGY
-    for layout in (Layout(fields | WAVEFORM, 1), Layout(fields), Layout(fields | WAVEFORM))
+    for layout in (CompassLayout(fields | WAVEFORM, 1), CompassLayout(fields), CompassLayout(fields | WAVEFORM))
 }
 
 
 def _is_plausible(found: np.ndarray) -> bool:
-    sane = (found["board"] < 256) & (found["channel"] < 1024) & (found["time_ps"] < MAX_TIME_PS)
-    return bool(sane.all() and (found["flags"] < 1 << 24).all())
+    return all((found[name] < limit).all() for name, limit in _LIMITS.items())
 
 
 def has_header(head: bytes) -> bool:
     return int.from_bytes(head[:2], "little") & 0xFFF0 == MAGIC
 
 
-def _binary(path: Path, layout: Layout, start: int) -> Opened:
+def _binary(path: Path, layout: CompassLayout, start: int) -> Opened:
     def blocks(tally: Tally) -> Iterator[Block]:
-        count = 0
-        for found in unpacked(
-            path, [(start, path.stat().st_size)], layout.records, layout.head.itemsize + 2 * MAX_SAMPLES, tally
-        ):
+        count, longest = 0, layout.head.itemsize + 2 * MAX_SAMPLES
+        for found in unpacked(path, [(start, path.stat().st_size)], layout.unpack, longest, tally):
             if not _is_plausible(found):
                 raise InputError(f"{path} is damaged: the records after number {count:,} make no sense")
             count += len(found)
@@ -110,12 +105,12 @@ def _binary(path: Path, layout: Layout, start: int) -> Opened:
             block = {name: found[name] for name in ("board", "channel", "flags")}
             yield block | {"time_ps": found["time_ps"].astype(np.int64), "amplitude": amplitude}
 
-    return Opened(path, f"CoMPASS binary {layout.version}", "singles", {"singles": records(blocks)})
+    return Records.of(blocks).alone_in(path, f"CoMPASS binary {layout.version}")
 
 
-def open_binary(paths: Sequence[Path], stated: Layout | None) -> list[Opened]:
+def open_binary(paths: Sequence[Path], stated: CompassLayout | None) -> list[Opened]:
     """A file with no header has the `stated` layout, or that of another file's header, or the only one that fits."""
-    headed = {path: Layout(head[0] & 0xF) for path in paths if has_header(head := head_of(path, 2))}
+    headed = {path: CompassLayout(head[0] & 0xF) for path in paths if has_header(head := head_of(path, 2))}
     for path, layout in headed.items():
         if not layout.fields & (ENERGY | CALIBRATED):
             raise InputError(f"{path} was saved without energies: have CoMPASS save them")
@@ -126,7 +121,7 @@ def open_binary(paths: Sequence[Path], stated: Layout | None) -> list[Opened]:
         # A file that was cut off in its first record fits nothing, and is still one of the run.
         from_others = {layout for layout in known if layout.fits(data) or len(data) < layout.head.itemsize}
         if stated and not stated.fits(data):
-            raise InputError(f"{path} does not have the layout {stated.name}")
+            raise InputError(f"{path} does not have the layout {stated}")
         fitting[path] = {stated} if stated else from_others or {one for one in LAYOUTS.values() if one.fits(data)}
         if not fitting[path]:
             raise InputError(f"{path} is not a CoMPASS binary file: it has no header, and no record layout fits it")
@@ -141,9 +136,7 @@ def _tree(name: str, tree: Sheet) -> Records:
             found = {role: block[branch] for role, branch in present.items()}
             yield {"board": np.zeros(len(found["channel"]), np.uint16)} | found
 
-    sheet = records(blocks)
-    sheet.rows, sheet.choice = tree.rows, name
-    return sheet
+    return replace(Records.of(blocks), rows=tree.rows, choice=name)
 
 
 def from_trees(path: Path, trees: Mapping[str, Sheet]) -> Opened | None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats.base import Block, Opened
-from psloc.ingest.formats.record_lines import Kind, Lines, split_line
-from psloc.ingest.formats.records import records
+from psloc.ingest.formats.record_lines import CellKind, RecordLines, split_line
+from psloc.ingest.formats.records import Records
 from psloc.ingest.tally import Tally
 
 # With one file for each channel, older versions write the channel and the digitiser only in the file's name, as in
@@ -19,7 +19,7 @@ _CHANNEL_IN_NAME = re.compile(r"(?:^|CH_?)(\d{1,3})@", re.IGNORECASE)
 _DIGITISER_IN_NAME = re.compile(r"@([A-Z]+\d+[A-Z]*[ _]#?\d[\d-]*)")
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
     """`line` is the number of lines up to the first record."""
 
     names: tuple[str, ...]
@@ -27,11 +27,11 @@ class Header(NamedTuple):
     line: int
 
 
-def find_header(lines: list[str]) -> Header | None:
+def find_header(lines: list[str]) -> CsvHeader | None:
     for number, line in enumerate(lines, 1):
         delimiter, cells = split_line(line.upper())
         if "TIMETAG" in cells and ("FLAGS" in cells or {"BOARD", "CHANNEL"} <= set(cells)):
-            return Header(tuple(cell.replace(" ", "_") for cell in cells), delimiter, number)
+            return CsvHeader(tuple(cell.replace(" ", "_") for cell in cells), delimiter, number)
     return None
 
 
@@ -41,7 +41,7 @@ def is_later_file(lines: list[str]) -> bool:
     return bool(re.match(r"(\d[^;]*;){2,6}0x[\da-f]+(;|$)", ";".join(cells), re.IGNORECASE))
 
 
-def _header_for(path: Path, headers: Mapping[Path, Header]) -> Header:
+def _header_for(path: Path, headers: Mapping[Path, CsvHeader]) -> CsvHeader:
     """A later file of run.CSV is run_1.CSV."""
     first = [header for other, header in headers.items() if other.stem == re.sub(r"_\d+$", "", path.stem)]
     candidates = {header.names: header for header in first or headers.values()}
@@ -53,7 +53,7 @@ def _header_for(path: Path, headers: Mapping[Path, Header]) -> Header:
     return candidates.popitem()[1]
 
 
-def _open(path: Path, header: Header) -> Opened:
+def _open(path: Path, header: CsvHeader) -> Opened:
     names = header.names
     energy = next((name for name in ("ENERGY", "CALIB_ENERGY") if name in names), None)
     if energy is None or "FLAGS" not in names:
@@ -61,12 +61,12 @@ def _open(path: Path, header: Header) -> Opened:
     in_name = _CHANNEL_IN_NAME.search(path.name)
     if "CHANNEL" not in names and not in_name:
         raise InputError(f"{path} has no column CHANNEL: add one, or name the channel in the file's name, as in CH3@")
-    kinds: dict[str, Kind] = {"BOARD": "whole", "CHANNEL": "whole", "TIMETAG": "whole", "FLAGS": "flags"}
+    kinds: dict[str, CellKind] = {"BOARD": "whole", "CHANNEL": "whole", "TIMETAG": "whole", "FLAGS": "flags"}
     kinds[energy] = "counts" if energy == "ENERGY" else "real"
     if twice := [name for name in kinds if names.count(name) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}")
     columns = {name: (names.index(name), kind) for name, kind in kinds.items() if name in names}
-    lines = Lines(path, header.delimiter, header.line, columns, "(?i)TIMETAG")
+    lines = RecordLines(path, header.delimiter, header.line, columns, "(?i)TIMETAG")
 
     def blocks(tally: Tally) -> Iterator[Block]:
         if "BOARD" not in names:
@@ -81,13 +81,14 @@ def _open(path: Path, header: Header) -> Opened:
                 "flags": block["FLAGS"],
             }
 
-    return Opened(path, "CoMPASS CSV", "singles", {"singles": records(blocks)})
+    return Records.of(blocks).alone_in(path, "CoMPASS CSV")
 
 
-def open_csv(headers: Mapping[Path, Header], later: Mapping[Path, str]) -> list[Opened]:
+def open_csv(headers: Mapping[Path, CsvHeader], later: Mapping[Path, str]) -> list[Opened]:
     """`later` has the first line of each file that has no header."""
-    borrowed = {path: Header(_header_for(path, headers).names, split_line(line)[0], 0) for path, line in later.items()}
-    every = {**headers, **borrowed}
+    every = dict(headers)
+    for path, line in later.items():
+        every[path] = CsvHeader(_header_for(path, headers).names, split_line(line)[0], 0)
     boardless = [_DIGITISER_IN_NAME.search(path.name) for path, header in every.items() if "BOARD" not in header.names]
     if len(digitisers := sorted({found[1] for found in boardless if found})) > 1:
         raise InputError(

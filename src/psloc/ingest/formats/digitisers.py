@@ -1,11 +1,4 @@
-"""Which files are a digitiser's, and how each is laid out.
-
-Call `open_together` once, with all the user's files that no other format's mark claims. It returns the ones that are
-CoMPASS's or PETsys's, and leaves the others alone. It takes an empty file only beside a digitiser's others. For a ROOT
-file, call `from_trees` with its trees.
-
-`stated` is the user's `--layout`. A name for which `is_layout` is false is another reader's, and nothing is taken.
-"""
+"""Which files are a digitiser's, and how each is laid out."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +8,7 @@ from psloc.ingest.formats import compass, compass_csv, petsys
 from psloc.ingest.formats.base import Opened, Sheet
 from psloc.ingest.formats.petsys_packed import open_packed
 from psloc.ingest.formats.record_lines import first_lines
-from psloc.ingest.formats.records import head_of, no_records
+from psloc.ingest.formats.records import Records, head_of
 
 # For the help, and for the error on a name that no reader knows.
 LAYOUT_NAMES = f"{', '.join(petsys.LAYOUTS)}, or a CoMPASS record's fields, as in compass-2:energy+short+waveform"
@@ -27,7 +20,7 @@ def is_layout(name: str) -> bool:
     return name.lower().startswith(("petsys", "compass"))
 
 
-def _open_text(paths: Sequence[Path], stated: petsys.Layout | None) -> list[Opened]:
+def _open_text(paths: Sequence[Path], stated: petsys.PetsysLayout | None) -> list[Opened]:
     headers, later, opened = {}, {}, []
     for path in paths:
         lines = first_lines(path)
@@ -38,12 +31,15 @@ def _open_text(paths: Sequence[Path], stated: petsys.Layout | None) -> list[Open
         elif found := petsys.open_text(path, lines, stated):
             opened.append(found)
         elif stated:
-            raise InputError(f"{path} does not have the layout {stated.name}")
+            raise InputError(f"{path} does not have the layout {stated}")
     return opened + compass_csv.open_csv(headers, later)
 
 
 def open_together(paths: Sequence[Path], stated: str | None = None) -> dict[Path, Opened]:
-    """The digitiser's files among `paths`. A later file of a split run may need the header of another."""
+    """The digitiser's files among all the user's `paths`, since one may need the header of another.
+
+    An empty file is taken only beside others. `stated` is the user's `--layout`, which may be another reader's.
+    """
     if stated and not is_layout(stated):
         return {}
     name = (stated or "").lower()
@@ -65,7 +61,7 @@ def open_together(paths: Sequence[Path], stated: str | None = None) -> dict[Path
             text.append(path)
     opened = compass.open_binary(binary, as_compass) + open_packed(packed, as_petsys) + _open_text(text, as_petsys)
     if opened:
-        opened += [Opened(path, opened[0].format, "singles", {"singles": no_records()}) for path in silent]
+        opened += [Records.of(lambda _: iter(())).alone_in(path, opened[0].format) for path in silent]
     return {file.path: file for file in opened}
 
 

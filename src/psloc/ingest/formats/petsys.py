@@ -7,6 +7,8 @@ row of coincidences is two of those. The compact forms give the sizes once, and 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +16,8 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats.base import Block, Opened, Sheet
-from psloc.ingest.formats.record_lines import Kind, Lines, split_line
-from psloc.ingest.formats.records import MAX_TIME_PS, Blocks, Records, records
+from psloc.ingest.formats.record_lines import CellKind, RecordLines, split_line
+from psloc.ingest.formats.records import MAX_TIME_PS, Records
 from psloc.ingest.tally import Tally
 
 RECORD = np.dtype([("time", "<i8"), ("energy", "<f4"), ("channelID", "<i4")])
@@ -28,12 +30,11 @@ _STRAY_SHARE = 1e-3
 _LEAST_CLOCK_PS = 10**6
 
 
-class Layout(NamedTuple):
+class PetsysLayout(NamedTuple):
     table: str
     compact: bool = False
 
-    @property
-    def name(self) -> str:
+    def __str__(self) -> str:
         return f"petsys-compact-{self.table}" if self.compact else f"petsys-{self.table}"
 
     @property
@@ -57,9 +58,9 @@ class Layout(NamedTuple):
         return f"PETsys {self.table} ({remarks})" if remarks else f"PETsys {self.table}"
 
 
-SINGLES, GROUPS, COINCIDENCES = Layout("singles"), Layout("groups"), Layout("coincidences")
-COMPACT_GROUPS, COMPACT_COINCIDENCES = Layout("groups", True), Layout("coincidences", True)
-LAYOUTS = {one.name: one for one in (SINGLES, GROUPS, COINCIDENCES, COMPACT_GROUPS, COMPACT_COINCIDENCES)}
+SINGLES, GROUPS, COINCIDENCES = PetsysLayout("singles"), PetsysLayout("groups"), PetsysLayout("coincidences")
+COMPACT_GROUPS, COMPACT_COINCIDENCES = PetsysLayout("groups", True), PetsysLayout("coincidences", True)
+LAYOUTS = {str(one): one for one in (SINGLES, GROUPS, COINCIDENCES, COMPACT_GROUPS, COMPACT_COINCIDENCES)}
 
 
 def is_possible(time: np.ndarray, channel: np.ndarray) -> np.ndarray:
@@ -67,7 +68,10 @@ def is_possible(time: np.ndarray, channel: np.ndarray) -> np.ndarray:
 
 
 def sheet_of(
-    path: Path, layout: Layout, rows: Callable[[Tally], Iterator[Block] | Iterator[np.ndarray]], whole: bool = True
+    path: Path,
+    layout: PetsysLayout,
+    rows: Callable[[Tally], Iterator[Block] | Iterator[np.ndarray]],
+    whole: bool = True,
 ) -> Records:
     """From `rows` that have the layout's columns or, unless `whole`, only its singles'."""
     counted = whole and layout.in_groups
@@ -79,9 +83,7 @@ def sheet_of(
                 largest = max(largest, int(block[f"mh_n{side}"].max(initial=0)))
                 written = max(written, int(block[f"mh_j{side}"].max(initial=0)) + 1)
             columns = ([block[name + side] for side in layout.sides] for name in COLUMNS)
-            time, energy, channel = (
-                np.column_stack(sides).ravel() if sides[1:] else np.array(sides[0]) for sides in columns
-            )
+            time, energy, channel = (np.column_stack(sides).ravel() for sides in columns)
             if np.count_nonzero(~is_possible(time, channel)) > min(1 + _STRAY_SHARE * len(time), len(time) / 2):
                 raise InputError(f"{path} is damaged, or is not {layout.format()}: it has impossible times or channels")
             none = np.zeros(len(time), np.uint32)
@@ -92,9 +94,7 @@ def sheet_of(
                 "lack the others: convert the raw data again with a higher --writeMultipleHits."
             )
 
-    sheet = records(blocks, len(layout.sides))
-    sheet.repeats = layout != SINGLES
-    return sheet
+    return replace(Records.of(blocks, len(layout.sides)), repeats=layout != SINGLES)
 
 
 def step_name(first: float, second: float) -> str:
@@ -102,10 +102,8 @@ def step_name(first: float, second: float) -> str:
 
 
 def by_step(table: str, steps: Mapping[str, Records]) -> dict[str, Sheet]:
-    """A scan has a table for each step, and any other file its one `table`."""
-    for name, sheet in steps.items():
-        sheet.choice = name
-    return dict(steps) if len(steps) > 1 else dict.fromkeys([table], *steps.values())
+    """A scan has a table for each step, and any other file its one `table`. Without steps, the name is empty."""
+    return {name if len(steps) > 1 else table: replace(sheet, choice=name) for name, sheet in steps.items()}
 
 
 def check_steps(path: Path, count: int) -> None:
@@ -121,7 +119,7 @@ _LINES = {SINGLES: _SINGLE, GROUPS: _MEMBER, COINCIDENCES: f"{_MEMBER};{_MEMBER}
 _SIZES = {COMPACT_GROUPS: r"\d{1,3}", COMPACT_COINCIDENCES: r"\d{1,3};\d{1,3}"}
 
 
-def _text_layout(rows: Sequence[str]) -> tuple[Layout, list[re.Match[str]]] | None:
+def _text_layout(rows: Sequence[str]) -> tuple[PetsysLayout, list[re.Match[str]]] | None:
     """The layout, and the lines that are its records, which most must be. Semicolons part their cells."""
     compact = {layout: _SINGLE for layout, sizes in _SIZES.items() if re.fullmatch(sizes, rows[0])}
     for layout, pattern in (compact | _LINES).items():
@@ -131,8 +129,8 @@ def _text_layout(rows: Sequence[str]) -> tuple[Layout, list[re.Match[str]]] | No
     return None
 
 
-def open_text(path: Path, lines: Sequence[str], stated: Layout | None) -> Opened | None:
-    """The file has no header, so it is told by its first lines: a clock, and tabs or PETsys's six decimals."""
+def open_text(path: Path, lines: Sequence[str], stated: PetsysLayout | None) -> Opened | None:
+    """The file has no header, so it must show two of three signs: a clock, tabs, and PETsys's six decimals."""
     split = [(number, *split_line(line.lower())) for number, line in enumerate(lines)]
     filled = [(number, mark, [cell for cell in cells if cell]) for number, mark, cells in split if any(cells)]
     body = [line for line in filled if 2 * sum(bool(re.fullmatch(_REAL, cell)) for cell in line[2]) > len(line[2])]
@@ -147,10 +145,10 @@ def open_text(path: Path, lines: Sequence[str], stated: Layout | None) -> Opened
     signs = [has_clock, delimiter == "\t", all(re.search(r"[.,]\d{6}$|n", match[2]) for match in matches)]
     if layout != stated and (stated or has_header or sum(signs) < 2):
         return None
-    columns: dict[str, tuple[int, Kind]] = {
+    columns: dict[str, tuple[int, CellKind]] = {
         name: (place, "real" if name.startswith("energy") else "whole") for place, name in enumerate(layout.columns)
     }
-    text = Lines(path, delimiter, start, columns, r"^\d+([\s;,|]+\d+)?[\s;,|]*$" if layout.compact else None)
+    text = RecordLines(path, delimiter, start, columns, r"^\d+([\s;,|]+\d+)?[\s;,|]*$" if layout.compact else None)
     return Opened(path, layout.format("text"), "singles", {layout.table: sheet_of(path, layout, text.blocks)})
 
 
@@ -186,28 +184,17 @@ def from_tree(path: Path, tree: Sheet) -> Opened | None:
         return None
     columns = [name for name in layout.columns if name in tree.columns]
     counts = _rows_by_step(path, tree) if {"step1", "step2"} <= set(tree.columns) else {}
-
-    def of_step(key: complex) -> Blocks:
-        def rows(tally: Tally) -> Iterator[Block]:
-            for block in tree.blocks([*columns, "step1", "step2"], tally):
-                chosen = _step_keys(block) == key
-                yield {name: block[name][chosen] for name in columns}
-
-        return rows
-
-    def whole(tally: Tally) -> Iterator[Block]:
-        return tree.blocks(columns, tally)
-
     over_threshold = _is_over_threshold(tree, layout.sides[0])
 
-    def sheet(rows: Blocks, count: int) -> Records:
-        made = sheet_of(path, layout, rows, columns == layout.columns)
-        made.rows, made.over_threshold = lambda: count, over_threshold
-        return made
+    def of_step(key: complex, tally: Tally) -> Iterator[Block]:
+        for block in tree.blocks([*columns, "step1", "step2"], tally):
+            chosen = _step_keys(block) == key
+            yield {name: block[name][chosen] for name in columns}
 
-    steps = {
-        step_name(key.real, key.imag): sheet(of_step(key) if len(counts) > 1 else whole, count)
-        for key, count in counts.items()
-    }
-    sheets: dict[str, Sheet] = by_step("data", steps) if steps else {"data": sheet(whole, tree.rows())}
-    return Opened(path, layout.format("ROOT"), "singles", sheets)
+    def sheet(key: complex, count: int) -> Records:
+        rows = partial(of_step, key) if len(counts) > 1 else partial(tree.blocks, columns)
+        made = sheet_of(path, layout, rows, whole=columns == layout.columns)
+        return replace(made, rows=lambda: count, over_threshold=over_threshold)
+
+    steps = {step_name(key.real, key.imag): sheet(key, count) for key, count in counts.items()}
+    return Opened(path, layout.format("ROOT"), "singles", by_step("data", steps or {"": sheet(0, tree.rows())}))

@@ -8,9 +8,9 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats import petsys
-from psloc.ingest.formats.base import Opened, Sheet
-from psloc.ingest.formats.petsys import COINCIDENCES, GROUPS, LAYOUTS, RECORD, SINGLES, Layout
-from psloc.ingest.formats.records import Records, at_bytes, head_of, settled, unpacked
+from psloc.ingest.formats.base import Opened
+from psloc.ingest.formats.petsys import COINCIDENCES, GROUPS, LAYOUTS, RECORD, SINGLES, PetsysLayout
+from psloc.ingest.formats.records import at_bytes, head_of, is_energy, settled, unpacked
 
 _MEMBER = np.dtype([("mh_n", "u1"), ("mh_j", "u1"), *RECORD.descr])
 _PAIR = np.dtype([(name + side, _MEMBER[name]) for side in "12" for name in _MEMBER.names or ()])
@@ -20,6 +20,8 @@ _SIZE_BYTES = {petsys.COMPACT_GROUPS: 1, petsys.COMPACT_COINCIDENCES: 2}
 _HEAD_BYTES = 1 << 17
 # Of its records, this share must make sense. In a wrong layout, only those that happen to be aligned do.
 _SANE_SHARE = 0.9
+# In groups, this share of the hits must follow on from the one before, which leaves room for damage.
+_IN_ORDER_SHARE = 0.99
 # No coincidence window is longer.
 _WINDOW_PS = 2 * 10**6
 # So many groups of one hit do not fall into pairs by chance.
@@ -29,7 +31,7 @@ _LONGEST_BYTES = 2 + 2 * 255 * RECORD.itemsize
 _MAX_INDEX_BYTES = 1 << 24
 
 
-def _unpack(layout: Layout, data: bytes) -> tuple[np.ndarray, int]:
+def _unpack(layout: PetsysLayout, data: bytes) -> tuple[np.ndarray, int]:
     """The whole rows at the start of `data`, and the bytes that they take."""
     if not layout.compact:
         rows = np.frombuffer(data, _ROWS[layout], len(data) // _ROWS[layout].itemsize)
@@ -45,7 +47,7 @@ def _unpack(layout: Layout, data: bytes) -> tuple[np.ndarray, int]:
     return at_bytes(data, RECORD, starts), end
 
 
-def _makes_sense(layout: Layout, data: bytes) -> bool:
+def _makes_sense(layout: PetsysLayout, data: bytes) -> bool:
     """A row of coincidences is taken as two of groups here."""
     rows, used = _unpack(GROUPS if layout == COINCIDENCES else layout, data)
     if len(rows) < len(layout.sides):
@@ -54,20 +56,18 @@ def _makes_sense(layout: Layout, data: bytes) -> bool:
     if layout.compact and (0 in data[used : used + _SIZE_BYTES[layout]] or len(data) - used > used):
         return False
     with np.errstate(invalid="ignore"):
-        size = abs(rows["energy"])
-        # Other fields' bytes, read as a float, are seldom of an energy's size.
-        sane = ~np.isfinite(size) | (size == 0) | ((size > 1e-9) & (size < 1e9))
+        sane = ~np.isfinite(rows["energy"]) | is_energy(rows["energy"])
     sane &= petsys.is_possible(rows["time"], rows["channelID"])
     if layout.in_groups:
         sane &= rows["mh_j"] < rows["mh_n"]
     return bool(sane.mean() >= _SANE_SHARE)
 
 
-def _groups_or_coincidences(data: bytes) -> set[Layout]:
+def _groups_or_coincidences(data: bytes) -> set[PetsysLayout]:
     """A group's hits count up from 0. A coincidence pairs each hit of one group with the first of the other."""
     members, pairs = _unpack(GROUPS, data)[0], _unpack(COINCIDENCES, data)[0]
     size, place = members["mh_n"], members["mh_j"]
-    counts_up = ((place[1:] == 0) | ((place[1:] == place[:-1] + 1) & (size[1:] == size[:-1]))).mean() > 0.99
+    counts_up = ((place[1:] == 0) | ((place[1:] == place[:-1] + 1) & (size[1:] == size[:-1]))).mean() > _IN_ORDER_SHARE
     together = abs(pairs["time1"] - pairs["time2"]) < _WINDOW_PS
     if not counts_up:
         with_a_first = ((pairs["mh_j1"] == 0) | (pairs["mh_j2"] == 0)).all()
@@ -78,7 +78,7 @@ def _groups_or_coincidences(data: bytes) -> set[Layout]:
     return {COINCIDENCES} if len(pairs) >= _LEAST_PAIRS else {GROUPS, COINCIDENCES}
 
 
-def _fitting(path: Path) -> set[Layout]:
+def _fitting(path: Path) -> set[PetsysLayout]:
     data = head_of(path, _HEAD_BYTES)
     layouts = {layout for layout in LAYOUTS.values() if _makes_sense(layout, data)}
     if COINCIDENCES in layouts:
@@ -94,10 +94,8 @@ def _steps(path: Path) -> dict[str, list[tuple[int, int]]]:
     """Each step's spans of bytes. A line of the index has a span's start and end, and the two values of its step."""
     index, size = path.with_suffix(".lidx"), path.stat().st_size
     steps: dict[str, list[tuple[int, int]]] = {}
-    if not index.is_file():
-        return steps
-    end = 0
-    for line in filter(str.strip, head_of(index, _MAX_INDEX_BYTES).decode("utf-8-sig", "replace").splitlines()):
+    end, text = 0, head_of(index, _MAX_INDEX_BYTES).decode("utf-8-sig", "replace") if index.is_file() else ""
+    for line in filter(str.strip, text.splitlines()):
         try:
             start, stop, first, second = line.split()
             span, name = (int(start), int(stop)), petsys.step_name(float(first), float(second))
@@ -112,22 +110,22 @@ def _steps(path: Path) -> dict[str, list[tuple[int, int]]]:
         petsys.check_steps(index, len(steps))
         end = span[1]
     # The index gets a step's line only when the step is over.
-    return steps | {"unfinished": [(end, size)]} if steps and end < size else steps
+    if steps and end < size:
+        steps["unfinished"] = [(end, size)]
+    return steps or {"": [(0, size)]}
 
 
-def _open(path: Path, layout: Layout) -> Opened:
-    def sheet(spans: list[tuple[int, int]]) -> Records:
-        return petsys.sheet_of(path, layout, partial(unpacked, path, spans, partial(_unpack, layout), _LONGEST_BYTES))
+def _open(path: Path, layout: PetsysLayout) -> Opened:
+    steps = {
+        name: petsys.sheet_of(path, layout, partial(unpacked, path, spans, partial(_unpack, layout), _LONGEST_BYTES))
+        for name, spans in _steps(path).items()
+    }
+    return Opened(path, layout.format(), "singles", petsys.by_step(layout.table, steps))
 
-    steps = {name: sheet(spans) for name, spans in _steps(path).items()}
-    whole: dict[str, Sheet] = {layout.table: sheet([(0, path.stat().st_size)])}
-    return Opened(path, layout.format(), "singles", petsys.by_step(layout.table, steps) if steps else whole)
 
-
-def open_packed(paths: Sequence[Path], stated: Layout | None) -> list[Opened]:
+def open_packed(paths: Sequence[Path], stated: PetsysLayout | None) -> list[Opened]:
     if stated:
         if strangers := [path for path in paths if not _makes_sense(stated, head_of(path, _HEAD_BYTES))]:
-            raise InputError(f"{strangers[0]} does not have the layout {stated.name}")
+            raise InputError(f"{strangers[0]} does not have the layout {stated}")
         return [_open(path, stated) for path in paths]
-    layouts = settled({path: _fitting(path) for path in paths})
-    return [_open(path, layout) for path, layout in layouts.items()]
+    return [_open(path, layout) for path, layout in settled({path: _fitting(path) for path in paths}).items()]

@@ -15,10 +15,11 @@ from psloc.core.errors import InputError
 from psloc.data.dataset import reading
 from psloc.ingest.formats.base import Block
 from psloc.ingest.formats.records import READ_BYTES, head_of
+from psloc.ingest.formats.text import HEAD_BYTES
 from psloc.ingest.tally import Tally
 
 # `counts` is an amplitude that the digitiser writes as a whole number, and `real` one that it writes with decimals.
-Kind = Literal["whole", "counts", "real", "flags"]
+CellKind = Literal["whole", "counts", "real", "flags"]
 _AS_WRITTEN = {
     "whole": pa.int64(),
     "counts": pa.int32(),
@@ -37,7 +38,8 @@ _QUOTED_COMMA = "\x1f"
 
 
 def first_lines(path: Path) -> list[str]:
-    text = head_of(path, 1 << 18).decode("utf-8-sig", errors="replace")
+    """Unlike `text.head_lines`, this takes a file whose end is zeros, as a crash may leave it."""
+    text = head_of(path, HEAD_BYTES).decode("utf-8-sig", errors="replace")
     return re.split(r"\r\n|\r|\n", text, maxsplit=HEAD_LINES)[:HEAD_LINES]
 
 
@@ -68,7 +70,7 @@ def _flags(text: pa.DictionaryArray) -> np.ndarray:
     return np.array(values, np.uint32)[text.indices.to_numpy()]
 
 
-def _numbers(text: pa.Array, kind: Kind) -> np.ndarray:
+def _numbers(text: pa.Array, kind: CellKind) -> np.ndarray:
     """Cells as a spreadsheet may have saved them. Energies with a unit are given in keV."""
     if kind == "flags":
         return _flags(text.dictionary_encode())
@@ -88,13 +90,13 @@ def _numbers(text: pa.Array, kind: Kind) -> np.ndarray:
 
 
 @dataclass
-class Lines:
+class RecordLines:
     """`columns` has each wanted column's place in a line, and its kind."""
 
     path: Path
     delimiter: str
     skipped_lines: int
-    columns: Mapping[str, tuple[int, Kind]]
+    columns: Mapping[str, tuple[int, CellKind]]
     # Matches the lines between the records that are no records, such as the header again.
     between: str | None = None
 

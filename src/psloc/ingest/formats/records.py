@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.data.dataset import first_bytes, reading
-from psloc.ingest.formats.base import SINGLES, Block, Sheet
+from psloc.ingest.formats.base import SINGLES, Block, Opened, Sheet
 from psloc.ingest.tally import Tally
 
 READ_BYTES = 1 << 24
@@ -19,6 +19,7 @@ HEAD_BYTES = 1 << 20
 MAX_TIME_PS = 1 << 62
 
 Blocks = Callable[[Tally], Iterator[Block]]
+_Layout = TypeVar("_Layout")
 
 
 @dataclass
@@ -26,34 +27,30 @@ class Records(Sheet):
     """A digitiser's table, whose blocks have one row for each single."""
 
     # Tables with different values are not parts of one run: the steps of a scan, or raw and filtered records.
-    choice: str | None = None
+    choice: str = ""
     # Whether the format writes a single again for each coincidence that it is in.
     repeats: bool = False
     # Whether the amplitudes are known to be times over threshold.
     over_threshold: bool = False
 
+    @classmethod
+    def of(cls, blocks: Blocks, singles_in_a_row: int = 1) -> "Records":
+        def rows() -> int:
+            return sum(len(block["channel"]) for block in blocks(Tally())) // singles_in_a_row
 
-def records(blocks: Blocks, singles_in_a_row: int = 1) -> Records:
-    def rows() -> int:
-        return sum(len(block["channel"]) for block in blocks(Tally())) // singles_in_a_row
+        return cls(SINGLES, lambda _, tally: blocks(tally), rows)
 
-    return Records(SINGLES, lambda _, tally: blocks(tally), rows)
-
-
-def no_records() -> Records:
-    return records(lambda _: iter(()))
+    def alone_in(self, path: Path, format_name: str) -> Opened:
+        return Opened(path, format_name, "singles", {"singles": self})
 
 
 def head_of(path: Path, size: int = HEAD_BYTES) -> bytes:
     return first_bytes(path, size, "digitiser's")
 
 
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-_Layout = TypeVar("_Layout", bound=_Named)
+def is_energy(values: np.ndarray) -> np.ndarray:
+    """Whether each is 0 or of an ordinary size, as other fields' bytes seldom are when a wrong layout reads them."""
+    return (values == 0) | ((abs(values) > 1e-9) & (abs(values) < 1e9))
 
 
 def settled(fitting: Mapping[Path, set[_Layout]]) -> dict[Path, _Layout]:
@@ -62,7 +59,7 @@ def settled(fitting: Mapping[Path, set[_Layout]]) -> dict[Path, _Layout]:
     chosen = {}
     for path, own in fitting.items():
         if len(layouts := common or own) > 1:
-            names = " or ".join(sorted(f"--layout {layout.name}" for layout in layouts))
+            names = " or ".join(sorted(f"--layout {layout}" for layout in layouts))
             raise InputError(f"{path} fits several layouts: give it with its run's other files, or choose {names}")
         (chosen[path],) = layouts
     return chosen

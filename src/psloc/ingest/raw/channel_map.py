@@ -1,11 +1,9 @@
 """Which digitiser channel reads which end of which crystal."""
 
-import csv
-import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,13 +12,14 @@ from psloc.core.errors import InputError
 from psloc.core.options import CHANNELS_PER_BOARD
 from psloc.data.arguments import checked
 from psloc.data.output import PathLike, write_text
+from psloc.geometry.crystals import CrystalTable
 from psloc.ingest.formats.text import NUMBER, Delimited
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 
 COLUMNS = ("board", "channel", "crystal", "end")
-MAX_MAP_BYTES = 10_000_000
+MAX_MAP_BYTES, MAX_BOARDS = 10_000_000, 256
 # The highest board's number times the highest channel's, which is the size of the table that looks records up.
 MAX_PLACES = 1 << 24
 _ENDS: dict[str | float, str] = {"-z": "low", "+z": "high", 0: "low", 1: "high", "": "cap"}
@@ -43,21 +42,19 @@ def template(detector: Detector) -> list[Channel]:
     """The bars' ends in the order of their crystals, then the caps, then the trigger."""
     geometry = detector.geometry
     bars = np.flatnonzero(geometry.exists & ~geometry.one_sensor)
-    sensors = [(int(bar), end) for bar in bars for end in ("low", "high")]
-    sensors += [(int(cap), "cap") for cap in np.flatnonzero(geometry.one_sensor)]
-    return [
-        Channel.model_validate(dict(zip(COLUMNS, (*divmod(number, CHANNELS_PER_BOARD), *sensor), strict=True)))
-        for number, sensor in enumerate([*sensors, (None, "trigger")] if detector.film_half_mm else sensors)
-    ]
+    sensors: list[dict[str, Any]] = [{"crystal": bar, "end": end} for bar in bars for end in ("low", "high")]
+    sensors += [{"crystal": cap, "end": "cap"} for cap in np.flatnonzero(geometry.one_sensor)]
+    if detector.film_half_mm:
+        sensors.append({"end": "trigger"})
+    places = (divmod(number, CHANNELS_PER_BOARD) for number in range(len(sensors)))
+    return [Channel(board=board, channel=channel, **one) for (board, channel), one in zip(places, sensors, strict=True)]
 
 
 def map_text(channels: Sequence[Channel], **extra: Sequence[float]) -> str:
-    text = io.StringIO()
-    rows = [
-        (*(getattr(one, name) for name in COLUMNS), *more) for one, *more in zip(channels, *extra.values(), strict=True)
-    ]
-    csv.writer(text, lineterminator="\n").writerows([(*COLUMNS, *extra), *rows])
-    return text.getvalue()
+    """CSV, with any `extra` columns."""
+    columns = {name: [getattr(one, name) for one in channels] for name in COLUMNS} | extra
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    return "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows)
 
 
 @checked
@@ -94,32 +91,29 @@ def read_map(path: PathLike | None, detector: Detector) -> list[Channel]:
     return channels
 
 
+def _check_sensor(one: Channel, geometry: CrystalTable, where: str) -> None:
+    if one.end in ("trigger", "unused"):
+        if one.crystal is not None:
+            raise InputError(f"{where} has the end {one.end}, and so can't have a crystal")
+    elif one.crystal is None or not geometry.has(one.crystal):
+        raise InputError(f"{where} names crystal {one.crystal}, which the detector does not have")
+    elif geometry.one_sensor[one.crystal] == one.is_bar_end:
+        right = "a cap, so its end is cap" if one.is_bar_end else "a bar, so its end is low or high"
+        raise InputError(f"{where}: crystal {one.crystal} is {right}")
+
+
 def check_map(channels: Sequence[Channel], detector: Detector, name: str) -> None:
     geometry, places, sensors = detector.geometry, set(), set()
     for one in channels:
         where, sensor = f"{name}: board {one.board}, channel {one.channel}", (one.crystal, one.end)
-        if not (0 <= one.board < 256 and 0 <= one.channel < 1 << 24):
+        if not (0 <= one.board < MAX_BOARDS and 0 <= one.channel < MAX_PLACES):
             raise InputError(f"{where} is out of range")
         if (one.board, one.channel) in places:
             raise InputError(f"{where} is listed twice")
         if sensor in sensors and one.end != "unused":
-            raise InputError(
-                f"{where} is a second channel for "
-                + ("the trigger" if one.crystal is None else f"crystal {one.crystal}, {one.end}")
-            )
-        if one.end in ("trigger", "unused"):
-            if one.crystal is not None:
-                raise InputError(f"{where} has the end {one.end}, and so can't have a crystal")
-        else:
-            if one.crystal is None or not geometry.has(one.crystal):
-                raise InputError(f"{where} names crystal {one.crystal}, which the detector does not have")
-            if geometry.one_sensor[one.crystal] != (one.end == "cap"):
-                right = (
-                    "is a cap, so its end is cap"
-                    if geometry.one_sensor[one.crystal]
-                    else "is a bar, so its end is low or high"
-                )
-                raise InputError(f"{where}: crystal {one.crystal} {right}")
+            what = "the trigger" if one.crystal is None else f"crystal {one.crystal}, {one.end}"
+            raise InputError(f"{where} is a second channel for {what}")
+        _check_sensor(one, geometry, where)
         places.add((one.board, one.channel))
         sensors.add(sensor)
     if not places:

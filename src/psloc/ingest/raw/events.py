@@ -9,18 +9,17 @@ from psloc.ingest.built_events import timed_events
 from psloc.ingest.job import Converted, ImportJob
 from psloc.ingest.raw.amplitudes import Converter
 from psloc.ingest.raw.calibration import Calibration
-from psloc.ingest.raw.reader import SATURATED, TYPES, RunReader
+from psloc.ingest.raw.reader import SATURATED, RunReader
 from psloc.ingest.raw.run import OVER_THRESHOLD, RawRun
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window, by_time
 
-# A channel that should have had this many records has none by chance once in 10⁸ runs.
+# A channel that should have had this many records has none by chance in under one run of 10⁸.
 _RECORDS_DUE = 20
 
 
 def _as_they_are(reader: RunReader, tally: Tally) -> Iterator[pa.RecordBatch]:
-    for _, block in reader:
-        yield pa.record_batch({name: block[name].astype(kind, copy=False) for name, kind in TYPES.items()})
+    yield from (pa.record_batch(block) for _, block in reader)
     if reader.restart:
         tally.note(f"Beware that {reader.restart}. No events can be built until the rows are split there.")
 

@@ -1,13 +1,11 @@
 """Whether records are of one run, each given once. It is judged on a sample of short slices of time.
 
 A digitiser writes a channel's records in the order of their times. So two files, or two stretches of one file, that
-have the same channels over the same time are two runs, unless someone has dealt one run out between them. Then the
-records of one decay are in different files as often as a channel's successive records are, and in two runs they never
-are.
+have the same channels over the same time are two runs, unless one run's records were split between them at random.
+Coincidences tell these apart: a split run has true ones between its parts, and two runs have only random ones.
 """
 
 import filecmp
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +35,8 @@ LEAST_TURNS = 20
 INTERLEAVED_SHARE = 0.25
 # The pairs of files that are looked at, those that take turns most often first.
 MOST_PAIRS = 32
+# Files are compared whole only if they have the same size, and agree in this much of their start.
+_COMPARED_BYTES = 4096
 
 # `place` counts the records of all files. `sensor` is the board and the channel.
 _SAMPLED = np.dtype(
@@ -47,36 +47,31 @@ _JOIN = "Import each run by itself, and then join the files of events with psloc
 
 def check_copies(files: Sequence[Opened]) -> None:
     """Refuses two files of the same bytes, however few records they have."""
-    on_disk = sorted((file.path.stat().st_size, index) for index, file in enumerate(files) if file.path.is_file())
-    for _, same in itertools.groupby(on_disk, key=lambda item: item[0]):
-        by_start: dict[bytes, int] = {}
-        for _, index in same:
-            file, first = files[index], by_start.setdefault(head_of(files[index].path, 4096), index)
-            if first == index or not filecmp.cmp(files[first].path, file.path, shallow=False):
-                continue
-            if any(sheet.rows() for sheet in file.sheets.values()):
-                raise InputError(f"{files[first].path} and {file.path} are the same data, given twice: give it once")
+    seen: dict[tuple[int, bytes], Opened] = {}
+    for file in (file for file in files if file.path.is_file()):
+        size_and_start = (file.path.stat().st_size, head_of(file.path, _COMPARED_BYTES))
+        first = seen.setdefault(size_and_start, file)
+        is_copy = first is not file and filecmp.cmp(first.path, file.path, shallow=False)
+        if is_copy and any(sheet.rows() for sheet in file.sheets.values()):
+            raise InputError(f"{first.path} and {file.path} are the same data, given twice: give it once")
 
 
 def _chosen(time: np.ndarray, halvings: int) -> np.ndarray:
+    """The records in a fixed, scattered choice of one in 2^halvings of the slices, by Fibonacci hashing."""
     if not halvings:
         return np.arange(len(time))
     return np.flatnonzero((time >> SLICE_BITS).view(np.uint64) * SPREAD < np.uint64(2 ** (64 - halvings)))
 
 
-def _pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
-
-
 def _beyond_chance(total: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """A lower limit on a sum of so many terms of ±1."""
+    """A lower confidence limit on a sum of so many terms of ±1: total − SIGNIFICANCE·√terms."""
     return total - SIGNIFICANCE * np.sqrt(terms)
 
 
 def _excess(times: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each of `times`, whether it has a partner in `others`, less whether a delayed window has one by chance.
+    """Prompt minus delayed coincidences: for each of `times`, +1 for a partner in `others`, and −1 for a random one.
 
-    That window is half a slice away, in the same slice. `others` is sorted, and may be `times` itself.
+    The delayed window is half a slice away, in the same slice. `others` is sorted, and may be `times` itself.
     """
     prompt, delayed = (
         np.searchsorted(others, centre + COINCIDENT_PS) - np.searchsorted(others, centre - COINCIDENT_PS)
@@ -198,7 +193,8 @@ class _Orders:
         """
         rows, first, second = self.rows, self.by_sensor[:-1], self.by_sensor[1:]
         turns = np.flatnonzero((rows["sensor"][first] == rows["sensor"][second]) & (label[first] != label[second]))
-        keys = _pair_keys(label[first[turns]], label[second[turns]])
+        before, after = label[first[turns]], label[second[turns]]
+        keys = np.minimum(before, after).astype(np.int64) << 32 | np.maximum(before, after)
         order = np.argsort(keys, kind="stable")
         turns, keys = turns[order], keys[order]
         # A channel's first turn from one label to another may be no more than the end of a file.

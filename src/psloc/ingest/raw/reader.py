@@ -29,17 +29,19 @@ SPLIT = (
 # A single's repeats follow it within a few coincidences, each of at most 510 singles.
 _RECENT = 1 << 14
 _NAMES_SHOWN = 12
+# Of a record, near enough for a progress bar.
+_TYPICAL_BYTES = 20
 
 
-def _choice(sheet: Sheet) -> str | None:
-    return sheet.choice if isinstance(sheet, Records) else None
+def _choice(sheet: Sheet) -> str:
+    return sheet.choice if isinstance(sheet, Records) else ""
 
 
 def _chosen(files: Sequence[Opened], tables: Sequence[str]) -> list[tuple[int, Sheet]]:
     """The tables to read, each with its file's number: of one step of a scan, and either raw or filtered."""
     every = [(index, name, sheet) for index, file in enumerate(files) for name, sheet in file.sheets.items()]
     wanted = {name.lower().replace(" ", "") for name in tables}
-    named = {id(sheet) for _, name, sheet in every if wanted & {name.lower(), str(_choice(sheet)).lower()}}
+    named = {id(sheet) for _, name, sheet in every if wanted & {name.lower(), (_choice(sheet) or name).lower()}}
     # A file that offers no choice is read whatever is chosen.
     taken = [
         (index, sheet)
@@ -82,7 +84,7 @@ class RunReader:
         return next((self.files[index].path for index in known), None)
 
     def __iter__(self) -> Iterator[tuple[Opened, Block]]:
-        sample, done = Sample(self.files), 0
+        sample = Sample(self.files)
         size = sum(max(file.path.stat().st_size, 1) if file.path.is_file() else 1 for file in self.files)
         with progress("Reading", size) as show:
             for index, sheet in self.sheets:
@@ -90,9 +92,7 @@ class RunReader:
                     if not (count := len(given["channel"])):
                         continue
                     self.tally.read += count
-                    # About 20 bytes a record is near enough for a progress bar.
-                    done += 20 * count
-                    show(done)
+                    show(_TYPICAL_BYTES * self.tally.read)
                     block = self._valid(given)
                     if isinstance(sheet, Records) and sheet.repeats:
                         block = self._without(block, self._repeated(block), "repeats of a single")
