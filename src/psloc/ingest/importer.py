@@ -23,9 +23,8 @@ from psloc.data.provenance import COUNTS_KEY, Provenance, Step
 from psloc.data.running.cluster import Scheduler, on_cluster
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target
-from psloc.ingest.job import Converted, ImportJob, ImportOptions
+from psloc.ingest.job import Converted, ImportJob, ImportOptions, open_job
 from psloc.ingest.joining import digest, event_tables
-from psloc.ingest.opening import open_job
 from psloc.ingest.physical import physical_events, require_true_deposits
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.raw.events import as_records, from_run

@@ -1,5 +1,6 @@
-"""What the converter for each kind of file is given, and what it gives back."""
+"""An import's options, its opened files with their detector, source and level, and what they are converted to."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -7,15 +8,21 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from psloc.core.description import differences
+from psloc.core.errors import InputError
 from psloc.core.options import Level
 from psloc.data.dataset import Data
+from psloc.data.ownership import identity
+from psloc.data.pieces import readout_conflicts, require_alike
 from psloc.data.provenance import Provenance
+from psloc.ingest.export.readers import as_exported, provenance_of
 from psloc.ingest.formats.base import Opened
-from psloc.ingest.formats.detect import is_separate_runs
+from psloc.ingest.formats.detect import is_separate_runs, open_files
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
-from psloc.setup.load_source import Source, SourceLike
+from psloc.setup.load_detector import load_detector
+from psloc.setup.load_source import Source, SourceLike, load_source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,3 +80,89 @@ class Converted:
     clocks_moved: bool = False
     # Whether a digitiser's run is the one that its calibration was made from.
     is_calibration_run: bool = False
+
+
+def _opened(options: ImportOptions) -> list[Opened]:
+    is_described = bool(options.level) or options.like is not None
+    files = open_files([as_exported(one, is_described) for one in options.files], options.layout)
+    if len({file.kind for file in files}) != 1:
+        kinds = ", ".join(f"{file.path} has {file.kind}" for file in files)
+        raise InputError(f"give files of one kind: {kinds or 'none was given'}")
+    first_place: dict[tuple[int, int], int] = {}
+    for place, one in enumerate(options.files):
+        if isinstance(one, str | os.PathLike) and first_place.setdefault(identity(Path(one)), place) != place:
+            raise InputError(f"{one} is given twice, so its events would count twice")
+    return files
+
+
+def _stored(files: Sequence[Opened], options: ImportOptions) -> Provenance | None:
+    """What the files say of themselves, if they are psloc's own, or what the table that they are `like` does."""
+    tables = [file.parts for file in files if file.parts]
+    if options.like is not None:
+        if files[0].kind not in ("events", "hits"):
+            raise InputError(f"--like is for deposits and events, but {files[0].path} has {files[0].kind}")
+        original = provenance_of(options.like, tables if files[0].kind == "events" else ())
+        original.require(("deposits", "events"), "the table given to --like")
+        for table in tables:
+            table.stored = original
+        return original
+    named = [(table.name, table.stored) for table in tables if table.stored]
+    if not named:
+        return None
+    require_alike(named, with_readout=options.detector is None)
+    return named[0][1]
+
+
+def _with_detector(calibration: Calibration, stated: Detector) -> Calibration:
+    """The calibration, with the user's detector in all that it did not measure or rely on."""
+    measured = calibration.detector
+    if changed := differences(stated.hardware(), measured.hardware()):
+        raise InputError(
+            f"the calibration is for the detector {measured.name!r}, but in --detector {'; '.join(changed)}"
+        )
+    ours, theirs = stated.readout, measured.readout
+    # A key that is left at its default states nothing.
+    merged = stated.with_readout(
+        energy_fwhm=ours.energy_fwhm or theirs.energy_fwhm,
+        threshold_kev=ours.threshold_kev or theirs.threshold_kev,
+        gain_spread=ours.gain_spread or theirs.gain_spread,
+        dead_crystals=tuple(sorted({*ours.dead_crystals, *theirs.dead_crystals})),
+    )
+    fitted = ("readout.energy_fwhm", "readout.threshold_kev", "readout.z_sigma_mm")
+    if conflicts := [text for text in readout_conflicts(merged, measured) if text.startswith(fitted)]:
+        raise InputError(
+            f"--detector contradicts what the calibration measured or relied on: {'; '.join(conflicts)}. Leave those "
+            "keys as the calibration's own detector.toml has them, or calibrate again with this detector"
+        )
+    return calibration.model_copy(update={"detector": merged})
+
+
+def open_job(options: ImportOptions, scratch: Path | None) -> ImportJob:
+    """What the user states comes first, and then what the files themselves or a calibration do."""
+    files, tally = _opened(options), Tally()
+    stored, path, kind = _stored(files, options), files[0].path, files[0].kind
+    tally.note_all(note for file in files for note in file.notes)
+
+    calibration = options.calibration
+    if calibration:
+        if options.detector:
+            calibration = _with_detector(calibration, options.detector)
+        if kind != "singles":
+            raise InputError(f"a calibration is for a digitiser's run, but {path} has {kind}")
+        detector = calibration.detector
+    else:
+        detector = options.detector or (stored.detector if stored else load_detector("kapae"))
+    if not (stored or options.detector) and kind in ("hits", "events", "images"):
+        tally.note("The detector is taken to be kapae. Name another with --detector.")
+
+    level = options.level
+    if stored and stored.level != "singles":
+        if not stored.has_hits or level not in (None, stored.level):
+            raise InputError(f"{path} holds {stored.level}, and can't be imported as {level or 'events'}")
+        level = stored.level
+
+    named = options.source or (stored and stored.source) or (calibration and calibration.source)
+    if options.position is not None and not named:
+        raise InputError("a position needs a --source")
+    source = load_source(named, options.position, detector.geometry.half_size_mm) if named else None
+    return ImportJob(options, files, stored, detector, source, calibration, level, scratch, tally)

@@ -29,7 +29,12 @@ def _event_numbers(table: Parts) -> np.ndarray:
 
 
 def digest(chunk: pa.RecordBatch) -> str:
-    """Enough to tell two inputs of the same name and size apart."""
+    """Enough to tell two inputs of the same name and size apart.
+
+    It is part of a table's origin, which models store. So crystals always count as int16, whatever their column's type.
+    """
+    if "crystal" in chunk.schema.names:
+        chunk = with_columns(chunk, {"crystal": chunk["crystal"].cast(pa.list_(pa.int16()), safe=False)})
     return hashlib.sha256(chunk.replace_schema_metadata().serialize()).hexdigest()[:16]
 
 

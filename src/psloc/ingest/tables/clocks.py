@@ -84,7 +84,7 @@ class Clock:
         for table in tables:
             for block in table.blocks((self.role, "run", "thread"), Tally()):
                 time = table.scaled(block, self.role)
-                for (run, thread), rows in rows_of_groups(block, ("run", "thread")):
+                for (run, thread), rows in rows_of_groups(*grouped(block, ("run", "thread"))):
                     if len(known := time[rows[~block[INCOMPLETE][rows]]]):
                         ends[table.file_index, run] += [float(known.min()), float(known.max())]
                         threads.add((table.file_index, thread))

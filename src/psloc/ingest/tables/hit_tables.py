@@ -1,14 +1,15 @@
 """Tables with a row for each hit or step, from any simulation, to rows for event building."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.ingest.formats.base import OPTICAL_PHOTON, Block, rows_where
+from psloc.ingest.formats.detect import SEPARATE_RUNS
 from psloc.ingest.job import ImportJob
 from psloc.ingest.physical import ABSURD, PILED_UP, longest_delay_ns, released_kev
 from psloc.ingest.roles import HIT_ROLES
@@ -144,7 +145,8 @@ class HitTables:
 
     def _rows_of(self, table: HitTable) -> Iterator[np.ndarray]:
         relative = None
-        for whole in (self.numbering.blocks if self.numbering else HitTable.blocks)(table, HIT_ROLES, self.tally):
+        blocks = partial(self.numbering.blocks, table) if self.numbering else table.blocks
+        for whole in blocks(HIT_ROLES, self.tally):
             energy, crystal = table.scaled(whole, "energy"), table.crystals(whole, self.detector)
             self.tally.read += len(energy)
             keep = self._kept(table, whole, energy, crystal)
@@ -155,7 +157,6 @@ class HitTables:
                 continue
             block = whole if keep.all() else rows_where(whole, keep)
             energy, crystal = energy[keep].clip(max=ABSURD), crystal[keep]
-            self.film_rows += int(np.count_nonzero((crystal == FILM) & (energy > 0)))
             rows = np.zeros(len(crystal), NUMBERED_ROW if self.numbering else ROW)
             z = table.scaled(block, "z") if "z" in block else self.detector.geometry.centre_mm[crystal.clip(0), 2]
             rows["crystal"], rows["first"], rows["second"] = crystal, energy, energy * z.clip(-ABSURD, ABSURD)
@@ -183,15 +184,15 @@ class HitTables:
                 "in GATE 10), or name its column with --column event=NAME"
             )
 
-    def _check_renumbered(self, numbering: Numbering, in_film: dict[int, set[bool]]) -> None:
+    def _check_renumbered(self, numbering: Numbering, with_film: set[int], with_crystals: set[int]) -> None:
         """Files whose event numbers collide may be parts of one run, or copies, and not other runs."""
-        film = [self.job.files[index].path for index, kinds in in_film.items() if kinds == {True}]
-        crystals = [self.job.files[index].path for index, kinds in in_film.items() if kinds == {False}]
+        film, crystals = with_film - with_crystals, with_crystals - with_film
         if film and crystals and len({group.file for group in numbering.shifts}) > 1:
             if not self.job.options.separate_runs:
                 raise InputError(
-                    f"{film[0]} has only the film and {crystals[0]} only crystals, with the same event numbers. "
-                    "If they are one run, give --same-run, and otherwise --layout separate-runs"
+                    f"{self.job.files[min(film)].path} has only the film and {self.job.files[min(crystals)].path} only "
+                    "crystals, with the same event numbers. If they are one run, give --same-run, and otherwise "
+                    f"--layout {SEPARATE_RUNS}"
                 )
         elif numbering.has_twins():
             self.tally.note(
@@ -201,15 +202,18 @@ class HitTables:
 
     def rows(self) -> Iterator[np.ndarray]:
         """The rows in crystals and in the film. After the last, it is an error if too many were neither."""
-        # For each file, whether its rows are in the film, in crystals or in both.
-        in_film: dict[int, set[bool]] = defaultdict(set)
+        with_film, with_crystals = set(), set()
         for table in self.tables:
             for rows in self._rows_of(table):
-                is_film = (rows["crystal"] == FILM) & (rows["first"] > 0)
-                in_film[table.file_index] |= {bool(is_film.any()), bool(is_film.all())}
+                in_film = np.count_nonzero((rows["crystal"] == FILM) & (rows["first"] > 0))
+                self.film_rows += int(in_film)
+                if in_film:
+                    with_film.add(table.file_index)
+                if in_film < len(rows):
+                    with_crystals.add(table.file_index)
                 yield rows
         if self.numbering and self.numbering.is_renumbered:
-            self._check_renumbered(self.numbering, in_film)
+            self._check_renumbered(self.numbering, with_film, with_crystals)
         if not self.tally.read:
             names = ", ".join(table.name for table in self.tables)
             raise InputError(". ".join([f"{names} has no rows", *self.tables[0].file.notes]))
@@ -225,5 +229,5 @@ class HitTables:
                 f"{self.passive_kev / max(self.kev, 1e-9):.0%} of the energy falls in no crystal, and {outside:,} of "
                 f"{self.tally.read:,} hits lie outside it. They reach {self.reach_mm:.4g} mm in x or y, and the "
                 f"detector {max(self.detector.geometry.half_size_mm[:2]):.4g} mm. Check --detector, the units and the "
-                "origin. A ring of detectors can't be described"
+                "origin. A detector is a square array of bars, and can't describe a ring"
             )

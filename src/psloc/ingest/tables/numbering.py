@@ -1,19 +1,21 @@
-"""Keeps event numbers apart where files, runs or threads use the same ones."""
+"""Keeps event numbers apart where files, runs or threads use the same ones, or where a table's start again."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.ingest.formats.base import Block
+from psloc.ingest.formats.base import Block, rows_where
+from psloc.ingest.formats.detect import SEPARATE_RUNS
 from psloc.ingest.job import ImportJob
-from psloc.ingest.roles import NUMBERING
-from psloc.ingest.tables import restarts
+from psloc.ingest.physical import longest_delay_ns
+from psloc.ingest.roles import HIT_ROLES, NUMBERING
 from psloc.ingest.tables.table import HitTable, has_event
 from psloc.ingest.tally import Tally
+from psloc.setup.detector import Detector
 
 Name = TypeVar("Name")
 
@@ -21,6 +23,12 @@ Name = TypeVar("Name")
 _FLOAT32_EXACT, _PRINTED_EXACT = 2**24, 10**6
 # So many event numbers are not all multiples of 2 or 10 by chance, nor are so many missing from two runs alike.
 _LEAST_MULTIPLES, _LEAST_GAPS = 30, 10
+# In a table that is sorted by time, a late photon comes at most so many events after its own.
+LONGEST_LAG = 100
+# About so many events are sampled.
+SAMPLE_EVENTS = 20_000
+# The parts are other runs if at least this share of the recurring event numbers have another time or film energy.
+APART = 0.1
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
@@ -57,14 +65,13 @@ def grouped(block: Block, roles: Sequence[str]) -> tuple[list[tuple[int, ...]], 
             own = np.unique(values, return_inverse=True)[1]
             _, first, which = np.unique(which * len(own) + own, return_index=True, return_inverse=True)
     columns = [block[role][first].astype(np.int64).tolist() if role in block else [0] * len(first) for role in roles]
-    return list(zip(*columns, strict=True)), which
+    return list(zip(*columns, strict=True)) or [()], which
 
 
-def rows_of_groups(block: Block, roles: Sequence[str]) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """Each of those combinations, with its rows in order."""
-    names, which = grouped(block, roles)
+def rows_of_groups(names: Sequence[Name], which: np.ndarray) -> Iterator[tuple[Name, np.ndarray]]:
+    """From what `grouped` gives: each combination, with its rows in order."""
     order = np.argsort(which, kind="stable")
-    return zip(names or [()], np.split(order, np.searchsorted(which[order], range(1, len(names)))), strict=True)
+    return zip(names, np.split(order, np.searchsorted(which[order], range(1, len(names)))), strict=True)
 
 
 class Group(NamedTuple):
@@ -106,6 +113,65 @@ def _require_exact(table: HitTable, kind: np.dtype, numbers: np.ndarray) -> None
     )
 
 
+def _steps(blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
+    """Each block, and by how much each row's event number exceeds that of the last row before it that has one."""
+    last = np.empty(0, np.int64)
+    for block in blocks:
+        numbered, step = has_event(block), np.zeros(len(block["event"]), np.int64)
+        event = block["event"][numbered].astype(np.int64)
+        if len(event):
+            step[numbered], last = np.diff(event, prepend=last if len(last) else event[:1]), event[-1:]
+        yield block, step
+
+
+def _with_parts(blocks: Iterable[Block], least_fall: int) -> Iterator[Block]:
+    """Adds `part`, which rises wherever the event number falls by `least_fall` or more."""
+    part = 0
+    for block, step in _steps(blocks):
+        block["part"] = part + np.cumsum(step <= -least_fall)
+        part = block["part"][-1]
+        yield block
+
+
+def _sample(table: HitTable, detector: Detector, least_fall: int, events: int) -> Block:
+    """For a sample of the event numbers, the rows in crystals, in the file's order."""
+    # An odd step, so that the sample is not empty where all the numbers are odd.
+    found, every = [], events // SAMPLE_EVENTS | 1
+    for block in _with_parts(table.blocks(HIT_ROLES, Tally()), least_fall):
+        crystal, zero = table.crystals(block, detector), np.zeros(len(block["event"]))
+        time = sum((table.scaled(block, role) for role in ("time", "event_time") if role in block), zero)
+        columns = {role: block.get(role, zero) for role in (*NUMBERING, "part", "energy", "trigger")}
+        chosen = has_event(block) & (crystal >= 0) & (block["event"] % every == 0)
+        found.append(rows_where(columns | {"crystal": crystal, "time": time}, chosen))
+    return {role: np.concatenate([block[role] for block in found]) for role in found[0]}
+
+
+def _are_runs(table: HitTable, detector: Detector, least_fall: int, events: int) -> bool:
+    """Whether the parts of a table that starts again are other runs. It is an error if nothing tells."""
+    rows = _sample(table, detector, least_fall, events)
+    next_part, next_crystal = np.diff(rows["part"]) > 0, np.diff(rows["crystal"])
+    if next_part.sum() > 1 and (next_crystal >= 0).all() and (next_crystal[next_part] > 0).all():
+        return False  # It is sorted by crystal.
+    # How the first row of an event number in a part differs from that in the part before.
+    keys = np.column_stack([rows[role].astype(np.int64) for role in (*NUMBERING, "part")])
+    keys, first = np.unique(keys, axis=0, return_index=True)
+    recurs = ~np.diff(keys[:, :-1], axis=0).any(axis=1)
+    if not recurs.any():
+        return False  # The film's rows and the crystals' are listed one after the other.
+    change = {role: abs(np.diff(values[first].astype(float)))[recurs] for role, values in rows.items()}
+    longest = longest_delay_ns(detector)
+    if ((change["time"] > longest) | (change["trigger"] > 0)).mean() >= APART:
+        return True
+    is_copy = not (change["crystal"].any() or change["energy"].any())
+    if np.ptp(rows["time"]) > longest and not is_copy:
+        return False  # The times are on a clock, by which the parts agree.
+    raise InputError(
+        f"{table.name}: its event numbers start again, and neither a run number nor the times tell why. If it is "
+        f"several runs or tables pasted together, give --layout {SEPARATE_RUNS}. If the later rows are more hits of "
+        "the same events, give --same-run"
+    )
+
+
 class Numbering:
     """The event numbers of tables of hits: `numbers` has each group's own, and `shifts` what is added to them."""
 
@@ -136,11 +202,11 @@ class Numbering:
             return found
         groups = [numbers for one in found for numbers in one.values() if len(numbers)]
         span = int(max(numbers[-1] for numbers in groups)) - int(min(numbers[0] for numbers in groups))
-        doubtful = (table for table, recurs in zip(tables, recurring, strict=True) if recurs)
-        events = sum(map(len, groups))
-        if not (options.separate_runs or any(restarts.are_runs(t, self.job.detector, span, events) for t in doubtful)):
+        least_fall, events = min(max(span // 2, 1), LONGEST_LAG), sum(map(len, groups))
+        are_runs = (_are_runs(table, self.job.detector, least_fall, events) for table in compress(tables, recurring))
+        if not (options.separate_runs or any(are_runs)):
             return found
-        self.least_fall |= dict.fromkeys(tables, restarts.least_fall(span))
+        self.least_fall |= dict.fromkeys(tables, least_fall)
         by_part = [self._survey(table)[0] for table in tables]
         if len({max(group.part for group in one) for one in by_part if one}) > 1:
             raise InputError(f"{tables[0].file.path} has several runs, which can't be matched up: save the run number")
@@ -152,14 +218,14 @@ class Numbering:
         if table.row_is_event:
             return {Group(self.file_of[table], 0, 0, 0): np.arange(table.sheet.rows())}, False
         parts, changes, falls, kind = [], 0, 0, np.dtype(int)
-        for block, step in restarts.steps(self._blocks(table, NUMBERING, Tally())):
-            numbered, begins_group = has_event(block), np.zeros(len(step), bool)
-            for name, rows in rows_of_groups(block, _WITHIN_A_FILE):
-                numbers = block["event"][rows[numbered[rows]]].astype(np.int64)
-                parts.append((Group(self.file_of[table], *name), distinct(numbers)))
-                begins_group[rows] = np.diff(rows, prepend=-1) > 1
+        for block, step in _steps(self._blocks(table, NUMBERING, Tally())):
+            names, which = grouped(block, _WITHIN_A_FILE)
+            numbered = has_event(block)
+            event = block["event"][numbered].astype(np.int64)
+            for name, rows in rows_of_groups(names, which[numbered]):
+                parts.append((Group(self.file_of[table], *name), distinct(event[rows])))
             # Where another run or thread begins, the numbers are expected to fall.
-            falls += int(np.count_nonzero((step < 0) & ~begins_group))
+            falls += int(np.count_nonzero((step < 0) & (np.diff(which, prepend=which[0]) == 0)))
             changes += int(np.count_nonzero(step))
             kind = block["event"].dtype if block["event"].dtype.kind == "f" else kind
         found = _united(parts)
@@ -167,13 +233,13 @@ class Numbering:
             for numbers in found.values():
                 _require_exact(table, kind, numbers)
         recurrences = changes + 1 - sum(map(len, found.values()))
-        if self.job.options.separate_runs:
-            return found, bool(falls and recurrences > 0)
-        return found, bool(falls) and restarts.starts_again(recurrences, falls)
+        # Another run's numbers recur in long rising stretches. In shuffled rows, at most two recur for each fall.
+        least = 1 if self.job.options.separate_runs else 3 * falls - 1
+        return found, falls > 0 and recurrences >= least
 
     def _blocks(self, table: HitTable, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
         blocks = table.blocks(roles, tally)
-        return restarts.with_parts(blocks, self.least_fall[table]) if table in self.least_fall else blocks
+        return _with_parts(blocks, self.least_fall[table]) if table in self.least_fall else blocks
 
     def blocks(self, table: HitTable, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
         """The table's blocks, with each row's new number as `key`."""

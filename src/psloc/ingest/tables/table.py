@@ -29,9 +29,12 @@ def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray, 
     point = np.array([x, y, z])
     tolerance = TOLERANCE_MM + rounding * abs(point) if rounding else TOLERANCE_MM
     number = detector.geometry.crystal_at(point.T, np.transpose(tolerance))
-    x, y, z = least = abs(point) - tolerance
-    film = (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= (detector.film_half_mm or -np.inf))
-    outside = (least > np.reshape(detector.geometry.half_size_mm, (3, 1))).any(axis=0)
+    x, y, z = abs(point) - tolerance
+    half_x, half_y, half_z = detector.geometry.half_size_mm
+    outside = (x > half_x) | (y > half_y) | (z > half_z)
+    film = (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= detector.film_half_mm)
+    if not detector.film_half_mm:
+        film[:] = False
     return np.select([number >= 0, film, outside], [number, FILM, OUTSIDE], PASSIVE)
 
 

@@ -15,7 +15,7 @@ from psloc.ingest.job import ImportJob
 from psloc.ingest.roles import NUMBERING, TRUE_PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
 from psloc.ingest.tables.clocks import picoseconds
 from psloc.ingest.tables.hit_tables import HitTables
-from psloc.ingest.tables.numbering import Group, Numbering, rows_of_groups
+from psloc.ingest.tables.numbering import Group, Numbering, grouped, rows_of_groups
 from psloc.ingest.tables.table import has_event
 from psloc.ingest.tally import Tally
 
@@ -90,7 +90,7 @@ class _NewNumbers:
     def renumbered(self, block: Block) -> Block:
         """The rows of the events that have hits."""
         key, found = block["key"].copy(), np.zeros(len(block["key"]), bool)
-        for name, rows in rows_of_groups(block, self.stated):
+        for name, rows in rows_of_groups(*grouped(block, self.stated)):
             if name in self.old_and_new:
                 old, new = self.old_and_new[name]
                 place = np.searchsorted(old, key[rows]).clip(max=len(old) - 1)
