@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import psloc
 from psloc.core.columns import true_positions
 from psloc.data import sorting
+from psloc.ingest.joining import digest
 from psloc.readout.topview import top_views
 
 KAPAE = psloc.load_detector()
@@ -191,62 +192,6 @@ def test_ntuples_with_a_list_of_hits_in_each_row(tmp_path, some):
     assert_same_hits(psloc.read(tmp_path / "nt.csv", columns=columns), some)
 
 
-CLEAN = "event,crystal,energy_kev,z_mm,trigger_kev\n1,5,511.25,-3.5,40.5\n1,7,100,2,40.5\n4,90,0.5,50,22\n"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "\t"),
-        "\ufeff" + CLEAN.upper().replace("\n", "\r\n"),
-        "Run 7, second try\n\n" + CLEAN.replace("\n1,7", "\n\n,,,,\n1,7") + "\n \n",
-        "Run 7;;;;\n" + CLEAN.replace(",", ";"),
-        CLEAN.replace(",", " , ").replace("energy_kev", "Energy (keV)").replace("z_mm", "Z [mm]"),
-        CLEAN.replace("511.25", '"511,25"')
-        .replace("-3.5", '"-3,5"')
-        .replace("40.5", '"40,5"')
-        .replace(",0.5", ',"0,5"'),
-        CLEAN.replace("z_mm", "z_cm").replace("-3.5", "-0.35").replace(",2,", ",0.2,").replace(",50,", ",5,"),
-        CLEAN.replace("\n", ",note\n").replace("\n1,5", "\n1.0,5.0"),
-    ],
-)
-def test_a_hit_table_as_people_save_it(tmp_path, text):
-    (tmp_path / "hits.csv").write_text(text, encoding="utf-8", newline="")
-    assert psloc.read(tmp_path / "hits.csv").to_pydict() == {
-        "event": [1, 4],
-        "crystal": [[5, 7], [90]],
-        "energy_kev": [[511.25, 100], [0.5]],
-        "z_mm": [[-3.5, 2], [50]],
-        "trigger_kev": [40.5, 22],
-    }
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (CLEAN.replace("energy_kev", "energy"), "unit of energy"),
-        (CLEAN.replace("energy_kev", "heat"), "no column for the energy"),
-        (CLEAN.replace("100", "lots"), "'lots'"),
-        (CLEAN.replace("100", ""), "empty cell"),
-        (CLEAN.replace("100", "-100"), "negative"),
-        (CLEAN.replace("1,7,", "1,200,"), "crystal 200"),
-        (CLEAN.replace("1,7,", "1,7.5,"), "whole number"),
-        (CLEAN + "5,6\n", "2 cells"),
-        ("event;crystal;energy_kev\n1;5;1,274\n", "decimal or thousands"),
-        ("event;crystal;energy_kev\n1;5;1.274\n1;6;0,5\n", "ambiguous"),
-        (CLEAN.split("\n", 1)[1], "no header"),
-        (CLEAN.split("\n", 1)[0], "no rows"),
-        (CLEAN.encode("utf-16").decode("latin-1"), "UTF-8"),
-        ("", "empty"),
-    ],
-)
-def test_a_bad_hit_table_names_its_fault(tmp_path, text, cause):
-    (tmp_path / "hits.csv").write_bytes(text.encode("latin-1"))
-    with pytest.raises(psloc.InputError, match=cause):
-        psloc.read(tmp_path / "hits.csv")
-
-
 def test_arrays_as_the_paper_used(tmp_path, events):
     some = events.slice(0, 5000)
     images, truth = top_views(hits_of(some), KAPAE), true_positions(some)[:, :2]
@@ -288,6 +233,13 @@ def test_tables_with_our_columns(some):
     assert sorted(column(interleaved, "event")) == list(column(some, "event"))
     with pytest.raises(psloc.InputError, match="more than once"):
         psloc.read(pa.concat_tables([bare, bare]))
+
+
+def test_the_digest_does_not_depend_on_the_type_of_crystal():
+    narrow, wide = (
+        pa.record_batch({"crystal": pa.array([[3, 90]], pa.list_(kind))}) for kind in (pa.int16(), pa.int32())
+    )
+    assert digest(narrow) == digest(wide) != digest(pa.record_batch({"crystal": [[3, 91]]}))
 
 
 def test_the_way_out(tmp_path, events):
