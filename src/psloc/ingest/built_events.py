@@ -7,11 +7,15 @@ import pyarrow as pa
 
 from psloc.core.columns import measured_columns
 from psloc.ingest.job import ImportJob
-from psloc.readout.building import Built, Sums, triggers
+from psloc.readout.building import Built, RowSums, triggers
 
 
 def numbered_events(
-    events: Iterable[tuple[Sums, np.ndarray]], job: ImportJob, apply_trigger: bool, has_film: bool, optional: set[str]
+    events: Iterable[tuple[RowSums, np.ndarray]],
+    job: ImportJob,
+    apply_trigger: bool,
+    has_film: bool,
+    optional: set[str],
 ) -> Iterator[pa.RecordBatch]:
     """From the events' sums and their times. `optional` has those known of time_ns, time_ps and pile_up."""
     for sums, clock_ps in events:
@@ -27,7 +31,7 @@ def numbered_events(
 
 
 def timed_events(
-    events: Iterable[tuple[Sums | Built, Built, Built]],
+    events: Iterable[tuple[RowSums | Built, Built, Built]],
     rows: int,
     job: ImportJob,
     apply_trigger: bool = True,

@@ -12,7 +12,7 @@ from psloc.kernels.jit import kernel
 from psloc.setup.detector import Detector
 
 # `key` is a time in ps, or an event number. `first` and `second` are any two numbers to be summed for each crystal of
-# an event. `Sums.with_z` reads them as an energy and its moment, and a raw run's `Amplitudes` as a bar's two ends.
+# an event. `RowSums.with_z` reads them as an energy and its moment, and a raw run's `Amplitudes` as a bar's two ends.
 ROW = np.dtype(
     [("key", np.int64), ("first", np.float32), ("second", np.float32), ("crystal", np.int32), ("flagged", bool)],
     align=True,
@@ -71,7 +71,7 @@ class Built(NamedTuple):
     flagged: np.ndarray
 
 
-class Sums(NamedTuple):
+class RowSums(NamedTuple):
     """Events as sums of their rows. Event i has the hits from offsets[i] up to offsets[i + 1]."""
 
     key: np.ndarray
@@ -93,11 +93,11 @@ class Sums(NamedTuple):
     def for_each_hit(self, of_events: np.ndarray) -> np.ndarray:
         return np.repeat(of_events, np.diff(self.offsets))
 
-    def _with_hits(self, offsets: np.ndarray, chosen: np.ndarray | slice) -> "Sums":
+    def _with_hits(self, offsets: np.ndarray, chosen: np.ndarray | slice) -> "RowSums":
         of_hits = (self.crystal, self.first, self.second, self.time_ns, self.hit_rows)
-        return Sums(self.key, self.film, self.film_rows, self.flagged, offsets, *(one[chosen] for one in of_hits))
+        return RowSums(self.key, self.film, self.film_rows, self.flagged, offsets, *(one[chosen] for one in of_hits))
 
-    def where(self, keep: np.ndarray) -> "Sums":
+    def where(self, keep: np.ndarray) -> "RowSums":
         """The same events, with only the hits that are True in `keep`."""
         offsets = np.cumulative_sum(keep, dtype=np.int32, include_initial=True)[self.offsets]
         return self._with_hits(offsets, np.flatnonzero(keep))
@@ -132,7 +132,7 @@ def _open_windows(rows: np.ndarray, window: Window, horizon: int, opener: np.nda
 
 
 @kernel
-def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Sums) -> None:
+def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: RowSums) -> None:
     """Hits come out in the order of their crystals. Without `time_ns`, a row's key is its time."""
     free = 0
     for event in range(len(out.key)):
@@ -163,12 +163,12 @@ def _sum_spans(rows: np.ndarray, time_ns: np.ndarray, spans: np.ndarray, out: Su
         out.offsets[event + 1] = free
 
 
-def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.ndarray | None = None) -> Sums:
+def _summed(rows: np.ndarray, key: np.ndarray, spans: np.ndarray, time_ns: np.ndarray | None = None) -> RowSums:
     room, count = int((spans[1] - spans[0]).sum()), len(key)
     film, film_rows, flagged = (np.zeros(count, kind) for kind in (np.float32, np.int32, bool))
     (crystal, hit_rows), (first, second, time) = np.empty((2, room), np.int32), np.empty((3, room), np.float32)
     offsets = np.zeros(count + 1, np.int32)
-    out = Sums(np.array(key), film, film_rows, flagged, offsets, crystal, first, second, time, hit_rows)
+    out = RowSums(np.array(key), film, film_rows, flagged, offsets, crystal, first, second, time, hit_rows)
     _sum_spans(rows, np.empty(0, np.float32) if time_ns is None else time_ns, np.array(spans), out)
     return out._with_hits(out.offsets, slice(out.offsets[-1]))
 
@@ -179,7 +179,7 @@ def triggers(built: Built, detector: Detector, has_film: bool) -> np.ndarray:
     return built.film_kev > detector.trigger.threshold_kev if has_film else np.ones(len(built.key), bool)
 
 
-def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[Sums, np.ndarray]]:
+def by_number(slabs: Iterable[np.ndarray]) -> Iterator[tuple[RowSums, np.ndarray]]:
     """Rows of one number are one event. Gives the events, and their `clock_ps`.
 
     Times count from the film's first deposit. Without one they stay as they are if `relative`, and otherwise count
@@ -210,13 +210,13 @@ def _windows(rows: np.ndarray, window: Window, horizon: int = _END_OF_TIME) -> t
     return opener[:count], spans[:, :count]
 
 
-def in_windows(rows: np.ndarray, window: Window) -> tuple[Sums, np.ndarray]:
+def in_windows(rows: np.ndarray, window: Window) -> tuple[RowSums, np.ndarray]:
     """The events of a whole stretch of time, and the row that opened each."""
     opener, spans = _windows(rows, window)
     return _summed(rows, rows["key"][opener], spans), opener
 
 
-def by_time(slabs: Iterable[np.ndarray], window: Window, from_film: bool = False) -> Iterator[tuple[Sums, Sums]]:
+def by_time(slabs: Iterable[np.ndarray], window: Window, from_film: bool = False) -> Iterator[tuple[RowSums, RowSums]]:
     """The events, and for each what its delayed window holds, which can only be a random coincidence.
 
     With `from_film`, times count from the film's first row even where another row opened the window.

@@ -10,7 +10,6 @@ from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_files, whole_files
 from psloc.ingest.export.readers import side_file
 from psloc.ingest.export.writers import write_csv, write_root
-from psloc.ingest.raw.rehearsal import Flaws, write_run
 from psloc.models.card import Model
 from psloc.models.guard import SHIPPED
 
@@ -70,6 +69,8 @@ def export(
         if ending == ".onnx":
             _write_onnx(subject, *partials)
         elif ending == ".bin":
+            from psloc.ingest.raw.rehearsal import Flaws, write_run
+
             data = Dataset(subject, "deposits", "events")
             write_run(data, Flaws.parse(flaws, "the run"), resolve_seed(seed), *partials)
         elif ending == ".csv":

@@ -10,18 +10,18 @@ import numpy as np
 
 from psloc.geometry.crystals import CrystalTable
 from psloc.ingest.raw.calibration import Calibration, Drift
-from psloc.readout.building import Built, Sums
+from psloc.readout.building import Built, RowSums
 
 
 class Amplitudes(NamedTuple):
     """Events without the bars of which only one end fired, and for each hit √(low·high) and ½ ln(high/low)."""
 
-    events: Sums
+    events: RowSums
     mean: np.ndarray
     log_ratio: np.ndarray
 
     @classmethod
-    def of(cls, events: Sums, geometry: CrystalTable) -> "Amplitudes":
+    def of(cls, events: RowSums, geometry: CrystalTable) -> "Amplitudes":
         """From a `RawRun`'s rows, which have a high end's amplitude as `second`, and any other as `first`."""
         low_fired, high_fired = events.first > 0, events.second > 0
         events = events.where(low_fired & (high_fired | geometry.one_sensor[events.crystal]))
@@ -48,7 +48,7 @@ class Converter:
         self.gain, self.log_ratio_at_centre = np.sqrt(low * high), np.log(high / low) / 2
         self.dead = [*np.flatnonzero(np.isnan(self.gain)), *calibration.detector.readout.dead_crystals]
 
-    def __call__(self, sums: Sums) -> Built:
+    def __call__(self, sums: RowSums) -> Built:
         events, mean, log_ratio = Amplitudes.of(sums, self.geometry)
         crystal = events.crystal.astype(np.intp)
         energy = mean / self.gain[crystal]
