@@ -1,7 +1,7 @@
 # The public names. Editors and mypy read this file, and so does `__init__.py`.
 from .analyses.locate.evaluate import evaluate as evaluate
 from .analyses.locate.locate import locate as locate
-from .analyses.locate.locate import maps as maps
+from .analyses.locate.maps import maps as maps
 from .analyses.pet.image import image as image
 from .analyses.positronium.asymmetry.asymmetry import asymmetry as asymmetry
 from .analyses.positronium.classify.classify import classify as classify

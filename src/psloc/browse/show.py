@@ -1,15 +1,16 @@
 """`show`: a picture of a detector, of one event in it, of a phantom, or of positions."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.analyses.locate.figures import map_figure
-from psloc.analyses.locate.locate import Maps, maps
+from psloc.analyses.locate.figures import draw_posterior, map_figure
+from psloc.analyses.locate.maps import maps
 from psloc.core.columns import Hits, numbers, true_positions
 from psloc.core.errors import InputError
 from psloc.core.options import resolve_seed
@@ -25,6 +26,10 @@ from psloc.setup.load_detector import PRESETS, DetectorLike, load_detector
 from psloc.setup.load_source import SourceLike, is_phantom_file, load_phantom
 from psloc.setup.phantom import Phantom
 from psloc.version import __version__
+
+# So many events on each side of the wanted one go to the model too, so that its guard has something to judge.
+NEIGHBOURS = 1000
+MAP_BINS = 96
 
 
 def _find(data: Dataset, event: int | None) -> tuple[pa.RecordBatch, int]:
@@ -52,10 +57,12 @@ def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
     return FastEngine(experiment, resolve_seed(seed)).tracks(event) if len(data.simulated) < 2 else None
 
 
-def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None) -> Maps | None:
-    """The events around the wanted one go along, so that the model's guard has something to judge."""
-    start = max(row - 1000, 0)
-    around = pa.table(chunk.slice(start, 2000)).replace_schema_metadata(data.provenance.metadata())
+def _map(
+    data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Model | None
+) -> Callable[[Any], None] | None:
+    """What draws an event's posterior, if it has one."""
+    start = max(row - NEIGHBOURS, 0)
+    around = pa.table(chunk.slice(start, 2 * NEIGHBOURS)).replace_schema_metadata(data.provenance.metadata())
     try:
         found = maps(around, method=model_for(data, method or "posterior", ("posterior",)))
     except InputError as error:
@@ -63,19 +70,33 @@ def _map(data: Dataset, chunk: pa.RecordBatch, row: int, method: str | Path | Mo
             raise
         logging.getLogger("psloc").warning("The picture has no map: %s", error)
         return None
-    probability = found.probability[row - start][None]
-    return found._replace(probability=probability) if np.isfinite(probability).all() else None
+    return partial(draw_posterior, maps=found, row=row - start) if np.isfinite(found.elsewhere[row - start]) else None
+
+
+def _event(data: Dataset, event: int | None, method: str | Path | Model | None) -> Figure:
+    chunk, row = _find(data, event)
+    detector, number = data.provenance.detector, chunk["event"][row].as_py()
+    hits, truth = Hits.of(chunk.slice(row, 1)), true_positions(chunk)[row]
+    if data.provenance.level == "events":
+        figure = detector_figure(detector, hits, truth, draw_map=_map(data, chunk, row, method))
+    else:
+        figure = detector_figure(detector, hits, truth, _tracks(data, number))
+    in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" if detector.film_half_mm else ""
+    figure.suptitle(f"Event {number}{in_film}", fontsize=10)
+    return figure
 
 
 def _positions(data: Dataset) -> Figure:
     """Maps of the answers and of any truth, out to one crystal beyond the cavity."""
     geometry = data.provenance.detector.geometry
     reach = geometry.cavity_half_size_mm[0] + geometry.pitch_mm
-    edges, titles = np.linspace(-reach, reach, 97), {"": "Located", "true_": "Truth"}
-    counts = {titles[prefix]: np.zeros((96, 96)) for prefix in titles if f"{prefix}x_mm" in data.columns}
+    edges = np.linspace(-reach, reach, MAP_BINS + 1)
+    prefixes = {"Located": "", "Truth": "true_"} if "true_x_mm" in data.columns else {"Located": ""}
+    counts = {title: np.zeros((MAP_BINS, MAP_BINS)) for title in prefixes}
     for chunk in data.chunks():
-        for prefix, values in zip(titles, counts.values(), strict=False):
-            values += np.histogram2d(numbers(chunk[f"{prefix}y_mm"]), numbers(chunk[f"{prefix}x_mm"]), edges)[0]
+        for title, prefix in prefixes.items():
+            x, y = numbers(chunk[f"{prefix}x_mm"]), numbers(chunk[f"{prefix}y_mm"])
+            counts[title] += np.histogram2d(y, x, edges)[0]
     return map_figure(counts, edges)
 
 
@@ -106,8 +127,7 @@ def show(
     method: str | Path | Model | None = None,
     force: bool = False,
 ) -> Figure:
-    """Draw a detector, a phantom, one event of a table, or the map of a table of positions. `output` is a PNG, PDF or
-    SVG.
+    """Draw a detector, a phantom, one event of a table, or a map of positions. `output` is a PNG, PDF or SVG.
 
     Simulated deposits get their tracks. Events get the map of the posterior `method`, or of the shipped one that fits.
     """
@@ -129,19 +149,8 @@ def show(
             raise InputError("an event or a method needs a table of events, not of positions")
         figure = _positions(data)
     else:
-        chunk, row = _find(data, event)
-        number, is_measured = chunk["event"][row].as_py(), data.provenance.level == "events"
-        figure = detector_figure(
-            data.provenance.detector,
-            Hits.of(chunk.slice(row, 1)),
-            true_positions(chunk)[row],
-            None if is_measured else _tracks(data, number),
-            _map(data, chunk, row, method) if is_measured else None,
-        )
-        has_film = data.provenance.detector.film_half_mm
-        in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" if has_film else ""
-        figure.suptitle(f"Event {number}{in_film}", fontsize=10)
+        figure = _event(data, event, method)
     if output is not None:
-        with whole_file(output, force) as partial:
-            partial.write_bytes(rendered(figure, kind))
+        with whole_file(output, force) as unfinished:
+            unfinished.write_bytes(rendered(figure, kind))
     return figure

@@ -11,6 +11,9 @@ from psloc.readout.topview import cut_window
 PER_HIT, EMBEDDING = 32, 16
 # Where a hit's energy stands among its numbers, after its position and direction.
 _ENERGY = 6
+# An event's frame brings its first hits, so weighted, furthest along this direction. The later hits only break ties, so
+# that an event and its mirror image still meet in one frame.
+_LEADING_WEIGHTS, _DIRECTION = (1, 0.01, 2e-4, 4e-6), (2.0, 1.0, 1.0)
 
 
 def _sum_in_order(values: Tensor) -> Tensor:
@@ -71,15 +74,15 @@ class HitFeatures(nn.Module):
             z = events.z_mm.gather(1, order)
         point = torch.stack([x, y, z * float(self.inputs != "image")], 1) * (lit / self.length_mm)[:, None]
 
-        # The next hits only break ties, so that an event and its mirror image still meet in one frame.
-        leading = (point[:, :, :4] * point.new_tensor([1, 0.01, 2e-4, 4e-6])).sum(2)
-        frame = (leading @ (self.frames.transpose(1, 2) @ point.new_tensor([2.0, 1.0, 1.0])).T).argmax(1)
+        leading = (point[:, :, :4] * point.new_tensor(_LEADING_WEIGHTS)).sum(2)
+        frame = (leading @ (self.frames.transpose(1, 2) @ point.new_tensor(_DIRECTION)).T).argmax(1)
         point = self.frames[frame] @ point
 
         # Hits beyond the last slot count through their summed energy and its moment.
         faint = energy[:, self.slots :]
         rest = _sum_in_order(point[:, :, self.slots :] * faint[:, None])
         film = events.trigger_kev * float(self.has_film)
+        # The divisors only bring each number to order one.
         whole = [_sum_in_order(energy) / 2, _sum_in_order(faint), *rest.unbind(1)]
         whole += [(film / 50).sqrt(), torch.log(0.1 + film / 30), events.threshold_kev / 30, lit.sum(1) / 4]
 

@@ -1,23 +1,25 @@
-"""The two estimators that need no training. Each takes the lit pixels, and gives NaN where there are none."""
+"""The two estimators that need no training. Each gives NaN where the cut leaves no pixel lit."""
 
 import numpy as np
 
 from psloc.core.columns import Hits
-from psloc.readout.topview import passes
+from psloc.core.options import Cut
+from psloc.readout.topview import passes, pixels
 from psloc.setup.detector import Detector
 
 
-def weighted_kmeans(lit: Hits, detector: Detector) -> np.ndarray:
-    """With k = 1, Lloyd's algorithm ends after one step, at the energy-weighted mean of the crystals' centres."""
-    row, weight, centres = lit.row, lit.energy_kev.astype(float), detector.geometry.centre_mm
-    moments = [np.bincount(row, weight * centres[:, axis][lit.crystal], lit.rows) for axis in (0, 1)]
+def weighted_kmeans(hits: Hits, detector: Detector, cut: Cut) -> np.ndarray:
+    """With k = 1, Lloyd's algorithm ends after one step, at the energy-weighted mean of the pixels' centres."""
+    lit, centres = pixels(hits, detector, cut), detector.geometry.centre_mm
+    row, pixel, weight = lit.row, lit.crystal, lit.energy_kev.astype(float)
+    moments = [np.bincount(row, weight * centres[:, axis][pixel], hits.rows) for axis in (0, 1)]
     with np.errstate(invalid="ignore"):
-        return np.column_stack(moments) / np.bincount(row, weight, lit.rows)[:, None]
+        return np.column_stack(moments) / np.bincount(row, weight, hits.rows)[:, None]
 
 
-def centre(lit: Hits, detector: Detector) -> np.ndarray:
+def centre(hits: Hits, detector: Detector, cut: Cut) -> np.ndarray:
     """The detector's axis, whatever was measured."""
-    return np.where(np.diff(lit.offsets)[:, None] > 0, np.zeros(2), np.nan)
+    return np.where(np.diff(pixels(hits, detector, cut).offsets)[:, None] > 0, np.zeros(2), np.nan)
 
 
 def line_angle(hits: Hits, detector: Detector) -> np.ndarray:

@@ -1,8 +1,10 @@
 """`evaluate`: tables of positions, scored against their truth."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from psloc.analyses.locate.results import Evaluation, MethodScore
 from psloc.analyses.locate.scores import Columns, at_the_centre, compare, held_out_in_common, line_residuals
 from psloc.core.errors import InputError
 from psloc.core.options import as_list
@@ -10,9 +12,12 @@ from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_report
 
+# A result keeps the residuals of at most this many events of a table, which is plenty for a histogram.
+DRAWN_EVENTS = 100_000
+
 
 @checked
-def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, force: bool = False) -> dict[str, Any]:
+def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, force: bool = False) -> Evaluation:
     """Score tables of positions, after a first row that always answers the centre. `output` gets a report.
 
     Tables from the same decays are scored on the events that all of them place and that no model was trained on.
@@ -27,23 +32,30 @@ def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, 
     for data in (Dataset(item, "positions") for item in given):
         groups.setdefault(data.provenance.origin, []).append(data)
 
-    rows: list[dict[str, Any]] = []
+    rows: list[MethodScore] = []
     every: list[Columns] = []
     for group in groups.values():
-        scored, source = held_out_in_common(group), str(group[0].provenance.source or "")
-        labels = []
-        for data in group:
-            settings = data.provenance.history[-1].settings if data.provenance.history else {}
-            labels.append(
-                {"file": data.label, "source": source} | {k: settings.get(k) for k in ("method", "cut", "inputs")}
-            )
+        scored, labels = held_out_in_common(group), [_label(data) for data in group]
         scored.insert(0, at_the_centre(scored[0]))
-        rows += compare(scored, [labels[0] | {"file": None, "method": "centre", "inputs": None}, *labels])
+        labels.insert(0, labels[0] | {"file": None, "method": "centre", "inputs": None})
+        rows += [MethodScore(**row) for row in compare(scored, labels)]
         every += scored
+    result = Evaluation(rmse=rows)
+    named = zip(result.labelled, every, strict=True)
+    result._residuals = {label: line_residuals(_thinned(one)) for label, one in named if "line_angle_rad" in one}
     if output is not None:
-        from psloc.analyses.locate import page as scores
+        from psloc.analyses.locate.page import evaluation_page
 
-        named = zip(scores.labels(rows), every, strict=True)
-        lines = {label: line_residuals(columns) for label, columns in named if "line_angle_rad" in columns}
-        scores.evaluation_page(rows, lines).write(output, {"rmse": rows}, force)
-    return {"rmse": rows}
+        evaluation_page(result).write(output, result, force)
+    return result
+
+
+def _label(data: Dataset) -> dict[str, Any]:
+    settings = data.provenance.history[-1].settings if data.provenance.history else {}
+    made_by = {key: settings.get(key) for key in ("method", "cut", "inputs")}
+    return {"file": data.label, "source": str(data.provenance.source or ""), **made_by}
+
+
+def _thinned(columns: Columns) -> Columns:
+    step = math.ceil(len(columns["x_mm"]) / DRAWN_EVENTS)
+    return {name: values[::step] for name, values in columns.items()}

@@ -2,15 +2,16 @@
 
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.analyses.locate import classical
+from psloc.analyses.locate.cells import CORNERS
 from psloc.core.columns import ANALYSED, Hits, answered, answers_batch, numbers, without_pile_up
 from psloc.core.errors import InputError
-from psloc.core.options import Cut, choose
+from psloc.core.options import Cut, Locator, choose
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import Chunks, PathLike
@@ -22,18 +23,15 @@ from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model
 from psloc.models.matching import model_for
 from psloc.models.split import was_seen
-from psloc.readout.topview import pixels
 
+# The methods that need no model, each with its default cut.
 CLASSICAL = {"centre": (classical.centre, "none"), "kmeans": (classical.weighted_kmeans, "upper")}
-LEARNED = ("cnn", "posterior")
-MAX_MAP_VALUES = 10**9
+LEARNED = get_args(Locator)
 
 
 def _classical(method: str, cut: Cut, data: Dataset, threads: int | None) -> Chunks:
-    detector = data.provenance.detector
-
     def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
-        x, y = CLASSICAL[method][0](pixels(Hits.of(without_pile_up(events)), detector, cut), detector).T
+        x, y = CLASSICAL[method][0](Hits.of(without_pile_up(events)), data.provenance.detector, cut).T
         return answers_batch(events, {"x_mm": x, "y_mm": y})
 
     return run(estimate, data.chunks(ANALYSED), data.rows, threads, "Locating")
@@ -53,7 +51,7 @@ def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: 
         if regions:
             row, cell = np.nonzero(found.pop("inside"))
             offsets = np.searchsorted(row, np.arange(len(events) + 1)).astype(np.int32)
-            for axis, corners in zip("xy", model.arrays["network.corners"].T, strict=True):
+            for axis, corners in zip("xy", model.arrays[CORNERS].T, strict=True):
                 extra[f"region68_{axis}_mm"] = pa.ListArray.from_arrays(offsets, corners[cell], mask=pa.array(~placed))
         if (seen := was_seen(model.card, data.provenance, numbers(events["event"]))) is not None:
             extra["in_training"] = seen
@@ -84,16 +82,12 @@ def locate(
     """
     data = Dataset(events, "events")
     cut = None if cut is None else choose("cut", cut, Cut)
-    name = str(method).lower().replace("center", "centre").replace("k-means", "kmeans")
-    if name not in (*CLASSICAL, *LEARNED) and not isinstance(method, Model) and not Path(method).exists():
-        raise InputError(
-            f"the method {str(method)!r} is not a model file, nor one of {', '.join([*CLASSICAL, *LEARNED])}"
-        )
-    target = Target(
-        output,
-        Execution(threads, scheduler, parts, force),
-        [events, None if name in (*CLASSICAL, *LEARNED) else method],
-    )
+    word = "" if isinstance(method, Model) else str(method).lower()
+    name = word.replace("center", "centre").replace("k-means", "kmeans")
+    names = (*CLASSICAL, *LEARNED)
+    if name not in names and not isinstance(method, Model) and not Path(method).exists():
+        raise InputError(f"the method {str(method)!r} is not a model file, nor one of {', '.join(names)}")
+    target = Target(output, Execution(threads, scheduler, parts, force), [events, None if name in names else method])
     model = None if name in CLASSICAL else model_for(data, method, LEARNED, cut)
     if regions and not (model and model.card.kind == "posterior"):
         raise InputError("only the posterior model gives regions")
@@ -108,36 +102,3 @@ def locate(
     provenance = data.provenance.then("positions", Step(command="locate", settings=settings, inputs=(data.label,)))
     if_empty = f"the cut {settings['cut']} leaves nothing of the {data.rows:,} events in {data.name}"
     return target.make(TableJob(job, provenance, "Locating", if_empty, partial(answered, "x_mm")), data)
-
-
-class Maps(NamedTuple):
-    """`probability[event, iy, ix]` is for the 1 mm cell between the edges. `elsewhere` is what no cell holds."""
-
-    event: np.ndarray
-    probability: np.ndarray
-    x_edges_mm: np.ndarray
-    y_edges_mm: np.ndarray
-    elsewhere: np.ndarray
-
-
-@checked
-def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool = True) -> Maps:
-    """The posterior's whole distribution over x and y for each event, with NaN where there are no hits."""
-    data = Dataset(events, "events")
-    model = model_for(data, method, ("posterior",))
-    corners = model.arrays["network.corners"].astype(int)
-    (x0, y0), (x1, y1) = corners.min(axis=0), corners.max(axis=0) + 1
-    if data.rows * (x1 - x0) * (y1 - y0) > MAX_MAP_VALUES:
-        raise InputError(f"the maps of {data.rows:,} events would take over 4 GB: give fewer at a time")
-    from psloc.models.apply import apply
-    from psloc.models.network import network_of
-
-    network, threshold = network_of(model), data.provenance.detector.readout.threshold_kev
-
-    def of_chunk(chunk: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-        return numbers(chunk["event"]), network.answers(chunk, threshold, maps=True)["probability"]
-
-    numbered, classes = map(np.concatenate, zip(*apply(of_chunk, model, data, check, None, "Mapping"), strict=True))
-    grid = np.zeros((data.rows, y1 - y0, x1 - x0), np.float32) + 0 * classes[:, :1, None]
-    grid[:, corners[:, 1] - y0, corners[:, 0] - x0] = classes[:, :-1]
-    return Maps(numbered, grid, np.arange(x0, x1 + 1), np.arange(y0, y1 + 1), classes[:, -1])

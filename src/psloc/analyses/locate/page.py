@@ -1,4 +1,4 @@
-"""Tables and figures of what `evaluate` measures."""
+"""The page and figures of what `evaluate` measures."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,35 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from psloc.report.page import Page, Rows, with_error
+from psloc.analyses.locate.results import Evaluation, LineResiduals
+from psloc.analyses.locate.results import score_table as score_table
+from psloc.report.page import Page, Rows
 from psloc.report.style import GREY, panels, styled
 
 
-def score_table(rows: Rows) -> list[dict[str, str]]:
-    def shown(row: Mapping[str, Any]) -> dict[str, str]:
-        return {
-            "Source": row["source"],
-            "Method": row["method"],
-            "Inputs": row.get("inputs") or "",
-            "Cut": row["cut"],
-            "XY RMSE (mm)": with_error(row["rmse_mm"], row["error_mm"]),
-            "Gain on the row above": with_error(row["gain"], row["gain_error"]) if "gain" in row else "",
-            "Along / across the line (mm)": "{along_line_mm:.2f} / {across_line_mm:.2f}".format(**row)
-            if "along_line_mm" in row
-            else "",
-            "68% area / the prior's (mm²)": "{area68_mm2:.1f} / {prior_area68_mm2}".format(**row)
-            if "coverage" in row
-            else "",
-            "Events": f"{row['events']:,}",
-        }
-
-    return [shown(row) for row in rows]
-
-
 @styled
-def coverage_figure(
-    rows: Mapping[str, Mapping[str, Any]], lines: Mapping[str, tuple[np.ndarray, np.ndarray]]
-) -> Figure:
+def coverage_figure(rows: Mapping[str, Mapping[str, Any]], lines: LineResiduals) -> Figure:
     """The coverage curves of `rows`, and the residuals along and across the photons' line, each by its label."""
     figure, grid = panels(1, 3, 3.3)
     left, along, across = grid[0]
@@ -44,9 +23,7 @@ def coverage_figure(
         error = np.sqrt(level * (1 - level) / row["events"])
         left.errorbar(100 * level, 100 * (covered - level), 100 * error, marker="o", ms=3, label=label)
     reach = max(3, *np.abs(left.get_ylim()))
-    left.set(
-        xlabel="region's probability (%)", ylabel="covered − claimed (points)", ylim=(-reach, reach), title="Coverage"
-    )
+    left.set(xlabel="nominal coverage (%)", ylabel="coverage error (points)", ylim=(-reach, reach), title="Coverage")
     span = 3 * max((residuals[0].std() for residuals in lines.values()), default=1)
     for label, residuals in lines.items():
         for axes, values in zip((along, across), residuals, strict=True):
@@ -73,14 +50,9 @@ def fault_figure(trials: Mapping[str, Rows]) -> Figure:
     return figure
 
 
-def evaluation_page(rows: Rows, lines: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Page:
+def evaluation_page(result: Evaluation) -> Page:
     page = Page("Positions against the truth", "Tables of the same decays are scored on the same held-out events.")
-    page.table("Errors are from a bootstrap. The first row always answers the centre.", score_table(rows))
-    if lines:
-        calibrated = {label: row for label, row in zip(labels(rows), rows, strict=True) if "coverage" in row}
-        page.figure("coverage", "A calibrated posterior lies on zero.", coverage_figure(calibrated, lines))
+    page.table("Errors are from a bootstrap. The first row always answers the centre.", result.table())
+    if figure := result.figure():
+        page.figure("coverage", "Coverage error is observed minus nominal: zero for a calibrated posterior.", figure)
     return page
-
-
-def labels(rows: Rows) -> list[str]:
-    return [f"{number}: {row['method']}, {row.get('inputs') or row['cut']}" for number, row in enumerate(rows, 1)]

@@ -18,6 +18,10 @@ from psloc.models.card import Card, Model
 from psloc.models.network import Examples, Network, Padded, reduced_precision
 
 SLOTS, WIDTH = 8, 192
+# The cells are chosen from at most this many true points.
+PRIOR_POINTS = 200_000
+# The weights in the loss, beside the cross-entropy's 1. They are tuning choices, and do not move its minimum.
+XY_WEIGHT, Z_WEIGHT, Z_WIDTH_WEIGHT = 2, 0.3, 0.02
 
 
 class Posterior(Network):
@@ -45,7 +49,7 @@ class Posterior(Network):
     def untrained(cls, card: Card, sample: pa.RecordBatch) -> Self:
         """It starts as the prior."""
         truth = true_positions(sample)
-        truth = truth[np.isfinite(truth).all(axis=1)][:200_000]
+        truth = truth[np.isfinite(truth).all(axis=1)][:PRIOR_POINTS]
         corners, share, moments = choose_cells(truth[:, :2], card.detector.symmetries(card.source.position_mm))
         network = cls(card, corners)
         network.moments[:] = torch.from_numpy(moments)
@@ -109,7 +113,8 @@ class Posterior(Network):
             squared = (log_probability.exp() @ self.moments[:, :2] - truth[:, :2]).square().mean()
             miss, log_sigma = depth[:, 0] - truth[:, 2] / self.spread_mm[1], depth[:, 1].clamp(-5, 5)
             width = (log_sigma + 0.5 * (miss.detach() * torch.exp(-log_sigma)).square()).mean()
-            total = cross_entropy + 2 * squared / self.spread_mm[0] ** 2 + 0.3 * miss.square().mean() + 0.02 * width
+            in_xy = cross_entropy + XY_WEIGHT * squared / self.spread_mm[0] ** 2
+            total = in_xy + Z_WEIGHT * miss.square().mean() + Z_WIDTH_WEIGHT * width
         return {"loss": total, "cross_entropy": cross_entropy, "rmse_mm": squared.sqrt()}
 
     def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
@@ -136,6 +141,7 @@ class Posterior(Network):
         if "true_x_mm" in events.schema.names:
             cell = self._true_class(truth, frame)
             own = in_own_frame.gather(1, cell[:, None])
+            # The probabilities above the true cell's, with the others set to zero.
             likelier = nn.functional.threshold(in_own_frame[:, :-1] - own, 0.0, 0.0).sign_().mul_(in_own_frame[:, :-1])
             ahead = torch.where(cell < self.cells, likelier.sum(1), 1 - own[:, 0])
             known = placed & np.isfinite(truth[:, 0])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from psloc.analyses.locate.results import Score
 from psloc.core.columns import numbers
 from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
@@ -14,6 +15,8 @@ from psloc.data.dataset import Dataset
 REGION_SHARE = 0.68
 CELL_MM = 1.0
 COVERAGE_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.68, 0.8, 0.9, 0.95, 0.99)
+# Blocks of events are drawn in place of events, so that a bootstrap takes no longer for a large table.
+BOOTSTRAP_REPLICAS, BOOTSTRAP_BLOCKS = 400, 2000
 
 Columns = Mapping[str, np.ndarray]
 _SCORED = ("event", "x_mm", "y_mm", "z_mm", "true_x_mm", "true_y_mm", "true_z_mm", "in_training", "line_angle_rad")
@@ -29,11 +32,11 @@ def pooled_rmse(found: Columns, truth: np.ndarray) -> float:
     return float(np.sqrt(np.nanmean((np.column_stack([found["x_mm"], found["y_mm"]]) - truth[:, :2]) ** 2)))
 
 
-def bootstrap_means(values: np.ndarray, replicas: int = 400) -> np.ndarray:
-    """The mean of resamples. Events are drawn in up to 2000 blocks, the same ones for every array of that length."""
-    starts = np.linspace(0, len(values), min(len(values), 2000), endpoint=False).astype(int)
+def bootstrap_means(values: np.ndarray) -> np.ndarray:
+    """The mean of resamples. The same blocks are drawn for every array of that length."""
+    starts = np.linspace(0, len(values), min(len(values), BOOTSTRAP_BLOCKS), endpoint=False).astype(int)
     sums, sizes = np.add.reduceat(values, starts, dtype=float), np.diff(starts, append=len(values))
-    drawn = np.random.default_rng(0).integers(len(starts), size=(replicas, len(starts)))
+    drawn = np.random.default_rng(0).integers(len(starts), size=(BOOTSTRAP_REPLICAS, len(starts)))
     return sums[drawn].sum(axis=1) / sizes[drawn].sum(axis=1)
 
 
@@ -66,28 +69,24 @@ def prior_area(columns: Columns) -> int:
     return int(np.searchsorted(np.cumsum(counts), REGION_SHARE * len(cells)) + 1)
 
 
-def score(columns: Columns) -> dict[str, Any]:
+def score(columns: Columns) -> Score:
     """Every figure that these columns allow."""
     rmse, error = _rms(squared_errors(columns))
-    found: dict[str, Any] = {"rmse_mm": rmse, "error_mm": error, "events": len(columns["x_mm"])}
+    found = Score(rmse_mm=rmse, error_mm=error, events=len(columns["x_mm"]))
     if "z_mm" in columns and np.isfinite(columns.get("true_z_mm", np.nan)).all():
-        found["rmse_z_mm"], found["error_z_mm"] = _rms((columns["z_mm"] - columns["true_z_mm"]) ** 2)
+        found.rmse_z_mm, found.error_z_mm = _rms((columns["z_mm"] - columns["true_z_mm"]) ** 2)
     if "line_angle_rad" in columns:
         along, across = line_residuals(columns)
-        found["along_line_mm"], found["across_line_mm"] = _rms(along**2)[0], _rms(across**2)[0]
+        found.along_line_mm, found.across_line_mm = (float(np.sqrt((x**2).mean(dtype=float))) for x in (along, across))
     if "true_cell_probability" in columns:
         own, likelier = np.maximum(columns["true_cell_probability"], 1e-12), columns["true_likelier_probability"]
-        found |= {
-            "area68_mm2": float(columns["area68_mm2"].mean(dtype=float)),
-            "area68_error_mm2": float(bootstrap_means(columns["area68_mm2"]).std()),
-            "prior_area68_mm2": prior_area(columns),
-            "region68_claimed": float(columns["region68_probability"].mean(dtype=float)),
-            "region68_covered": float((likelier < REGION_SHARE).mean()),
-            # A region of exactly that probability takes part of its last cell, and so holds its truth in part.
-            "coverage": {
-                f"{level:g}": float(((level - likelier) / own).clip(0, 1).mean()) for level in COVERAGE_LEVELS
-            },
-        }
+        found.area68_mm2 = float(columns["area68_mm2"].mean(dtype=float))
+        found.area68_error_mm2 = float(bootstrap_means(columns["area68_mm2"]).std())
+        found.prior_area68_mm2 = prior_area(columns)
+        found.region68_claimed = float(columns["region68_probability"].mean(dtype=float))
+        found.region68_covered = float((likelier < REGION_SHARE).mean())
+        # A region of exactly that probability takes part of its last cell, and so holds its truth in part.
+        found.coverage = {f"{p:g}": float(((p - likelier) / own).clip(0, 1).mean()) for p in COVERAGE_LEVELS}
     return found
 
 

@@ -17,6 +17,10 @@ from psloc.models.card import Card
 from psloc.models.network import Examples, Network, Padded, reduced_precision
 
 SLOTS, WIDTH = 7, 128
+# Taken from a logit to rule its hit out. Unlike infinity, it leaves the gradients finite.
+RULED_OUT = 30.0
+# The weights in the loss, beside the likelihood's 1, of choosing the first hits and placing the ends: tuning choices.
+RANKING_WEIGHT, PLACING_WEIGHT = 0.2, 0.15
 
 
 class Interactions(Network):
@@ -40,11 +44,9 @@ class Interactions(Network):
             hidden = self.backbone(each, whole)
         with reduced_precision(self.device, False):
             found = self.head(hidden.float())
-            choice, shift = (
-                found[:, : 2 * SLOTS].unflatten(1, (2, SLOTS)),
-                found[:, 2 * SLOTS : -3].unflatten(1, (2, 3)),
-            )
-            chance = (choice - 30.0 * ~self.features.is_lit(each)[:, None]).log_softmax(2)
+            choice = found[:, : 2 * SLOTS].unflatten(1, (2, SLOTS))
+            shift = found[:, 2 * SLOTS : -3].unflatten(1, (2, 3))
+            chance = (choice - RULED_OUT * ~self.features.is_lit(each)[:, None]).log_softmax(2)
             points = each[:, None, :, :3] * self.features.length_mm
             ends = (chance.exp()[..., None] * points).sum(2) + shift * self.unit_mm
         return ends, chance, found[:, -3:-1].clamp(-2, 2) + self.unit_mm[1:].log(), found[:, -1]
@@ -75,7 +77,7 @@ class Interactions(Network):
         return tuple(x[usable] for x in (each, whole, truth, ends.nan_to_num(), is_first, complete.float()))
 
     def _loss_if_lost(self, squared: Tensor) -> Tensor:
-        """Minus the log likelihood of these squared misses, by Student's t, about a line that does not hold."""
+        """Minus the log likelihood of these squared misses, by Student's t (ν = 5), where the line does not hold."""
         wide = squared.new_tensor(self.wide)
         return (0.5 * wide.log() + 3 * torch.log1p(squared / wide / 5)).sum(1)
 
@@ -88,9 +90,11 @@ class Interactions(Network):
             held = nn.functional.logsigmoid(logit) - (log_sigma + 0.5 * squared * torch.exp(-2 * log_sigma)).sum(1)
             lost = nn.functional.logsigmoid(-logit) - self._loss_if_lost(squared)
             likelihood = -torch.logaddexp(held, lost).mean()
-            ranking = -((chance - 30.0 * ~is_first).logsumexp(2).sum(1) * complete).mean()
+            ranking = -((chance - RULED_OUT * ~is_first).logsumexp(2).sum(1) * complete).mean()
+            # The pseudo-Huber loss, √(4 + d²) − 2.
             placing = (((((ends - true_ends) / self.unit_mm).square() + 4).sqrt() - 2).sum((1, 2)) * complete).mean()
-        return {"loss": likelihood + 0.2 * ranking + 0.15 * placing, "likelihood": likelihood, "ranking": ranking}
+        total = likelihood + RANKING_WEIGHT * ranking + PLACING_WEIGHT * placing
+        return {"loss": total, "likelihood": likelihood, "ranking": ranking}
 
     def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
         """That of a fixed line through the centre."""

@@ -21,6 +21,10 @@ from psloc.models.network import Examples, Network, Padded, reduced_precision
 
 SLOTS, WIDTH = 10, 128
 FILM_EDGES_KEV = np.geomspace(25, 500, 15)
+# The weight in the loss of the normal's squared error, beside the cross-entropy's 1. It is a tuning choice.
+NORMAL_WEIGHT = 4
+# With fewer events of either kind than this, the answers are not fitted to the physical mixture.
+LEAST_SETTLING_EVENTS = 300
 
 
 def _film_bin(events: pa.RecordBatch) -> np.ndarray:
@@ -82,7 +86,7 @@ class Classifier(Network):
         if not self.normal:
             return {"loss": loss, "cross_entropy": loss}
         squared = (is_three * (self.normal(hidden)[:, 0].float() - normal_z) ** 2).mean()
-        return {"loss": loss + 4 * squared, "cross_entropy": loss, "normal_error": squared}
+        return {"loss": loss + NORMAL_WEIGHT * squared, "cross_entropy": loss, "normal_error": squared}
 
     def loss_to_beat(self, *examples: Tensor) -> tuple[str, float]:
         share = float(examples[2].mean())
@@ -92,10 +96,8 @@ class Classifier(Network):
         self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False, physical: bool = False
     ) -> dict[str, np.ndarray]:
         """`physical` says that the events are the physical mixture, in which the film's energy is evidence."""
-        found = {
-            name: values.cpu().numpy()
-            for name, values in self(Padded.of(events, threshold_kev, self.device, timed)).items()
-        }
+        tensors = self(Padded.of(events, threshold_kev, self.device, timed))
+        found = {name: values.cpu().numpy() for name, values in tensors.items()}
         if physical and not timed:
             found["log_likelihood_ratio"] += self.film_term.cpu().numpy()[_film_bin(events)]
         return found
@@ -108,7 +110,7 @@ class Classifier(Network):
         ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"].astype(float)
         known = np.isfinite(ratio)
         ratio, is_three, film = ratio[known], numbers(events["true_photons"])[known] == 3, _film_bin(events)[known]
-        if min(is_three.sum(), (~is_three).sum()) < 300:
+        if min(is_three.sum(), (~is_three).sum()) < LEAST_SETTLING_EVENTS:
             return
         odds, sign = logit(is_three.mean()), np.where(is_three, -1, 1)
         # Platt's scaling, and then a logistic regression on the film's bins, by Newton's method with a unit prior.

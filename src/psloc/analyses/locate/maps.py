@@ -1,0 +1,85 @@
+"""`maps`: the posterior's whole distribution for each event."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from psloc.analyses.locate.cells import CORNERS
+from psloc.core.columns import numbers
+from psloc.core.errors import InputError
+from psloc.data.arguments import checked
+from psloc.data.dataset import Data, Dataset
+from psloc.models.card import Model
+from psloc.models.matching import model_for
+from psloc.report.result import Shown, TextRows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_MAP_VALUES = 10**9
+EVENTS_SHOWN = 3
+
+
+class _MapArrays(NamedTuple):
+    event: np.ndarray
+    probability: np.ndarray
+    x_edges_mm: np.ndarray
+    y_edges_mm: np.ndarray
+    elsewhere: np.ndarray
+
+
+class Maps(Shown, _MapArrays):
+    """`probability[event, iy, ix]` is for the 1 mm cell between the edges. `elsewhere` is what no cell holds."""
+
+    def _rows_shown(self) -> list[int]:
+        return np.flatnonzero(np.isfinite(self.elsewhere))[:EVENTS_SHOWN].tolist()
+
+    def _summary(self, row: int) -> dict[str, str]:
+        iy, ix = np.unravel_index(self.probability[row].argmax(), self.probability[row].shape)
+        return {
+            "event": str(self.event[row]),
+            "likeliest x, y (mm)": f"{self.x_edges_mm[ix] + 0.5:g}, {self.y_edges_mm[iy] + 0.5:g}",
+            "that cell's probability": f"{self.probability[row, iy, ix]:.1%}",
+            "elsewhere": f"{self.elsewhere[row]:.1%}",
+        }
+
+    def table(self) -> TextRows:
+        """Of the first few events that have a map."""
+        return [self._summary(row) for row in self._rows_shown()]
+
+    def notes(self) -> list[str]:
+        return [f"{np.isfinite(self.elsewhere).sum():,} of {len(self.event):,} events have a map."]
+
+    def figure(self) -> "Figure | None":
+        from psloc.analyses.locate.figures import posterior_figure
+
+        return posterior_figure(self, rows) if (rows := self._rows_shown()) else None
+
+    def __repr__(self) -> str:
+        return f"Maps({len(self.event):,} events, {len(self.x_edges_mm) - 1} × {len(self.y_edges_mm) - 1} mm)"
+
+
+@checked
+def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool = True) -> Maps:
+    """The posterior's whole distribution over x and y for each event, with NaN where there are no hits."""
+    data = Dataset(events, "events")
+    model = model_for(data, method, ("posterior",))
+    corners = model.arrays[CORNERS].astype(int)
+    (x0, y0), (x1, y1) = corners.min(axis=0), corners.max(axis=0) + 1
+    if data.rows * (x1 - x0) * (y1 - y0) > MAX_MAP_VALUES:
+        raise InputError(f"the maps of {data.rows:,} events would take over 4 GB: give fewer at a time")
+    from psloc.models.apply import apply
+    from psloc.models.network import network_of
+
+    network, threshold = network_of(model), data.provenance.detector.readout.threshold_kev
+
+    def of_chunk(chunk: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        return numbers(chunk["event"]), network.answers(chunk, threshold, maps=True)["probability"]
+
+    numbered, classes = map(np.concatenate, zip(*apply(of_chunk, model, data, check, None, "Mapping"), strict=True))
+    grid = np.zeros((data.rows, y1 - y0, x1 - x0), np.float32)
+    grid[np.isnan(classes[:, 0])] = np.nan
+    grid[:, corners[:, 1] - y0, corners[:, 0] - x0] = classes[:, :-1]
+    return Maps(numbered, grid, np.arange(x0, x1 + 1), np.arange(y0, y1 + 1), classes[:, -1])
