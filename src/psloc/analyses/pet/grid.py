@@ -20,7 +20,7 @@ _VOXELS_IN_PITCH, _VOXELS_IN_Z_SIGMA, _MOST_ACROSS, _MOST_ALONG = 7.5, 5, 48, 96
 # Blurs across and along z, in units of the PSF's σ. They leave a map in x and y, a profile along z, and a gentle
 # variation in all three.
 TRANSAXIAL, AXIAL, GENTLE = (0.3, 6.0), (10.0, 0.15), (2.0, 0.4)
-# Added to the denominator of a ratio, as a share of its maximum, so that the ratio is 0 where next to nothing is.
+# Added to the denominator of a ratio, as a share of its maximum, so that the ratio goes to 0 outside the body.
 _DAMPING = 0.002
 
 

@@ -16,6 +16,7 @@ from psloc.setup.point_source import PointSource
 
 # Elsewhere the image starts at this share, so that activity outside the body map can still appear.
 _OUTSIDE = 0.003
+# Of the simulation that shows where positrons annihilate.
 _DECAYS = 1_000_000
 # A grid with fewer voxels than this can afford to be made four times finer, and any other twice.
 _SMALL_GRID = 2e5
@@ -39,15 +40,15 @@ def start_image(grid: Grid, body: Solids | None, detector: Detector, nuclide: st
     points, half_bore = true_positions(engine(range(_DECAYS))), detector.geometry.cavity_half_size_mm[0]
     points = points[np.isfinite(points[:, 0])]
     escapes = points[abs(points[:, :2]).max(axis=1) > half_bore - 1e-3]
-    escaped, range_mm = len(escapes) / len(points), 1.0
+    escape_share, range_mm = len(escapes) / len(points), 1.0
     for _ in range(_RANGE_STEPS):
         lost = filled * (1 - fine.blurred(filled, (range_mm, range_mm))).clip(0)
         share = float(lost.sum(dtype=float) / filled.sum(dtype=float)) + 1e-6
-        range_mm *= np.clip(escaped / share, *_RANGE_FACTORS) ** _RANGE_DAMPING
+        range_mm *= np.clip(escape_share / share, *_RANGE_FACTORS) ** _RANGE_DAMPING
 
     edges = [np.append(axis - mm / 2, axis[-1] + mm / 2) for axis, mm in zip(fine.axes(), fine.voxel_mm, strict=True)]
     escapes[:, :2] = escapes[:, :2].clip(-half_bore, half_bore)
     counts = np.histogramdd(escapes, edges)[0].astype(np.float32)
     wall, width_mm = counts.any(axis=2, keepdims=True) * np.ones_like(counts), [half_bore / n for n in _WALL_SMOOTHING]
     on_wall = wall * fine.blurred(counts, width_mm) / (fine.blurred(wall, width_mm) + 1e-9)
-    return fine, filled - lost * min(escaped / share, 1) + on_wall * float(filled.sum() / len(points)) + _OUTSIDE
+    return fine, filled - lost * min(escape_share / share, 1) + on_wall * float(filled.sum() / len(points)) + _OUTSIDE

@@ -165,10 +165,8 @@ class PhantomStudy:
         spheres = list(zip(centres.tolist(), diameters.tolist(), strict=True))
         hot = {"shape": "sphere", "activity_bq_per_ml": CONTRAST}
         regions = [hot | {"centre_mm": centre, "diameter_mm": mm} for centre, mm in spheres]
-        image, fine = (
-            self._imaged(self._experiment(self.body, *regions), decays, with_map=True),
-            self.imager.grid.finer(2),
-        )
+        image = self._imaged(self._experiment(self.body, *regions), decays, with_map=True)
+        fine = self.imager.grid.finer(2)
         points, values = np.stack(np.meshgrid(*fine.axes(), indexing="ij"), axis=-1), fine.spread(image.values)
         radius = np.hypot(points[..., 0], points[..., 1]) / self.body.diameter_mm
         z, (nearest, furthest) = abs(points[..., 2]) / self.body.length_mm, BACKGROUND_Z
