@@ -20,7 +20,6 @@ from psloc.ingest.formats.spectrum_rows import (
     TextLine,
     counts_in,
     even_axis,
-    numbers_in,
     require_cells,
     split_rows,
 )
@@ -29,6 +28,8 @@ from psloc.ingest.tally import Tally
 
 # Room for eight curves of 65,536 channels, or for one of eight times as many.
 MAX_BYTES = 1 << 24
+# The first lines in which a format's signature is sought, and the most that an LT file's title is assumed to take.
+_SIGNATURE_LINES, _TITLE_LINES = 40, 10
 
 
 def _require_length(counts: np.ndarray, stated: float) -> None:
@@ -58,7 +59,7 @@ def _maestro(rows: Sequence[TextLine]) -> Spectra:
     sections = _sections(rows, "$")
     limits, *body = _section(sections, "$data:")
     require_cells([limits], 2)
-    (first, last), counts = numbers_in(limits), counts_in(body)
+    (first, last), counts = limits.numbers(), counts_in(body)
     _require_length(counts, last - first + 1)
     return Spectra("Maestro spectrum", {0: Spectrum(counts, int(first))})
 
@@ -68,9 +69,9 @@ def _hydraharp(rows: Sequence[TextLine]) -> Spectra:
     body, widths, names = (_section(sections, name) for name in ("#counts", "#ns/bin", "#display curve no."))
     require_cells([*names, *widths, *body], len(names[0].cells))
     curves = {}
-    for column, (name, width_ns) in enumerate(zip(numbers_in(names[0]), numbers_in(widths[0]), strict=True)):
+    for column, (name, width_ns) in enumerate(zip(names[0].numbers(), widths[0].numbers(), strict=True)):
         counts = counts_in(body, column)
-        _require_length(counts, numbers_in(_section(sections, "#channels per curve")[0])[0])
+        _require_length(counts, _section(sections, "#channels per curve")[0].numbers()[0])
         curves[int(name)] = Spectrum(counts, channel_ps=1e3 * width_ns)
     return Spectra("HydraHarp histogram", curves)
 
@@ -85,18 +86,18 @@ def _compass(rows: Sequence[TextLine]) -> Spectra:
 
 def _lt(rows: Sequence[TextLine]) -> Spectra | None:
     """A title, then ns per channel, a key and the FWHM on a line each, and then counts, any number to a line."""
-    for start in range(min(len(rows) - 3, 10)):
+    for start in range(min(len(rows) - 3, _TITLE_LINES)):
         three = rows[start : start + 3]
         if all(len(row.cells) == 1 and row.is_numbers for row in three):
-            width_ns, key, _ = (numbers_in(row)[0] for row in three)
+            width_ns, key, _ = (row.numbers()[0] for row in three)
             if 0 < width_ns < 10 and not width_ns.is_integer() and key.is_integer():
                 return Spectra("LT spectrum", {0: Spectrum(counts_in(rows[start + 3 :]), channel_ps=1e3 * width_ns)})
     return None
 
 
-def _signed(rows: Sequence[TextLine]) -> str | None:
+def _signature(rows: Sequence[TextLine]) -> str | None:
     """The pattern by which one of the first lines names a format, if any does."""
-    return next((mark for row in rows[:40] for mark in _SIGNATURES if re.match(mark, row.text)), None)
+    return next((mark for row in rows[:_SIGNATURE_LINES] for mark in _SIGNATURES if re.match(mark, row.text)), None)
 
 
 _SIGNATURES = {r"\$(spec_id|data):": _maestro, r"#channels per curve": _hydraharp, r"c0 = .*c1 = ": _compass}
@@ -104,13 +105,13 @@ _SIGNATURES = {r"\$(spec_id|data):": _maestro, r"#channels per curve": _hydrahar
 
 def read_spectra(path: Path) -> Spectra:
     """The histograms in a text file, or an error that says why it has none."""
-    head_lines(path)
+    head_lines(path)  # It refuses a file that is not text.
     with reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a spectrum")
         rows = split_rows(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"))
     try:
-        return _SIGNATURES[mark](rows) if (mark := _signed(rows)) else _lt(rows) or plain_spectra(rows, strict=False)
+        return _SIGNATURES[mark](rows) if (mark := _signature(rows)) else _lt(rows) or plain_spectra(rows, strict=False)
     except InputError as error:
         raise InputError(f"{path} can't be read as a spectrum: {error}") from None
 
@@ -152,7 +153,7 @@ def _sheet(spectrum: Spectrum) -> Sheet:
 def open_spectrum(path: Path) -> Opened | None:
     """A sheet for each curve, or None if the first lines of this text file are not those of a histogram."""
     head = split_rows(head_lines(path)[:HEAD_LINES])
-    if not _signed(head):
+    if not _signature(head):
         try:
             if not _lt(head):
                 plain_spectra(head, strict=True)

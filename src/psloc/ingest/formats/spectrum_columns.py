@@ -14,7 +14,6 @@ from psloc.ingest.formats.spectrum_rows import (
     TextLine,
     counts_in,
     even_axis,
-    numbers_in,
     require_cells,
 )
 from psloc.ingest.formats.text import NUMBER
@@ -66,18 +65,16 @@ def _require_title(row: TextLine, body: Sequence[TextLine]) -> None:
     is_data &= all(NUMBER.fullmatch(cell) or _DAMAGED.fullmatch(cell) for cell in row.cells)
     leading = [one.only(0) for one in (row, *body[:2])]
     if len(body) > 1 and len(body[0].cells) > 1 and all(one.is_numbers for one in leading):
-        before, first, second = (numbers_in(one)[0] for one in leading)
+        before, first, second = (one.numbers()[0] for one in leading)
         is_data |= abs(2 * first - second - before) < abs(second - first) / 2
     if is_data:
-        raise InputError(
-            f"line {row.line} looks like a damaged line of numbers, {' '.join(row.cells)[:60]!r}: mend it, or start "
-            "it with # if it is a title"
-        )
+        advice = "mend it, or start it with # if it is a title"
+        raise InputError(f"line {row.line} looks like a damaged line of numbers, {row.quoted}: {advice}")
 
 
 def _runs_along_lines(body: Sequence[TextLine], columns: int) -> bool:
     """Whether each line goes on where the last one ended. In columns, a number is nearer to the one above it."""
-    table = np.array([numbers_in(row) for row in body if len(row.cells) == columns and row.is_numbers])
+    table = np.array([row.numbers() for row in body if len(row.cells) == columns and row.is_numbers])
     if len(table) < 2:
         return False
     with np.errstate(all="ignore"):
@@ -88,7 +85,7 @@ def _runs_along_lines(body: Sequence[TextLine], columns: int) -> bool:
 
 def _has_fractions(body: Sequence[TextLine], column: int) -> bool:
     cells = [row.only(column) for row in body]
-    return 2 * sum(cell.is_numbers and not numbers_in(cell)[0].is_integer() for cell in cells) > len(cells)
+    return 2 * sum(cell.is_numbers and not cell.numbers()[0].is_integer() for cell in cells) > len(cells)
 
 
 def _roles(names: Sequence[str], columns: list[int], body: Sequence[TextLine]) -> tuple[list[int], list[int]]:

@@ -56,8 +56,18 @@ class TextLine(NamedTuple):
     def is_numbers(self) -> bool:
         return all(NUMBER.fullmatch(cell) for cell in self.cells)
 
+    @property
+    def quoted(self) -> str:
+        """Its start, for a message."""
+        return repr(" ".join(self.cells)[:60])
+
     def only(self, column: int) -> "TextLine":
         return TextLine(self.line, [self.cells[column]])
+
+    def numbers(self) -> list[float]:
+        if not self.is_numbers:
+            raise InputError(f"line {self.line} should hold numbers, and has {self.quoted}")
+        return [float(cell.replace(",", ".").replace("−", "-")) for cell in self.cells]
 
 
 def split_rows(lines: Sequence[str]) -> list[TextLine]:
@@ -81,18 +91,12 @@ def split_rows(lines: Sequence[str]) -> list[TextLine]:
     return rows
 
 
-def numbers_in(row: TextLine) -> list[float]:
-    if not row.is_numbers:
-        raise InputError(f"line {row.line} should hold numbers, and has {' '.join(row.cells)[:60]!r}")
-    return [float(cell.replace(",", ".").replace("−", "-")) for cell in row.cells]
-
-
 def counts_in(rows: Sequence[TextLine], column: int | None = None) -> np.ndarray:
     """One column's counts, or those of every cell in the order of reading."""
     counts = []
     for row in rows:
         chosen = row if column is None else row.only(column)
-        for cell, value in zip(chosen.cells, numbers_in(chosen), strict=True):
+        for cell, value in zip(chosen.cells, chosen.numbers(), strict=True):
             if not (0 <= value < 2**53 and value.is_integer()) or re.fullmatch(r"[1-9]\d{0,2},000", cell):
                 raise InputError(
                     f"line {row.line} has the count {cell}: save raw counts, as whole numbers with no grouping of "
@@ -107,12 +111,12 @@ def counts_in(rows: Sequence[TextLine], column: int | None = None) -> np.ndarray
 def require_cells(rows: Sequence[TextLine], cells: int) -> None:
     for row in rows:
         if len(row.cells) != cells:
-            raise InputError(f"line {row.line} has {len(row.cells)} cells, not {cells}: {' '.join(row.cells)[:60]!r}")
+            raise InputError(f"line {row.line} has {len(row.cells)} cells, not {cells}: {row.quoted}")
 
 
 def even_axis(rows: Sequence[TextLine], column: int) -> tuple[float, float]:
     """The first value and the step of a column of channels or times. The step is negative if they fall."""
-    values = np.array([numbers_in(row.only(column))[0] for row in rows])
+    values = np.array([row.only(column).numbers()[0] for row in rows])
     centred = np.arange(len(rows)) - (len(rows) - 1) / 2
     with np.errstate(all="ignore"):
         step = centred @ (values - values[0]) / (centred @ centred)

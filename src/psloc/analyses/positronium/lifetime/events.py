@@ -9,7 +9,6 @@ import pyarrow as pa
 from psloc.analyses.positronium.lifetime.model import (
     LEAST_BINS,
     LEAST_COUNTS,
-    LEAST_EXPECTED,
     Binned,
     LifetimeModel,
     curve,
@@ -34,7 +33,7 @@ WINDOW_KEV = (250.0, 650.0)
 ENERGY_EDGES = np.linspace(*WINDOW_KEV, 9)
 # Events get this many bins for each σ at the peak, as if their σ were at least this.
 _BINS_PER_SIGMA, _LEAST_SIGMA_NS = 3, 0.05
-# Events show a short o-Ps lifetime from solids, and a long one from gas or aerogel.
+# Events usually show a short o-Ps lifetime from solids, and a long one from gas or aerogel.
 _USUAL_COMPONENTS = 2
 # An end of the window is left out where its counts are this many standard errors off the curve.
 _END_SIGMAS = 3.5
@@ -91,8 +90,7 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
     inner = Search(whole.between(start, stop), model).best(_USUAL_COMPONENTS)
     expected = curve(whole, model, inner.values).expected
     early, late = (
-        abs(residuals(counts[end].sum(), expected[end].sum() + LEAST_EXPECTED)) > _END_SIGMAS
-        for end in (np.s_[:start], np.s_[stop:])
+        abs(residuals(counts[end].sum(), expected[end].sum())) > _END_SIGMAS for end in (np.s_[:start], np.s_[stop:])
     )
     data = whole.between(start if early else 0, stop if late else len(counts))
     notes = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]

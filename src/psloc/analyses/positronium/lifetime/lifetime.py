@@ -36,6 +36,7 @@ FIXABLE = {
 
 
 def _number(name: str, value: Any, least: float, most: float) -> float:
+    """The values of `fix` come here with their type unchecked."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):

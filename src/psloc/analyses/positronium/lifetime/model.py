@@ -16,7 +16,7 @@ from psloc.core.errors import InputError
 from psloc.physics.constants import FWHM_PER_SIGMA
 
 # Keeps the likelihood finite where the curve is empty.
-LEAST_EXPECTED = 1e-9
+_LEAST_EXPECTED = 1e-9
 # The smallest spectrum that is fitted.
 LEAST_COUNTS, LEAST_BINS = 200, 16
 # From this many σ after time zero, the curve changes slowly, and bins widen in proportion to the time.
@@ -138,7 +138,7 @@ class Curve(NamedTuple):
 
     @property
     def expected(self) -> np.ndarray:
-        return self.signal + self.background + LEAST_EXPECTED
+        return self.signal + self.background + _LEAST_EXPECTED
 
 
 def curve(data: Binned, model: LifetimeModel, values: Parameters) -> Curve:
@@ -183,4 +183,5 @@ def curve(data: Binned, model: LifetimeModel, values: Parameters) -> Curve:
 
 def residuals(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Signed roots of the deviance, which stay near a unit Gaussian at low counts."""
+    expected = np.maximum(expected, _LEAST_EXPECTED)
     return np.sign(counts - expected) * np.sqrt(2 * (expected - counts + xlogy(counts, counts / expected)).clip(0))

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from psloc.analyses.positronium.lifetime.channels import runs
-from psloc.analyses.positronium.lifetime.model import LEAST_EXPECTED, Binned, residuals
+from psloc.analyses.positronium.lifetime.model import Binned, residuals
 from psloc.analyses.positronium.lifetime.result import Lifetimes
 from psloc.report.page import Page, as_csv
 from psloc.report.style import COLOURS, GREY, SKY, panels, styled
@@ -49,7 +49,7 @@ def _draw(top: Axes, bottom: Axes, result: Lifetimes, data: Binned, all_parts: n
         if whole.sum() >= 1:
             line, colour = ("--", "black") if name == "background" else ("-", next(colours))
             top.plot(centres, part / widths, line, color=colour, lw=0.9, label=name)
-    curve = parts.sum(axis=0) + LEAST_EXPECTED
+    curve = parts.sum(axis=0)
     top.plot(centres, curve / widths, color="black", lw=0.9, label="fit")
     top.set_ylabel("counts per channel" if result.channel_ps else "events per ns")
     bottom.axhline(0, color=GREY, lw=0.8)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from psloc.analyses.positronium.lifetime.fit import LifetimeFit
+from psloc.analyses.positronium.lifetime.fit import LifetimeFit, Minimum, minimise, with_areas
 from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, Parameters
-from psloc.analyses.positronium.lifetime.solver import Minimum, minimise, with_areas
 
 MOST_COMPONENTS, MOST_GAUSSIANS = 5, 3
 # The fall in deviance that earns a further component, or Gaussian. By χ², noise gives it once in some 400 spectra.
