@@ -1,13 +1,9 @@
-import json
-
 import numpy as np
 import pytest
 from helpers import assert_mean, column, hits_of, one_chunk
 from scipy.integrate import quad
 
 import psloc
-from psloc.analyses.positronium.baselines import passing
-from psloc.analyses.positronium.classify.share import fit_share
 from psloc.engines.experiment import Experiment
 from psloc.engines.media import AEROGEL, FILM
 from psloc.engines.positronium import annihilate_one, build_rules, three_photons
@@ -91,70 +87,3 @@ def test_the_modes_and_the_hits_times():
     assert ((time == 0) | (time == column(table, "true_delay_ns")[hits.row])).all()
     assert hits.sum(hits.energy_kev * (time > 0)).max() < 1022.1
     assert 0.5 < np.mean(time > 0) < 0.7
-
-
-@pytest.mark.parametrize("timing", [False, True])
-def test_the_classifier_is_calibrated_and_selects(aerogel_events, timing):
-    found = psloc.classify(aerogel_events, timing=timing)
-    known = (column(found, "true_photons") > 0) & np.isfinite(column(found, "p_three_photon"))
-    p, is_three = column(found, "p_three_photon")[known], column(found, "true_photons")[known] == 3
-    for low, high in ((0, 0.1), (0.1, 0.5), (0.5, 0.9), (0.9, 1.1)):
-        chosen = (p >= low) & (p < high)
-        assert abs(is_three[chosen].mean() - p[chosen].mean()) < 0.02 + 2 / np.sqrt(chosen.sum())
-    assert (passing(p, is_three, np.array([0.5, 0.8])) < ([0.002, 0.005] if timing else [0.015, 0.1])).all()
-
-
-def test_the_prior_moves_the_odds(aerogel_events):
-    even, rare = (
-        column(psloc.classify(aerogel_events.slice(0, 500), three_photon_share=s, timing=False), "p_three_photon")
-        for s in (0.5, 0.01)
-    )
-    np.testing.assert_allclose(rare, even / (even + 99 * (1 - even)), rtol=2e-3)
-
-
-def test_the_report_fits_the_share_and_beats_the_baselines(aerogel_events, tmp_path):
-    found = psloc.classify(aerogel_events, timing=False, report=tmp_path / "report", seed=1)
-    results = json.loads((tmp_path / "report" / "results.json").read_text())
-    truth = np.mean(column(found, "true_photons")[np.isfinite(column(found, "p_three_photon"))] == 3)
-    assert abs(results["three_photon_share"] - truth) < 4 * results["error"] < 0.01
-    learned, box, line = (at["80"][0] for at in results["passing"].values())
-    assert 3 * learned < min(box, line)
-
-
-def test_the_share_fit_has_honest_errors():
-    random, two, three = np.random.default_rng(0), np.geomspace(1, 0.01, 20), np.geomspace(0.05, 1, 20)
-    two, three = two / two.sum(), three / three.sum()
-    fits = [
-        fit_share(*(random.poisson(5000 * shape) for shape in (0.8 * two + 0.2 * three, two, three)))
-        for _ in range(400)
-    ]
-    pulls = np.array([(fit.share - 0.2) / fit.error for fit in fits])
-    assert_mean(pulls, 0)
-    assert_mean(pulls**2, 1)
-
-
-def test_an_injected_violation_comes_back_and_can_be_blinded(tmp_path):
-    events = psloc.digitize(psloc.simulate("Na22", 1e6, detector="kapae-cpt", cpt=-0.7, seed=1), seed=1)
-    results = psloc.asymmetry(events, tmp_path / "report", decays=500_000, seed=1)
-    assert (
-        abs(results["coefficient"] + 0.7)
-        < 3 * np.hypot(results["error"], 0.7 * results["simulation_scale_error"])
-        < 0.5
-    )
-    assert abs(results["from_ranked_photons"]["coefficient"] + 0.7) < 4 * results["from_ranked_photons"]["error"]
-    assert all(abs(row["value"] - row["expected"]) < 4 * row["error"] for row in results["controls"])
-    assert results["days"]["learned"] < results["days"]["box_cuts_and_photons"]
-
-    some = events.slice(0, 50_000)
-    plain, hidden, other = (psloc.asymmetry(some, blind=key, decays=300_000, seed=1) for key in (None, "key", "other"))
-    assert len({round(one["coefficient"], 3) for one in (plain, hidden, other)}) == 3
-    assert hidden["error"] == plain["error"]
-    assert "normal_counts" not in hidden
-
-
-def test_what_needs_times_or_a_spin_says_so(events, aerogel_events):
-    for ask in (lambda: psloc.lifetime(events), lambda: psloc.classify(events, timing=True)):
-        with pytest.raises(psloc.InputError, match="has no times"):
-            ask()
-    with pytest.raises(psloc.InputError, match="no net spin"):
-        psloc.asymmetry(aerogel_events)

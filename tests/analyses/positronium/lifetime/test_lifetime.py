@@ -1,4 +1,7 @@
 import json
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -77,6 +80,26 @@ def test_it_finds_the_components_and_the_gaussians_by_itself():
     np.testing.assert_allclose(np.add(results["curve"], results["residuals"]), results["counts"])
     assert np.std(results["pulls"]) == pytest.approx(1, abs=0.05)
     json.dumps(results, allow_nan=False)
+
+
+def test_the_result_is_typed_and_shows_its_table_and_spectrum():
+    result = pickle.loads(pickle.dumps(fit(histogram(1e5), components=2, gaussians=1)))
+    short, long = result.components
+    assert (long.lifetime_ns, long.units["lifetime_ns"]) == (result["components"][1]["lifetime_ns"], "ns")
+    assert short.intensity == pytest.approx(0.7, abs=4 * short.intensity_error)
+    assert result.remarks is result["notes"]
+    assert repr(result) == f"Lifetimes({', '.join(row['Lifetime'] for row in result.table())})"
+    assert str(result).split()[:4] == ["Component", "Lifetime", "Intensity", "(%)"]
+    assert all(text in result._repr_html_() for text in ("<th>Lifetime", "can&#x27;t be told", "<img"))
+    curve_drawn = next(line for line in result.figure().axes[1].lines if line.get_label() == "fit")
+    assert curve_drawn.get_ydata().max() == pytest.approx(max(result.curve), rel=0.05)
+
+
+def test_a_histogram_is_fitted_and_printed_without_the_heavy_libraries(tmp_path):
+    np.savetxt(tmp_path / "spectrum.txt", histogram(1e4), fmt="%d")
+    code = "import sys, psloc; str(psloc.lifetime('spectrum.txt', channel_ps=10, components=2, gaussians=1));"
+    code += "assert not {'matplotlib', 'numba', 'torch'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def test_the_errors_cover_and_sparse_channels_have_a_deviance_near_one():
@@ -190,6 +213,8 @@ def test_a_failed_fit_is_no_answer(counts, options, message):
     with pytest.raises(FitError, match=message) as failure:
         fit(counts, **options)
     assert not failure.value.results["converged"]
+    assert repr(failure.value.results).startswith("Lifetimes(failed, ")
+    assert "must not be quoted" in str(failure.value.results)
 
 
 @pytest.mark.parametrize(
@@ -289,6 +314,11 @@ def test_the_fit_of_events_finds_a_background_a_shifted_zero_and_where_times_sto
         (results, "sigma_ns", 1, 0.1),
     ):
         assert abs(values[key] - truth) < 4 * values[f"{key}_error"] < precision * truth
+
+
+def test_events_need_times(events):
+    with pytest.raises(InputError, match="has no times"):
+        psloc.lifetime(events)
 
 
 def test_a_fast_detector_has_a_prompt_peak_only_with_a_nuclear_photon():
