@@ -32,6 +32,7 @@ LAYOUTS = {
     "channels": (lines(lambda n, count: f"{n + 1}\t{count}"), 1, None),
     "numpy": ("# channel counts\n" + lines(lambda n, count: f"{n:.6e} {count:.6e}"), 0, None),
     "quotes": ('\ufeff"Channel","Counts"\n' + lines(lambda n, count: f'"{n + 5}","{count}"') + ",\n", 5, None),
+    "blanks before quotes": (lines(lambda n, count: f'"{n + 5}", "{count}"'), 5, None),
     "times": ("Time (ns) Counts\n" + lines(lambda n, count: f"{n * 0.025 - 1:.3f} {count}"), 0, 25),
     "commas": ("run 7;\ntime_ps;counts\n" + lines(lambda n, count: f"{n * 12.5};{count}".replace(".", ",")), 0, 12.5),
     "errors": ("channel,t [ps],counts,error\n" + lines(lambda n, count: f"{n + 2},{4 * n},{count},1.5"), 2, 4),

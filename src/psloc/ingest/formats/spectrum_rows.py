@@ -1,6 +1,5 @@
 """A histogram, and the lines of text that every format of one is read from."""
 
-import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.ingest.formats.text import NUMBER
+from psloc.ingest.formats.text import NUMBER, split_cells
 
 MAX_CHANNELS = 1 << 19
 # Fewer rows than this are too few to tell a histogram from a table.
@@ -77,12 +76,10 @@ def split_rows(lines: Sequence[str]) -> list[TextLine]:
     patterns = {"\t": "\t", ";": ";", "|": r"\|", " ": r'[\d"] +["\d]', ",": ","}
     common = [mark for mark, found in patterns.items() if 2 * sum(bool(re.search(found, x)) for x in head) > len(head)]
     delimiter = common[0] if common else " "
+    if delimiter == " ":
+        lines = [line.replace('"', " ") for line in lines]
     rows = []
-    for number, line in enumerate(lines, 1):
-        if delimiter == " ":
-            cells = line.replace('"', " ").split()
-        else:
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
+    for number, cells in enumerate(split_cells(lines, delimiter, skip_blanks=True), 1):
         if filled := [text for cell in cells if (text := cell.strip(" \t\x1a"))]:
             rows.append(TextLine(number, filled, len(cells)))
     # pandas leaves the name of its index column empty.

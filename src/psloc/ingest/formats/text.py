@@ -41,11 +41,15 @@ def head_lines(path: Path) -> list[str]:
     return lines[:-1] if len(head) == HEAD_BYTES else lines
 
 
-def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    if delimiter == " ":
-        return [line.split() for line in lines]
+def split_cells(lines: Sequence[str], delimiter: str, skip_blanks: bool = False) -> Iterator[list[str]]:
+    """With `skip_blanks`, a quoted cell may start after blanks, which Arrow's reader does not allow."""
     longest = csv.field_size_limit()
-    return [[cell.strip() for cell in next(csv.reader([line[:longest]], delimiter=delimiter), [])] for line in lines]
+    for line in lines:
+        if delimiter == " ":
+            yield line.split()
+        else:
+            cells = next(csv.reader([line[:longest]], delimiter=delimiter, skipinitialspace=skip_blanks), [])
+            yield list(map(str.strip, cells))
 
 
 class _Header(NamedTuple):
@@ -58,7 +62,7 @@ class _Header(NamedTuple):
 def _header(lines: Sequence[str], delimiter: str) -> _Header | None:
     """The longest line of names before the first line of numbers. Between blanks, it is the last such line."""
     best = None
-    for number, cells in enumerate(_split(lines[:_HEADER_LINES], delimiter)):
+    for number, cells in enumerate(split_cells(lines[:_HEADER_LINES], delimiter)):
         numeric, named = sum(bool(NUMBER.fullmatch(cell)) for cell in cells), sum(map(bool, cells))
         if best and 2 * numeric >= named > 1:
             return best._replace(has_rows=delimiter != " " or named == len(best.names))
@@ -95,7 +99,7 @@ class Delimited:
         folded = [name.lower() for name in names if name]
         if twice := [name for name in folded if folded.count(name) > 1]:
             raise InputError(f"{path} has two columns named {twice[0]}")
-        cells = [] if delimiter == "," and '"' not in "".join(lines) else _split(lines[header + 1 :], delimiter)
+        cells = [] if delimiter == "," and '"' not in "".join(lines) else split_cells(lines[header + 1 :], delimiter)
         commas = [cell for row in cells for cell in row if "," in cell and NUMBER.fullmatch(cell)]
         if commas and all(_THOUSANDS.fullmatch(cell) for cell in commas):
             raise InputError(
@@ -216,7 +220,7 @@ def numbered_columns(count: int) -> list[str]:
 
 def open_delimited(path: Path) -> Opened:
     """A table of hits or, if it has no header and only whole numbers between blanks, of amplitudes."""
-    rows = [cells for cells in _split(head_lines(path)[:_HEADER_LINES], " ") if cells]
+    rows = [cells for cells in split_cells(head_lines(path)[:_HEADER_LINES], " ") if cells]
     if rows and all(_WHOLE.fullmatch(cell) for cells in rows for cell in cells):
         table = Delimited(path, " ", numbered_columns(len(rows[0])), 0)
         return Opened(path, "text table with no header", "amplitudes", {"amplitudes": table.sheet()})
