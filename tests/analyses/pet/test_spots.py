@@ -1,5 +1,3 @@
-"""A fit that does not describe its data says so."""
-
 import psloc
 from psloc.analyses.pet import peaks, spots
 from psloc.analyses.pet.peaks import DECAYS
