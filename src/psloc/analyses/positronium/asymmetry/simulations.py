@@ -102,9 +102,8 @@ class Simulations:
             image = mirrored(events, self.detector, mirror)
             return [Sums.of((observable(events, gain) + observable(image, gain)) / 2) for gain in gains]
 
-        values, errors = np.transpose(
-            [x.mean(response) for x in summed(self._here(sums, FAULT_SHARE, experiment=moved))]
-        )
+        totals = summed(self._here(sums, FAULT_SHARE, experiment=moved))
+        values, errors = np.transpose([total.mean(response) for total in totals])
         names = (f"{GAIN_ERROR:.0%} gain errors", f"{DEAD_CRYSTALS} dead crystals that the detector file does not list")
         return [
             FalseAsymmetry(fault=f"source moved {SHIFT_MM:g} mm, and {name}", draws=values[own], errors=errors[own])
