@@ -45,7 +45,7 @@ def gaps(_: Path) -> None:
     import numpy as np
 
     from psloc.design.validate import gaps
-    from psloc.design.validate.compare import speed_ratio
+    from psloc.design.validate.validate import speed_ratio
     from psloc.engines.experiment import Experiment
 
     stored = np.load(ROOT / "tests" / "data" / "geant4.npz")

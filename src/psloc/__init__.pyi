@@ -14,9 +14,9 @@ from .core.errors import InputError as InputError
 from .core.errors import OutputError as OutputError
 from .core.errors import PslocError as PslocError
 from .core.errors import SetupError as SetupError
-from .design.scan.points import scan as scan
+from .design.scan.scan import scan as scan
 from .design.scanner.compare import scanner as scanner
-from .design.validate.compare import validate as validate
+from .design.validate.validate import validate as validate
 from .engines.geant4.data import setup_geant4 as setup_geant4
 from .engines.simulate import simulate as simulate
 from .ingest.export.export import export as export

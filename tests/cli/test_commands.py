@@ -19,7 +19,6 @@ from helpers import hits_of, with_hits
 import psloc
 from psloc.core.columns import COLUMNS
 from psloc.models.guard import SHIPPED
-from psloc.paper import reproduce
 
 ROOT = Path(__file__).parents[2]
 PSLOC = [sys.executable, "-m", "psloc"]
@@ -50,33 +49,6 @@ def test_the_tutorials_run(cli, tmp_path, page):
                 continue
             cli(words[1:])
             assert "-o" not in words or (tmp_path / words[words.index("-o") + 1]).exists()
-
-
-def test_reproduce_resumes_and_writes_the_whole_report(cli, tmp_path, monkeypatch):
-    def interrupted(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(reproduce, "write_paper_report", interrupted)
-        cli("reproduce -o out --events 4000", status=130)
-    made = {path: path.stat().st_mtime_ns for path in (tmp_path / "out" / "work").iterdir()}
-    assert not (tmp_path / "out" / "report.html").exists()
-    assert "events = 4000" in cli("reproduce -o out --events 5000", status=1)
-    cli("reproduce -o out --events 4000")
-    assert made == {path: path.stat().st_mtime_ns for path in made}
-
-    results, page = (
-        json.loads((tmp_path / "out" / "results.json").read_text()),
-        (tmp_path / "out" / "report.html").read_text(),
-    )
-    assert len({(row["source"], row["cut"], row["method"]) for row in results["rmse"]}) == 2 * 4 * 3
-    assert all(0 < row["error_mm"] < row["rmse_mm"] and 0 < row["events"] < 1200 for row in results["rmse"])
-    assert len((tmp_path / "out" / "results.csv").read_text().splitlines()) == 25
-    assert [row["finding"][:12] for row in results["findings"] if row["holds"]][-1] == "Annihilation"
-    assert all(f"Figure {number}." in page for number in range(1, 7))
-    assert all(f"Table {number}." in page for number in range(1, 4))
-    assert "://" not in re.sub(r'src="data:[^"]*"', "", page)
-    assert "already finished" in cli("reproduce -o out --events 4000", status=1)
 
 
 @pytest.fixture

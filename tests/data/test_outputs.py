@@ -13,7 +13,7 @@ from helpers import DATA
 import psloc
 from psloc.data.nifti import Volume, volume_bytes
 from psloc.data.ownership import is_ours
-from psloc.design.scan import points as scan
+from psloc.design.scan import scan
 from psloc.models.guard import SHIPPED
 
 SIMULATE = "simulate --source F18 --events 1000 --seed 1"

@@ -1,7 +1,6 @@
 """The paper's figures, drawn from our events."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,7 +8,9 @@ from matplotlib.patches import FancyBboxPatch, Rectangle
 
 from psloc.analyses.locate.scores import Columns
 from psloc.core.columns import Hits
-from psloc.core.options import CUTS
+from psloc.core.options import CUTS, Cut
+from psloc.paper.findings import PUBLISHED_SIDE_PEAKS_MM
+from psloc.paper.result import HitSpectrum
 from psloc.readout.topview import cut_window, top_views
 from psloc.report.page import Rows
 from psloc.report.style import BLUE, GREEN, GREY, ORANGE, RED, SKY, isotope, panels, styled
@@ -26,7 +27,9 @@ def top_view_figure(hits: Hits, event: np.ndarray, detector: Detector) -> Figure
     for row, cut in zip(grid, CUTS, strict=True):
         for axes, view, number in zip(row, top_views(hits, detector, cut), event, strict=True):
             axes.set_facecolor("#EDEFF2")
-            image = axes.imshow(np.ma.masked_equal(view, 0), origin="lower", extent=[-half, half] * 2, vmin=0, vmax=top)
+            image = axes.imshow(
+                np.ma.masked_equal(view, 0), origin="lower", extent=(-half, half, -half, half), vmin=0, vmax=top
+            )
             axes.set(title=f"Event {number}, {CUT_NAMES[cut]}", xlabel="x (mm)", ylabel="y (mm)")
             axes.label_outer()
     figure.colorbar(image, ax=grid, label="energy (keV)", shrink=0.5)
@@ -43,7 +46,7 @@ def residual_figure(scored: Mapping[str, Mapping[str, Columns]]) -> Figure:
                 residual = columns[f"{axis}_mm"] - columns[f"true_{axis}_mm"]
                 axes.hist(residual, np.arange(-15.125, 15.2, 0.25), histtype="step", density=True, label=axis)
             for sign in (-1, 1):
-                axes.axvspan(5 * sign, 7.5 * sign, color=GREY, alpha=0.12, lw=0)
+                axes.axvspan(*np.multiply(sign, PUBLISHED_SIDE_PEAKS_MM), color=GREY, alpha=0.12, lw=0)
             axes.set(title=f"{isotope(source)}, {CUT_NAMES[cut]}", xlabel="CNN − truth (mm)", ylabel="share per mm")
             axes.label_outer()
     grid[0, 0].legend()
@@ -51,17 +54,18 @@ def residual_figure(scored: Mapping[str, Mapping[str, Columns]]) -> Figure:
 
 
 @styled
-def spectrum_figure(spectra: Mapping[str, Mapping[str, Any]], detector: Detector) -> Figure:
+def spectrum_figure(spectra: Mapping[str, HitSpectrum], detector: Detector) -> Figure:
     figure, grid = panels(len(spectra), 2, 5.6, sharex=True)
+    bands: dict[Cut, float] = {"2sigma": 0.15, "1sigma": 0.3}
     for (before, after), (source, spectrum) in zip(grid, spectra.items(), strict=True):
-        edges, fit = np.array(spectrum["edges_kev"]), spectrum["fit"]
-        before.stairs(spectrum["true"], edges, color=BLUE)
+        edges, fit = spectrum.edges_kev, spectrum.fit
+        before.stairs(spectrum.true, edges, color=BLUE)
         before.set(title=f"{isotope(source)}, before smearing", yscale="log")
-        for cut, alpha in (("2sigma", 0.15), ("1sigma", 0.3)):
-            after.axvspan(*cut_window(detector, cut), color=SKY, alpha=alpha, lw=0, label=CUT_NAMES[cut])  # type: ignore[arg-type]
-        after.stairs(spectrum["smeared"], edges, color=BLUE)
-        label = f"Gaussian: {fit['mean_kev']:.0f} keV, {fit['fwhm']:.1%} FWHM"
-        after.plot(fit["kev"], fit["counts"], color=RED, label=label)
+        for cut, alpha in bands.items():
+            after.axvspan(*cut_window(detector, cut), color=SKY, alpha=alpha, lw=0, label=CUT_NAMES[cut])
+        after.stairs(spectrum.smeared, edges, color=BLUE)
+        label = f"Gaussian: {fit.mean_kev:.0f} keV, {fit.fwhm:.1%} FWHM"
+        after.plot(fit.kev, fit.counts, color=RED, label=label)
         after.set_title(f"{isotope(source)}, after smearing")
         after.legend()
         for axes in (before, after):
@@ -71,13 +75,13 @@ def spectrum_figure(spectra: Mapping[str, Mapping[str, Any]], detector: Detector
 
 @styled
 def network_figure(layers: list[tuple[str, tuple[int, ...]]]) -> Figure:
-    """From each layer's name and the shape of its output."""
+    """From each layer's name and the shape of its output: a stack of sheets for images, and a bar for a vector."""
     figure, grid = panels(1, 1, 2.2)
     axes = grid[0, 0]
     for place, (name, shape) in enumerate(layers):
         if len(shape) == 3:
             side = 0.5 * shape[1] / layers[0][1][1]
-            for sheet in np.linspace(-0.08, 0.08, min(shape[0], 6))[::-1] * (shape[0] > 1):
+            for sheet in np.linspace(0.08, -0.08, min(shape[0], 6)) if shape[0] > 1 else [0.0]:
                 corner = (place - side / 2 + sheet, sheet - side / 2)
                 axes.add_patch(Rectangle(corner, side, side, facecolor=SKY, edgecolor="white"))
         else:
@@ -93,7 +97,7 @@ def network_figure(layers: list[tuple[str, tuple[int, ...]]]) -> Figure:
 
 
 @styled
-def loss_figure(curves: Mapping[str, Mapping[str, Rows]]) -> Figure:
+def loss_figure(curves: Mapping[str, Mapping[Cut, Rows]]) -> Figure:
     figure, grid = panels(len(curves), len(CUTS), 4.6)
     for row, (source, by_cut) in zip(grid, curves.items(), strict=True):
         for axes, (cut, curve) in zip(row, by_cut.items(), strict=True):

@@ -1,20 +1,37 @@
-"""The paper's published figures, and tests of its four findings on our events."""
+"""The paper's published figures, what we assume where it is silent, and tests of its four findings on our events."""
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from psloc.analyses.locate.results import Score
 from psloc.analyses.locate.scores import Columns, rmse_ratio, score, squared_errors
-from psloc.report.page import with_error
+from psloc.paper.result import Finding
+from psloc.report.rounding import with_error
 from psloc.report.style import isotope
 
 # The XY RMSE in mm with the ">2σ" cut, from Jegal et al. (2022).
 PUBLISHED = {"Na22": {"kmeans": 9.42, "cnn": 4.19}, "F18": {"kmeans": 8.49, "cnn": 3.93}}
 PUBLISHED_RATIO = 2.2
+PUBLISHED_SIDE_PEAKS_MM = (5, 7.5)
+ASSUMPTIONS = {
+    "Film": "Assumed: PEN, 0.1 mm thick and 14 mm square, with a 20 keV threshold and a σ of 25% at 50 keV.",
+    "Aerogel": (
+        "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an open "
+        "cavity."
+    ),
+    "z resolution": "Assumed: a σ of 10 mm at 511 keV. Only the posterior uses z.",
+    "Caps": "The paper says the central 4 × 4, but 196 − 192 leaves 2 × 2.",
+    "Size": "The paper says a 150 mm cube, but the array that it lists is 107 × 107 × 150 mm.",
+    "Cuts": "They act on each pixel. >2σ drops the pixels above 511 keV + 2σ, and keeps the Compton deposits.",
+    "Network": "Assumed: the filters, pooling and dense widths of Figure 6, which the paper does not give.",
+}
+# The cavity's half width, and how deep into the crystals a point still counts as on its wall.
+_CAVITY_MM, _WALL_MM = 7.5, 0.5
 
-# By cut and by method, the scored columns of one source.
+# By cut and by method, the scored columns of one source. Each test takes that, and returns whether the finding holds
+# and what was measured. Its docstring is the criterion that the report shows.
 Scored = Mapping[str, Mapping[str, Columns]]
 
 
@@ -34,29 +51,29 @@ def rmse_falls(scored: Scored) -> tuple[bool, str]:
     """Holds if it falls overall, and no widening raises it, each by two standard errors."""
     scores = [score(by_method["cnn"]) for by_method in scored.values()]
 
-    def rise(before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
-        return (after["rmse_mm"] - before["rmse_mm"]) / np.hypot(before["error_mm"], after["error_mm"])
+    def rise(before: Score, after: Score) -> float:
+        return (after.rmse_mm - before.rmse_mm) / np.hypot(before.error_mm, after.error_mm)
 
     holds = rise(scores[0], scores[-1]) < -2 and all(rise(*pair) < 2 for pair in pairwise(scores))
-    return holds, " → ".join(f"{row['rmse_mm']:.2f}" for row in scores) + " mm"
+    return holds, " → ".join(f"{row.rmse_mm:.2f}" for row in scores) + " mm"
 
 
 def side_peak(residual: np.ndarray) -> tuple[float, float]:
     """Where |residual| rises most above the valley before it, between 4 and 10 mm, and by how many standard errors."""
-    edges = np.arange(0, 10.1, 0.5)
-    counts = np.histogram(abs(residual), edges)[0]
-    valley = np.minimum.accumulate(counts)
-    rise = ((counts - valley) / np.sqrt(np.maximum(counts + valley, 1)))[edges[:-1] >= 4]
-    return float(4.25 + 0.5 * rise.argmax()), float(rise.max())
+    counts, edges = np.histogram(abs(residual), np.arange(0, 10.1, 0.5))
+    valley, centres = np.minimum.accumulate(counts), (edges[:-1] + edges[1:]) / 2
+    rise = (counts - valley) / np.sqrt(np.maximum(counts + valley, 1))
+    searched = centres > 4
+    return float(centres[searched][rise[searched].argmax()]), float(rise[searched].max())
 
 
 def narrow_cuts_have_side_peaks(scored: Scored) -> tuple[bool, str]:
     """Holds if both narrow cuts have a peak of three standard errors between 5 and 7.5 mm."""
-    holds, words = True, []
+    holds, words, (low, high) = True, [], PUBLISHED_SIDE_PEAKS_MM
     for cut, name in (("1sigma", "±1σ"), ("2sigma", "±2σ")):
         columns = scored[cut]["cnn"]
         place, rise = side_peak(np.concatenate([columns[f"{axis}_mm"] - columns[f"true_{axis}_mm"] for axis in "xy"]))
-        holds &= rise > 3 and 5 < place < 7.5
+        holds &= rise > 3 and low < place < high
         words.append(f"{name} peaks at {place:g} mm ({rise:.0f} standard errors)" if rise > 3 else f"{name} has none")
     return holds, ", ".join(words)
 
@@ -64,12 +81,11 @@ def narrow_cuts_have_side_peaks(scored: Scored) -> tuple[bool, str]:
 def positrons_pile_up(scored: Scored) -> tuple[bool, str]:
     """Holds if the half millimetre at the walls has three times the density of the cavity inside it."""
     columns = scored["none"]["centre"]
-    radius = np.maximum(abs(columns["true_x_mm"]), abs(columns["true_y_mm"]))
-    wall, inside = np.mean((radius >= 7.5) & (radius < 8)), np.mean(radius < 7.5)
-    area = 1 - (7.5 / 8) ** 2
-    return wall / area > 3 * inside / (
-        1 - area
-    ), f"{wall:.0%} stop between 7.5 and 8 mm, which is {area:.0%} of the area"
+    reach, outer = np.maximum(abs(columns["true_x_mm"]), abs(columns["true_y_mm"])), _CAVITY_MM + _WALL_MM
+    wall, inside = np.mean((reach >= _CAVITY_MM) & (reach < outer)), np.mean(reach < _CAVITY_MM)
+    wall_area = 1 - (_CAVITY_MM / outer) ** 2
+    words = f"{wall:.0%} stop between {_CAVITY_MM:g} and {outer:g} mm, which is {wall_area:.0%} of the area"
+    return wall / wall_area > 3 * inside / (1 - wall_area), words
 
 
 FINDINGS = {
@@ -80,19 +96,16 @@ FINDINGS = {
 }
 
 
-def check_findings(by_source: Mapping[str, Scored]) -> list[dict[str, Any]]:
+def check_findings(by_source: Mapping[str, Scored]) -> list[Finding]:
     checked = []
     for claim, test in FINDINGS.items():
         outcomes = {isotope(source): test(scored) for source, scored in by_source.items()}
         held = [source for source, (holds, _) in outcomes.items() if holds]
         everywhere = len(held) == len(outcomes)
+        otherwise = f"Holds only for {', '.join(held)}" if held else "Does not hold"
+        measured = ". ".join(f"{source}: {words}" for source, (_, words) in outcomes.items()) + "."
+        verdict = "Holds" if everywhere else otherwise
         checked.append(
-            {
-                "finding": claim,
-                "holds": everywhere,
-                "verdict": "Holds" if everywhere else f"Holds only for {', '.join(held)}" if held else "Does not hold",
-                "measured": ". ".join(f"{source}: {words}" for source, (_, words) in outcomes.items()) + ".",
-                "test": test.__doc__,
-            }
+            Finding(finding=claim, holds=everywhere, verdict=verdict, measured=measured, test=test.__doc__ or "")
         )
     return checked

@@ -1,7 +1,7 @@
 """`reproduce`: the KAPAE paper from fresh events. Each step's output is kept, so that an interrupted run goes on."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,12 +21,18 @@ from psloc.engines.simulate import simulate
 from psloc.models.card import Model
 from psloc.models.split import TEST, part_of
 from psloc.models.train import train
-from psloc.paper.findings import Scored
-from psloc.paper.page import Outcome, write_paper_report
+from psloc.paper.findings import ASSUMPTIONS, PUBLISHED, Scored, check_findings
+from psloc.paper.outcome import Outcome
+from psloc.paper.page import paper_page
+from psloc.paper.result import PaperSettings, Reproduction
 from psloc.readout.digitize import digitize
 
 SOURCES = ("Na22", "F18")
-DEFAULT_DECAYS, PAPER_DECAYS, TEST_EVENTS = 400_000, 1_000_000, 100_000
+DEFAULT_DECAYS = 400_000
+# The paper's decays of each source, and the events on which it tests.
+PAPER_DECAYS, TEST_EVENTS = 1_000_000, 100_000
+# Each posterior trains on this many times the CNNs' decays, fresh from the engine.
+_FRESH_FACTOR = 4
 _STUDY = Study(
     kind="reproduction",
     settings_keys={"paper_scale", "engine", "seed"},
@@ -35,17 +41,18 @@ _STUDY = Study(
 )
 
 
-def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> Outcome:
-    seed = int(np.random.default_rng([settings["seed"], SOURCES.index(source)]).integers(2**53))
+def _outcome(source: str, work: Path, settings: PaperSettings, threads: int) -> Outcome:
+    seed = int(np.random.default_rng([settings.seed, SOURCES.index(source)]).integers(2**53))
 
     def kept(name: str, make: Callable[..., Any], *given: Any, **options: Any) -> Path:
         path = work / f"{source}-{name}"
         if not path.exists():
             logging.getLogger("psloc").info("Making %s", path.name)
-            make(*given, path, seed=seed, threads=threads, **options)
+            # With `force`, a training starts again if its checkpoint is of no use.
+            make(*given, path, seed=seed, threads=threads, force=True, **options)
         return path
 
-    deposits = kept("deposits.parquet", simulate, source, settings["events"], engine=settings["engine"], decay="2gamma")
+    deposits = kept("deposits.parquet", simulate, source, settings.events, engine=settings.engine, decay="2gamma")
     events = kept("events.parquet", digitize, deposits)
     data = Dataset(events)
     table = data.read()
@@ -58,13 +65,29 @@ def _study(source: str, work: Path, settings: dict[str, Any], threads: int) -> O
     def trained(name: str, data: Path | None, **options: Any) -> Model:
         return Model.load(kept(f"{name}.safetensors", train, data, try_faults=False, check=False, **options))
 
-    recipe = "paper" if settings["paper_scale"] else "quick"
+    recipe = "paper" if settings.paper_scale else "quick"
     cnns = {cut: trained(f"cnn-{cut}", events, model="cnn", cut=cut, recipe=recipe) for cut in CUTS}
     by_cut: Scored = {cut: scored({"centre": "centre", "kmeans": "kmeans", "cnn": cnns[cut]}, cut=cut) for cut in CUTS}
-    fresh = {"source": source, "decays": 4 * settings["events"]}
-    ladder = {inputs: trained(f"posterior-{inputs}", None, inputs=inputs, **fresh) for inputs in get_args(Inputs)}
-    beyond = scored({"centre": "centre", "cnn": cnns["upper"], **ladder, "shipped": "posterior"})
-    return Outcome(Dataset(deposits), data, seed, cnns, by_cut, beyond)
+    fresh = {"source": source, "decays": _FRESH_FACTOR * settings.events}
+    posteriors = {inputs: trained(f"posterior-{inputs}", None, inputs=inputs, **fresh) for inputs in get_args(Inputs)}
+    by_inputs = scored({"centre": "centre", "cnn": cnns["upper"], **posteriors, "shipped": "posterior"})
+    return Outcome(source, seed, Dataset(deposits), data, cnns, by_cut, by_inputs)
+
+
+def _measured(settings: PaperSettings, outcomes: Mapping[str, Outcome]) -> Reproduction:
+    result = Reproduction(
+        settings=settings,
+        rmse=[row for outcome in outcomes.values() for row in outcome.cut_scores()],
+        published=PUBLISHED,
+        counts=[outcome.counts() for outcome in outcomes.values()],
+        findings=check_findings({source: outcome.by_cut for source, outcome in outcomes.items()}),
+        inputs=[row for outcome in outcomes.values() for row in outcome.input_scores()],
+        spectra={source: outcome.spectrum() for source, outcome in outcomes.items()},
+        loss_curves={s: {cut: m.card.training["curve"] for cut, m in o.cnns.items()} for s, o in outcomes.items()},
+        assumptions=ASSUMPTIONS,
+    )
+    result._maps = {source: outcome.maps() for source, outcome in outcomes.items()}
+    return result
 
 
 @checked
@@ -77,27 +100,28 @@ def reproduce(
     seed: int | None = None,
     threads: int | None = None,
     force: bool = False,
-) -> dict[str, Any]:
-    """Simulate `events` decays of each source, train and score every method, and write the report in the folder
-    `output`.
+) -> Reproduction:
+    """Simulate `events` decays of each source, train and score every method, and write a report in `output`, a folder.
 
     `paper_scale` takes a million decays and the paper's own training recipe, which needs hours. Returns what
     `results.json` holds.
     """
-    decays = (PAPER_DECAYS if paper_scale else DEFAULT_DECAYS) if events is None else events
-    settings = {
-        "events": whole_number("events", decays, 1000, 10**7),
-        "paper_scale": bool(paper_scale),
+    default = PAPER_DECAYS if paper_scale else DEFAULT_DECAYS
+    asked = {
+        "events": whole_number("events", default if events is None else events, 1000, 10**7),
+        "paper_scale": paper_scale,
         "engine": choose("engine", engine, EngineName),
         "seed": seed,
     }
-    folder, threads = Path(output), thread_count(threads)
-    if settings["engine"] == "geant4":
+    threads = thread_count(threads)
+    if asked["engine"] == "geant4":
         from psloc.engines.geant4.data import worker_environment
 
         worker_environment()
-    work = Work(_STUDY, folder, settings, force)
-    outcomes = {source: _study(source, work.path, work.settings, threads) for source in SOURCES}
-    results = write_paper_report(folder, work.settings, outcomes)
-    work.finish()
-    return results
+    work = Work(_STUDY, output, asked, force)
+    settings = PaperSettings(**work.settings)
+    outcomes = {source: _outcome(source, work.path, settings, threads) for source in SOURCES}
+    result = _measured(settings, outcomes)
+    paper_page(result, outcomes).write(output, result, force=True)
+    result._report = work.finish().resolve()
+    return result

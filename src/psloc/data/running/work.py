@@ -52,7 +52,7 @@ class Work:
         folder = Path(output)
         if folder.suffix.lower() == ".html":
             raise OutputError(f"this command writes a folder, so {folder} should not end in .html")
-        self.study, self.path, report = study, folder / "work", folder / "report.html"
+        self.study, self.folder, self.path, report = study, folder, folder / "work", folder / "report.html"
         stored = _read(self.path / _SETTINGS, study.settings_keys)
         if not stored and self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
             raise OutputError(f"{self.path} exists, and is not psloc's work on a {study.kind}: choose another folder")
@@ -94,6 +94,7 @@ class Work:
         with replacing(self.path / name) as partial:
             partial.write_text(as_json(step))
 
-    def finish(self) -> None:
-        """Call this once the new report is written."""
+    def finish(self) -> Path:
+        """Call this once the new report is written. Returns its page."""
         (self.path / _MARKER).unlink(missing_ok=True)
+        return self.folder / "report.html"

@@ -1,15 +1,17 @@
 """The nine distributions on which two simulations are compared, and the gaps between them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.core.columns import Hits, numbers, true_positions
+from psloc.report.result import Row, entry
 
+# The gap that is allowed between two samples of unlimited size.
 TOLERANCE = 0.015
-# Kolmogorov's statistic, in units of √(1/n₁ + 1/n₂), that chance passes in one of nine gaps once in a thousand runs.
+# A critical value of Kolmogorov's statistic: by chance, one of nine gaps exceeds it once in a thousand runs.
 _CHANCE = 2.2
 
 
@@ -53,20 +55,25 @@ class Histograms(NamedTuple):
         return cls(decays, counts)
 
 
-def gaps(first: Histograms, second: Histograms) -> list[dict[str, Any]]:
-    """The largest difference between each pair of cumulative distributions, and what is allowed at these sample sizes.
+class Gap(Row):
+    observable: str = entry("A key of OBSERVABLES")
+    gap: float | None = entry("The Kolmogorov–Smirnov distance, or None if either sample lacks the observable")
+    allowed: float = entry("The largest gap that agrees, at these sample sizes")
+    agrees: bool = entry("Whether there is a gap, and it is allowed")
 
-    The hits of one decay are not independent, so a sample counts as no larger than its number of decays. An observable
-    that either sample lacks has no gap, and does not agree.
+
+def gaps(first: Histograms, second: Histograms) -> list[Gap]:
+    """For cumulative distributions F: gap = max |F₁ − F₂|, and allowed² = TOLERANCE² + _CHANCE² (1/n₁ + 1/n₂).
+
+    The hits of one decay are not independent, so n is no larger than the sample's number of decays.
     """
     rows = []
     for name in OBSERVABLES:
         a, b = first.counts[name], second.counts[name]
-        row: dict[str, Any] = {"observable": name, "gap": None, "allowed": TOLERANCE, "agrees": False}
+        gap, allowed = None, TOLERANCE
         if a.any() and b.any():
             gap = float(abs(np.cumsum(a) / a.sum() - np.cumsum(b) / b.sum()).max())
             chance = _CHANCE * np.sqrt(1 / min(a.sum(), first.decays) + 1 / min(b.sum(), second.decays))
             allowed = float(np.hypot(TOLERANCE, chance))
-            row |= {"gap": gap, "allowed": allowed, "agrees": gap <= allowed}
-        rows.append(row)
+        rows.append(Gap(observable=name, gap=gap, allowed=allowed, agrees=gap is not None and gap <= allowed))
     return rows

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import pickle
 
 import pytest
 
 import psloc
-from psloc.design.scan import points as scan
+from psloc.design.scan import scan
 
 VARY = "--vary trigger.thickness_mm=0.05,.4 --vary aerogel.thickness_mm=[0,0],[5,5]"
 SCAN = f"scan {VARY} --source F18 --decays 1 --events 2e4 -o out"
@@ -52,3 +53,36 @@ def test_every_point_is_checked_before_any_work(tmp_path, vary, cause):
     with pytest.raises(psloc.InputError, match=cause):
         psloc.scan(vary, "F18", tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+def test_restored_points_keep_their_values_when_the_keys_are_given_in_another_order(tmp_path, monkeypatch):
+    # Nothing triggers at 5000 keV, and nothing is trained.
+    vary = {"trigger.threshold_kev": [20, 5000], "readout.z_sigma_mm": [5, 10]}
+    monkeypatch.setattr(scan, "_LEAST_EFFICIENCY", 1)
+    whole = psloc.scan(vary, "F18", tmp_path / "out", events=2e4, seed=1, threads=1)
+    for name in ("report.html", "results.json", "results.csv", "work/3.json"):
+        (tmp_path / "out" / name).unlink()
+    resumed = psloc.scan(dict(reversed(vary.items())), "F18", tmp_path / "out", events=2e4, threads=1)
+    assert resumed == whole
+    assert [point.trigger_efficiency > 0 for point in resumed.points] == [True, True, False, False]
+
+
+def test_a_scan_shows_itself_and_restores_its_rows(tmp_path):
+    def scanned():
+        return psloc.scan(
+            "trigger.threshold_kev=20,5000", "F18", tmp_path / "<b>", decays=1, events=2e4, seed=1, threads=1
+        )
+
+    first = scanned()
+    for name in ("report.html", "results.json", "results.csv"):
+        (tmp_path / "<b>" / name).unlink()
+    result = pickle.loads(pickle.dumps(scanned()))
+    assert result == first == json.loads((tmp_path / "<b>" / "results.json").read_text())
+    point = result.points[0]
+    assert point.varied == point["values"] == {"trigger.threshold_kev": 20}
+    assert point.rmse["posterior"].rmse_mm < point.rmse["kmeans"].rmse_mm
+    assert repr(result) == "Scan(2 points over trigger.threshold_kev)"
+    assert "too few triggers" in str(result).splitlines()[2]
+    html = result._repr_html_()
+    assert "<img" in html and "<b>" not in html and "&lt;b&gt;" in html
+    assert html[: html.index("</table>")] in (tmp_path / "<b>" / "report.html").read_text()

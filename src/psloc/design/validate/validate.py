@@ -1,0 +1,94 @@
+"""`validate`: the fast engine against Geant4, or any two tables of deposits against each other."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from psloc.core.columns import MEASURED
+from psloc.core.errors import InputError
+from psloc.core.options import Decay, Device, resolve_seed, whole_number
+from psloc.data.arguments import checked
+from psloc.data.dataset import Data, Parts
+from psloc.data.output import PathLike, check_report
+from psloc.design.validate.gaps import Histograms, gaps
+from psloc.design.validate.result import Speed, Validation
+from psloc.engines.engine import Engine
+from psloc.engines.experiment import Experiment
+from psloc.engines.geant4.engine import baseline_rate
+from psloc.engines.simulate import deposits
+from psloc.setup.load_detector import DetectorLike
+from psloc.setup.load_source import SourceLike
+
+# The fast engine's decays for each of Geant4's: when distributions are compared, and when speeds are.
+_FAST_PER_GEANT4, _TIMED_FAST_PER_GEANT4 = 10, 200
+_MOST_TIMED_GEANT4 = 10_000
+
+
+def speed_ratio(experiment: Experiment, decays: int) -> Speed:
+    """Start-up is excluded. `decays` are Geant4's."""
+    geant4, engine = baseline_rate(experiment, decays), Engine(experiment, 0)
+    engine(range(engine.chunk_events))
+    timed, started = deposits(engine, _TIMED_FAST_PER_GEANT4 * decays, 0, threads=1), time.thread_time()
+    fast = sum(map(len, timed.chunks())) / (time.thread_time() - started)
+    return Speed(fast_per_s=fast, geant4_per_s=geant4, ratio=fast / geant4)
+
+
+def _simulated(engine: Engine, decays: int, threads: int | None) -> Histograms:
+    logging.getLogger("psloc").info("Simulating %s decays with the %s engine", f"{decays:,}", engine.name)
+    return Histograms.of(deposits(engine, decays, 0, threads).chunks())
+
+
+def _stored(table: Data) -> Histograms:
+    data = Parts(table)
+    data.require_columns(MEASURED)
+    if provenance := data.stored:
+        provenance.require(["deposits"], data.name)
+    if not data.rows:
+        raise InputError(f"{data.name} has no rows")
+    return Histograms.of(data.checked_chunks(provenance.detector if provenance else None))
+
+
+@checked
+def validate(
+    first: Data | None = None,
+    second: Data | None = None,
+    output: PathLike | None = None,
+    *,
+    detector: DetectorLike | None = None,
+    source: SourceLike | None = None,
+    position: Sequence[float] | None = None,
+    decay: Decay = "physical",
+    events: float = 100_000,
+    device: Device = "cpu",
+    seed: int | None = None,
+    threads: int | None = None,
+    force: bool = False,
+) -> Validation:
+    """Compare two tables of deposits or, given a `source`, `events` decays of Geant4 with ten times as many of ours.
+
+    Returns the nine `gaps`, whether all of them agree, and for the engines their `speed`. `output` gets a report.
+    """
+    check_report(output, force, [first, second])
+    if first is not None and second is not None and source is None and detector is None:
+        lead = f"The first is {Parts(first).name}, and the second {Parts(second).name}."
+        names, ours, theirs, seed, speed = ("first", "second"), _stored(first), _stored(second), None, None
+    elif first is None and second is None and source is not None:
+        experiment = Experiment.of(detector or "kapae", source, position, decay)
+        decays, seed = whole_number("events", events, 100, 10**9), resolve_seed(seed)
+        fast = Engine(experiment, seed, "fast", device)
+        # A missing GPU is named before Geant4 spends minutes.
+        fast.started()
+        theirs = _simulated(Engine(experiment, seed, "geant4"), decays, threads)
+        ours = _simulated(fast, _FAST_PER_GEANT4 * decays, threads)
+        names, speed = ("fast engine", "Geant4"), speed_ratio(experiment, min(decays, _MOST_TIMED_GEANT4))
+        lead = f"{experiment.source} in {experiment.detector.name}, with {experiment.decay} decays and seed {seed}."
+    else:
+        raise InputError("give either two tables of deposits, or a --source (and --detector) for both engines to run")
+    rows, sizes = gaps(ours, theirs), [ours.decays, theirs.decays]
+    result = Validation(agrees=all(row.agrees for row in rows), decays=sizes, gaps=rows, seed=seed, speed=speed)
+    result._samples, result._report = dict(zip(names, (ours, theirs), strict=True)), output
+    if output is not None:
+        from psloc.design.validate.page import validation_page
+
+        validation_page(result, lead, names).write(output, result, force)
+    return result
