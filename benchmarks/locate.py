@@ -17,7 +17,7 @@ def plain_pytorch(path: str) -> None:
     from psloc.analyses.locate.cnn import Cnn
     from psloc.core.columns import Hits
     from psloc.models.card import Model
-    from psloc.models.guard import SHIPPED
+    from psloc.models.matching import SHIPPED
     from psloc.readout.topview import top_views
 
     torch.set_num_threads(1)

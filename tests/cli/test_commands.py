@@ -18,7 +18,7 @@ from helpers import hits_of, with_hits
 
 import psloc
 from psloc.core.columns import COLUMNS
-from psloc.models.guard import SHIPPED
+from psloc.models.matching import SHIPPED
 
 ROOT = Path(__file__).parents[2]
 PSLOC = [sys.executable, "-m", "psloc"]

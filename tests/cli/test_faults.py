@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import psloc
 from psloc.data.nifti import read_volume
 from psloc.ingest.formats import compass, petsys
-from psloc.models.guard import SHIPPED
+from psloc.models.matching import SHIPPED
 
 # `reproduce`, `scan` and folders of parts keep their finished steps, and have tests of their own.
 WRITERS = [

@@ -14,7 +14,7 @@ import psloc
 from psloc.data.nifti import Volume, volume_bytes
 from psloc.data.ownership import is_ours
 from psloc.design.scan import scan
-from psloc.models.guard import SHIPPED
+from psloc.models.matching import SHIPPED
 
 SIMULATE = "simulate --source F18 --events 1000 --seed 1"
 SCAN = "scan --vary trigger.threshold_kev=5000,6000 --source F18 --events 2e4 -o proj"

@@ -16,6 +16,7 @@ from psloc.models import fit
 from psloc.models.card import Model
 from psloc.models.matching import SHIPPED
 from psloc.models.network import Padded, network_of
+from psloc.models.plan import Plan
 from psloc.models.split import part_of
 
 
@@ -191,7 +192,7 @@ def test_a_model_that_learnt_nothing_is_not_written(cli, tmp_path, events, model
 
 
 def test_a_training_that_diverges_is_an_error(tmp_path, events, monkeypatch):
-    monkeypatch.setattr("psloc.analyses.locate.tasks.CnnTask.plan", lambda *_: fit.Plan("nadam", 1e12, 64, rounds=3))
+    monkeypatch.setattr("psloc.analyses.locate.tasks.CnnTask.plan", lambda *_: Plan("nadam", 1e12, 64, rounds=3))
     with pytest.raises(psloc.FitError, match="diverged"):
         psloc.train(events.slice(0, 1000), tmp_path / "model", model="cnn", seed=1, threads=1)
     assert not list(tmp_path.iterdir())

@@ -9,7 +9,6 @@ from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
 from psloc.models.card import Model
 from psloc.models.fingerprint import DEPARTURES, Fingerprint, departures
-from psloc.models.matching import RESOLUTION_FACTOR, SHIPPED, model_for, training_command  # noqa: F401
 
 # Fewer events than this say too little to be checked.
 LEAST_EVENTS = 30

@@ -11,7 +11,7 @@ from psloc.analyses.locate.results import score_table
 from psloc.analyses.locate.scores import line_residuals
 from psloc.core.columns import Hits, numbers
 from psloc.core.options import CUTS, Cut
-from psloc.models.guard import model_for
+from psloc.models.matching import model_for
 from psloc.paper import figures as paper
 from psloc.paper.figures import CUT_NAMES
 from psloc.paper.findings import PUBLISHED_RATIO

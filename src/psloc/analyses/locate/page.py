@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from psloc.analyses.locate.results import Evaluation, LineResiduals
-from psloc.analyses.locate.results import score_table as score_table
 from psloc.report.page import Page, Rows
 from psloc.report.style import GREY, panels, styled
 

@@ -14,7 +14,7 @@ from psloc.core.columns import Hits
 from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
 from psloc.models.card import Model
-from psloc.models.guard import model_for
+from psloc.models.matching import model_for
 from psloc.physics.constants import ELECTRON_KEV
 from psloc.setup.detector import Detector
 

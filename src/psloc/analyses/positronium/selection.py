@@ -21,7 +21,7 @@ from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.models.apply import apply
 from psloc.models.card import Model
-from psloc.models.guard import RESOLUTION_FACTOR, model_for, training_command
+from psloc.models.matching import RESOLUTION_FACTOR, model_for, training_command
 from psloc.models.network import torch_threads
 from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import Activity

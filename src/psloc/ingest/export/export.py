@@ -11,7 +11,7 @@ from psloc.data.output import PathLike, check_files, whole_files
 from psloc.ingest.export.readers import side_file
 from psloc.ingest.export.writers import write_csv, write_root
 from psloc.models.card import Model
-from psloc.models.guard import SHIPPED
+from psloc.models.matching import SHIPPED
 
 
 def _with_companions(path: Path) -> list[Path]:
