@@ -118,7 +118,7 @@ def _kept_chunks(job: ImportJob, converted: Converted, source_assumed: bool) -> 
 
 
 def _step(job: ImportJob, first: pa.RecordBatch) -> Step:
-    """It has all that decides the events, so that an unfinished folder is resumed only by the same import."""
+    """By these settings an unfinished folder tells whether the same import resumes it."""
     options, calibration = job.options, job.calibration and job.calibration.model_dump_json()
     others = [options.specs, options.tables, options.layout, options.same_run, calibration, options.truth is not None]
     settings = {

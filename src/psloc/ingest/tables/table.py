@@ -32,9 +32,8 @@ def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray, 
     x, y, z = abs(point) - tolerance
     half_x, half_y, half_z = detector.geometry.half_size_mm
     outside = (x > half_x) | (y > half_y) | (z > half_z)
-    film = (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= detector.film_half_mm)
-    if not detector.film_half_mm:
-        film[:] = False
+    has_film = detector.film_half_mm > 0
+    film = has_film & (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= detector.film_half_mm)
     return np.select([number >= 0, film, outside], [number, FILM, OUTSIDE], PASSIVE)
 
 
