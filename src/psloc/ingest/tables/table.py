@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from psloc.core.errors import InputError
+from psloc.geometry.crystals import NO_CRYSTAL
 from psloc.ingest.formats import pairs
 from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet, in_any_case
 from psloc.ingest.roles import HIT_ROLES, NUMBERING, PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
@@ -26,15 +27,16 @@ INCOMPLETE = "incomplete"
 
 def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray, rounding: float) -> np.ndarray:
     """The crystal that each point lies in, or FILM, PASSIVE or OUTSIDE. `rounding` is its relative error."""
-    point = np.array([x, y, z])
-    tolerance = TOLERANCE_MM + rounding * abs(point) if rounding else TOLERANCE_MM
-    number = detector.geometry.crystal_at(point.T, np.transpose(tolerance))
-    x, y, z = abs(point) - tolerance
+    points = np.array([x, y, z]).T
+    tolerance = TOLERANCE_MM + rounding * abs(points) if rounding else TOLERANCE_MM
+    number = detector.geometry.crystal_at(points, tolerance)
+    missed = np.flatnonzero(number == NO_CRYSTAL)
+    x, y, z = (abs(points[missed]) - np.broadcast_to(tolerance, points.shape)[missed]).T
     half_x, half_y, half_z = detector.geometry.half_size_mm
-    outside = (x > half_x) | (y > half_y) | (z > half_z)
-    has_film = detector.film_half_mm > 0
+    outside, has_film = (x > half_x) | (y > half_y) | (z > half_z), detector.film_half_mm > 0
     film = has_film & (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= detector.film_half_mm)
-    return np.select([number >= 0, film, outside], [number, FILM, OUTSIDE], PASSIVE)
+    number[missed] = np.select([film, outside], [FILM, OUTSIDE], PASSIVE)
+    return number
 
 
 def has_event(block: Block) -> np.ndarray:
