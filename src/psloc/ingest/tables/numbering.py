@@ -87,11 +87,11 @@ _WITHIN_A_FILE = Group._fields[1:]
 
 
 def _united(parts: Iterable[tuple[Group, np.ndarray]]) -> dict[Group, np.ndarray]:
-    """Each group's distinct numbers."""
+    """Each group's distinct numbers, from those of its parts."""
     seen = defaultdict(list)
     for group, numbers in parts:
         seen[group].append(numbers)
-    return {group: distinct(np.concatenate(own)) for group, own in seen.items()}
+    return {group: distinct(np.concatenate(own)) if len(own) > 1 else own[0] for group, own in seen.items()}
 
 
 def _require_exact(table: HitTable, kind: np.dtype, numbers: np.ndarray) -> None:
