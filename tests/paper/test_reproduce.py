@@ -19,7 +19,7 @@ def test_reproduce_resumes_and_writes_the_whole_report(cli, tmp_path, monkeypatc
     assert "events = 4000" in cli("reproduce -o <b> --events 5000", status=1)
     made_page, shown = reproduce.paper_page, []
     monkeypatch.setattr(reproduce, "paper_page", lambda result, *rest: shown.append(result) or made_page(result, *rest))
-    assert "The report is" in cli("reproduce -o <b> --events 4000")
+    assert "The report is" in cli("reproduce -o <b> --events 4000 --threads 1")
     assert made == {path: path.stat().st_mtime_ns for path in made}
 
     results, page = (

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from psloc.core.errors import InputError, OutputError
 from psloc.data.output import Chunks, PathLike, check_output, real_path, replacing, write_table, writing
@@ -32,12 +33,17 @@ _OWN_NAMES = re.compile(rf"{_PART}|{PLAN}|{SUMMARY}|{MARKER}|{_PARTIAL.pattern}"
 _NOTICE = "psloc has not finished this data set. Run the same command again to complete it.\n"
 
 
+class _Note(BaseModel):
+    parts: int
+    history: tuple[dict[str, Any], ...] = ()
+
+
 def read_note(path: Path) -> dict[str, Any]:
     """A folder's plan or summary, which has no parts if the file is not there."""
     try:
         note = json.loads(path.read_bytes()) if path.is_file() else {"parts": 0}
-        return note | {"parts": int(note["parts"])}
-    except (ValueError, KeyError, TypeError):
+        return note | {"parts": _Note.model_validate(note).parts}
+    except ValueError:
         raise InputError(f"{path} is damaged: delete it to use the parts that are there") from None
 
 

@@ -66,3 +66,11 @@ def test_force_starts_again_with_other_settings_and_replaces_what_is_finished(co
     with pytest.raises(psloc.OutputError, match="--force"):
         command(1, seed=8)
     assert command(1, seed=8, force=True) == (8, False)
+
+
+@pytest.mark.parametrize("plan", ["[]", '{"parts": 1e999}', '{"parts": 1, "history": [3]}'])
+def test_a_damaged_plan_is_named(tmp_path, plan):
+    (tmp_path / "UNFINISHED").touch()
+    (tmp_path / "_plan.json").write_text(plan)
+    with pytest.raises(psloc.InputError, match=r"_plan\.json is damaged"):
+        parts(tmp_path, 1, seed=1)

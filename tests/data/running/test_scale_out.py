@@ -157,6 +157,7 @@ def test_reductions_give_the_local_results(cluster):
         for where in both
     )
     assert here == there
+    assert there.points[0].rmse["centre"].rmse_mm > 0
 
 
 def test_a_workers_error_reaches_the_user(cli, tmp_path, cluster):

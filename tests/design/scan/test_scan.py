@@ -10,7 +10,7 @@ import psloc
 from psloc.design.scan import scan
 
 VARY = "--vary trigger.thickness_mm=0.05,.4 --vary aerogel.thickness_mm=[0,0],[5,5]"
-SCAN = f"scan {VARY} --source F18 --decays 1 --events 2e4 -o out"
+SCAN = f"scan {VARY} --source F18 --decays 1 --events 2e4 --threads 1 -o out"
 
 
 def test_a_scan_resumes_and_shows_the_physics(cli, tmp_path, monkeypatch):

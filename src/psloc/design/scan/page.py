@@ -17,7 +17,7 @@ _MARKERS = "osD^v"
 @styled
 def scan_figure(scan: Scan, key: str) -> Figure:
     """Against `key`, with a colour for each combination of the other keys. A detector's values are safe to draw."""
-    figure, grid = panels(1, 3, 3.6)
+    figure, grid = panels(1, 3, 3.6, sharex=True)
     efficiency, rmse, three = grid[0]
     curves: dict[str, list[ScanPoint]] = {}
     for point in scan.points:
