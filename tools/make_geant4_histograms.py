@@ -35,7 +35,7 @@ def main() -> None:
             isotope, DECAYS, detector=detector, position=position, engine="geant4", decay="2gamma", seed=1
         )
         arrays |= {f"{case}/{name}": counts for name, counts in Histograms.of(table.to_batches()).counts.items()}
-    np.savez_compressed(ROOT / "tests" / "data" / "geant4.npz", **arrays)
+    np.savez_compressed(ROOT / "tests" / "fixtures" / "geant4.npz", **arrays)
 
 
 if __name__ == "__main__":
