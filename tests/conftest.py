@@ -1,16 +1,24 @@
+import atexit
 import os
 import sys
 import tempfile
 
-# Before Numba loads: unless a cache is named, a run compiles afresh. Every test's subprocess shares the result.
-_CACHE = tempfile.TemporaryDirectory(prefix="psloc-kernels-")
-os.environ.setdefault("NUMBA_CACHE_DIR", _CACHE.name)
+# These come before Numba and PyTorch load. The workers of `pytest -n` and every test's subprocess inherit them.
+# Unless a cache is named, a run compiles afresh, and all of its processes share the result.
+if "NUMBA_CACHE_DIR" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory(prefix="psloc-kernels-")
+    atexit.register(_CACHE.cleanup)
+    os.environ["NUMBA_CACHE_DIR"] = _CACHE.name
+# Each worker runs a thread for every core. Idle threads that spin would take the cores from the other workers.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-import pytest  # noqa: E402
-from hypothesis import HealthCheck, settings  # noqa: E402
+import pytest
+from hypothesis import HealthCheck, settings
 
-import psloc  # noqa: E402
-from psloc.cli.main import main  # noqa: E402
+import psloc
+from psloc.cli.main import main
 
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
