@@ -102,7 +102,7 @@ def test_image(method, body):
 def test_event_building():
     """A raw run has no truth, so `calibrate` sees none. An import only joins it to the events."""
     run, calibration, truth = (
-        DATA / "format-1" / name for name in ("run.bin", "calibration.json", "run.truth.parquet")
+        DATA / "format-1" / name for name in ("raw/run.bin", "calibration.json", "raw/run.truth.parquet")
     )
     joined = psloc.read(run, calibration=calibration, truth=truth)
     assert joined["true_x_mm"].null_count < len(joined) / 2

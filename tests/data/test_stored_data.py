@@ -99,7 +99,7 @@ def test_a_model_marks_no_event_of_another_seed():
 def test_a_calibration_opens_whole_and_gives_the_events_that_it_did():
     path = FIRST / "calibration.json"
     assert as_stated(Calibration.load(path)) == json.loads(path.read_text())
-    now, then = psloc.read(FIRST / "run.bin", calibration=path, window_ns=500), pq.read_table(FIRST / "run.parquet")
+    now, then = psloc.read(FIRST / "raw/run.bin", calibration=path, window_ns=500), pq.read_table(FIRST / "run.parquet")
     assert now.column_names == then.column_names
     assert_same_hits(now, then)
     for key in ("event", "time_ps", "pile_up"):
