@@ -20,7 +20,7 @@ def scores(events):
 def test_on_the_fast_engines_events(source):
     """Their statistical error is 0.3%."""
     rows = scores(psloc.run("digitize", source, 100_000, decay="2gamma", seed=1))
-    assert [row["rmse_mm"] for row in rows] == pytest.approx(STATED[source], rel=0.015)
+    assert [row["rmse_mm"] for row in rows] == pytest.approx(STATED[source], rel=0.012)
     assert rows[-1]["area68_mm2"] == pytest.approx(STATED_AREA68_MM2[source], rel=0.03)
 
 

@@ -16,6 +16,8 @@ from psloc.engines.fast.engine import FastEngine
 
 DETECTORS = {"F18": "kapae", "mouse": "kapae-pet"}
 ARITHMETIC = re.compile(r"= f(?:add|sub|mul|div)(?: [a-z]+)*? (?:<(\d+) x )?(float|double)\b")
+# These look like vector instructions, but become a call of the C library for each lane.
+LIBRARY_CALL = re.compile(r"@(?:llvm\.)?(?:log|exp|pow|a?sin|a?cos|a?tan)[\w.]*")
 
 
 def arithmetic_of(loop, *arguments):
@@ -23,6 +25,7 @@ def arithmetic_of(loop, *arguments):
     types = tuple(map(numba.typeof, arguments))
     loop.compile(types)
     (body,) = re.findall(rf"^define [^\n]*@_ZN5psloc[^\n]*{loop.__name__}.*?^}}", loop.inspect_llvm(types), re.S | re.M)
+    assert not LIBRARY_CALL.findall(body), f"{loop.__name__} calls the C library: use kernels.functions"
     found = [(int(lanes or 1), kind) for lanes, kind in ARITHMETIC.findall(body)]
     in_vectors = sum(lanes for lanes, kind in found if lanes >= 8 and kind == "float")
     return in_vectors, sum(lanes for lanes, _ in found)
