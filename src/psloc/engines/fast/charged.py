@@ -32,7 +32,8 @@ def is_trapped(row: np.ndarray, room_mm: float, hard_paths: float) -> bool:
 @inline
 def _soft_loss(world: Record, row: np.ndarray, mm: float, quantile: np.uint32) -> float:
     (per_mm, per_mm2), (xi_per_mm, kappa_per_mm) = unpack(row[r.LOSS]), unpack(row[r.STRAGGLING])
-    kappa = min(mm * kappa_per_mm, 1.0)
+    # A step to a hard event may be −0.0 mm long, and `row_of` would take that sign for a huge exponent.
+    kappa = min(abs(mm) * kappa_per_mm, 1.0)
     straggle = xi_per_mm * world.straggling[row_of(kappa * single(1 << r.KAPPA_OCTAVES), 0), quantile]
     return max(mm * (per_mm + mm * per_mm2 + straggle), 0.0)
 
