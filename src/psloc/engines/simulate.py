@@ -9,11 +9,10 @@ import pyarrow as pa
 from psloc.core.errors import InputError
 from psloc.core.options import MAX_EVENTS, Decay, Device, EngineName, whole_number
 from psloc.data.arguments import checked
-from psloc.data.conditions import Conditions
 from psloc.data.dataset import Dataset, Generated, piece_rows
 from psloc.data.folder import seed_for
 from psloc.data.output import Chunks, PathLike
-from psloc.data.provenance import Provenance, Step
+from psloc.data.provenance import Conditions, Provenance, Step
 from psloc.data.running.chunks import run, split
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution

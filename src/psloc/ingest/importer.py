@@ -16,10 +16,9 @@ import pyarrow as pa
 from psloc.core.errors import InputError
 from psloc.core.options import ImportLevel, as_list, choose
 from psloc.data.arguments import checked
-from psloc.data.conditions import Conditions
 from psloc.data.dataset import Data
 from psloc.data.output import Chunks, PathLike, real_path
-from psloc.data.provenance import COUNTS_KEY, Provenance, Step
+from psloc.data.provenance import COUNTS_KEY, Conditions, Provenance, Step
 from psloc.data.running.cluster import Scheduler, on_cluster
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target

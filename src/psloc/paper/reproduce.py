@@ -16,7 +16,7 @@ from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset
 from psloc.data.output import PathLike
 from psloc.data.running.chunks import thread_count
-from psloc.data.running.work import Study, Work
+from psloc.data.running.resume import Study, Work
 from psloc.engines.simulate import simulate
 from psloc.models.card import Model
 from psloc.models.split import TEST, part_of

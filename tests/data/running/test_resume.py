@@ -25,7 +25,7 @@ def training(output, size, events, **options):
 @pytest.fixture(
     params=[
         (parts, "psloc.data.folder.Folder.write"),
-        (study, "psloc.data.running.work.Work.write"),
+        (study, "psloc.data.running.resume.Work.write"),
         (training, "psloc.models.checkpoint.Checkpoint.save"),
     ],
     ids=lambda param: param[0].__name__,

@@ -16,7 +16,7 @@ from psloc.data.output import PathLike
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import each_of
-from psloc.data.running.work import Study, Work
+from psloc.data.running.resume import Study, Work
 from psloc.design.scan.grid import Vary, axes_of, combinations, varied_detector
 from psloc.design.scan.result import Scan, ScanPoint, ScanSettings
 from psloc.engines.experiment import Experiment
