@@ -74,6 +74,19 @@ def test_two_runs_or_two_copies_are_refused(runs, saved, monkeypatch, files, cau
         psloc.calibrate(paths, source="Na22", detector=SMALL)
 
 
+def test_a_long_rehearsed_run_with_dark_counts_is_one_run_and_two_are_two(tmp_path, saved):
+    """Each buffer's dark counts follow its decays, so every channel's clock falls back once in each buffer."""
+    deposits, made = psloc.simulate("Na22", 1.5e5, seed=1), []
+    for seed, dark_hz in ((2, 50), (3, 50), (4, 50), (5, 500)):
+        path = psloc.export(deposits, tmp_path / "run.bin", dark_hz=dark_hz, seed=seed, force=True)
+        assert "starts again" not in " ".join(psloc.info(psloc.read(path))["import"]["notes"])
+        made.append(np.fromfile(path, RECORD, offset=2))
+    with pytest.raises(psloc.InputError, match="are two runs"):
+        psloc.read(saved(*made[:2]))
+    with pytest.raises(psloc.InputError, match="starts again"):
+        psloc.calibrate(saved(np.concatenate(made[:2])), source="Na22")
+
+
 def test_a_handful_of_decays_may_be_dealt_out_too(saved):
     records = np.array([(0, channel, 10**9 * decay, 900, 0) for decay in range(16) for channel in (0, 1, 2)], RECORD)
     assert len(psloc.read(saved(records[::2], records[1::2]))) == len(records)

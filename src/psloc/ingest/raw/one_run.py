@@ -191,26 +191,24 @@ class _Orders:
 
         With `need_coincidences`, the rows that take turns must coincide with something.
         """
-        rows, first, second = self.rows, self.by_sensor[:-1], self.by_sensor[1:]
-        turns = np.flatnonzero((rows["sensor"][first] == rows["sensor"][second]) & (label[first] != label[second]))
+        first, second = self.by_sensor[:-1], self.by_sensor[1:]
+        same_sensor = np.diff(self.rows["sensor"][self.by_sensor]) == 0
+        turns = same_sensor & (label[first] != label[second])
         before, after = label[first[turns]], label[second[turns]]
-        keys = np.minimum(before, after).astype(np.int64) << 32 | np.maximum(before, after)
-        order = np.argsort(keys, kind="stable")
-        turns, keys = turns[order], keys[order]
-        # A channel's first turn from one label to another may be no more than the end of a file.
-        again = 1 + np.flatnonzero((np.diff(keys) == 0) & (np.diff(rows["sensor"][first[turns]]) == 0))
-        pairs, pair, counts = np.unique(keys[again], return_inverse=True, return_counts=True)
+        pairs, pair = np.unique_inverse(np.minimum(before, after).astype(np.int64) << 32 | np.maximum(before, after))
         # Dark counts coincide with nothing, wherever they are, so only turns between two decays count.
-        real = (self.excess[first] * self.excess[second])[turns[again]]
-        expected = _beyond_chance(np.bincount(pair, real), np.bincount(pair, real != 0))
-        suspects = np.flatnonzero(expected >= LEAST_EXPECTED if need_coincidences else counts >= LEAST_TURNS)
+        weight = (self.excess[first] * self.excess[second])[turns] if need_coincidences else np.ones(len(pair), int)
+        # On each channel, one of those may be no more than the end of a file or of a buffer.
+        counted, sensor = np.flatnonzero(weight > 0), np.cumsum(~same_sensor)[turns]
+        weight[counted[np.unique((pair << 32 | sensor)[counted], return_index=True)[1]]] = 0
+        counts = np.bincount(pair, weight != 0)
+        expected = _beyond_chance(np.bincount(pair, weight), counts) if need_coincidences else counts
+        suspects = np.flatnonzero(expected >= (LEAST_EXPECTED if need_coincidences else LEAST_TURNS))
         labels = label[self.by_time]
         for index in suspects[np.argsort(-counts[suspects])][:MOST_PAIRS]:
             members = [self.by_time[labels == side] for side in divmod(pairs[index], 1 << 32)]
-            one, other = (rows["time"][side] for side in members)
-            if not _interleaved(one, other):
-                continue
+            one, other = (self.rows["time"][side] for side in members)
             found = _excess(one, other).sum() + _excess(other, one).sum()
-            if found < CHANCE_SHARE * (expected if need_coincidences else counts)[index]:
+            if found < CHANCE_SHARE * expected[index] and _interleaved(one, other):
                 return int(members[0].min()), int(members[1].min())
         return None
