@@ -167,3 +167,44 @@ def test_a_forced_scan_keeps_the_old_report_until_the_new_is_whole(cli, tmp_path
     assert '"seed": 2' in report.read_text()
     assert mine.read_bytes() == old[mine]
     assert "already finished" in cli(f"{SCAN} --seed 2", status=1)
+
+
+@pytest.fixture
+def old_run(cli, tmp_path):
+    """A run that psloc 0.1.0 rehearsed, with its truth and a channel map in the form of then."""
+    cli(f"{SIMULATE} -o deposits.parquet")
+    cli("export deposits.parquet -o run.bin --gain-spread 0.1")
+    shutil.copytree(DATA / "format-1" / "raw", tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+def test_force_replaces_a_run_that_the_first_release_rehearsed(cli, old_run):
+    before = contents(old_run)
+    assert "replace it with --force" in cli("export deposits.parquet -o run.bin", status=1)
+    cli("export deposits.parquet -o run.bin --force")
+    changed = {path.name for path, content in contents(old_run).items() if content != before[path]}
+    assert changed == {"run.bin", "run.channels.csv", "run.truth.parquet"}
+
+
+@pytest.mark.parametrize("mine", ["another run", "no run", "cabling", "column", "table", "placeholder", "events"])
+def test_a_users_file_among_those_of_an_old_rehearsal_is_not_replaced(cli, old_run, mine):
+    run, cabling, truth = (old_run / f"run.{ending}" for ending in ("bin", "channels.csv", "truth.parquet"))
+    if mine == "another run":
+        cli("export deposits.parquet -o other.bin --seed 77")
+        shutil.copy(old_run / "other.bin", run)
+    elif mine == "no run":
+        run.write_bytes(b"\xe1\xca1")
+    elif mine == "cabling":
+        cabling.write_text(cabling.read_text().replace("0,0,0,low", "0,0,0,high").replace("0,1,0,high", "0,1,0,low"))
+    elif mine == "column":
+        table = pq.read_table(truth)
+        pq.write_table(table.append_column("weight", table["event"]), truth)
+    elif mine == "table":
+        pq.write_table(pq.read_table(truth).replace_schema_metadata(), truth)
+    elif mine == "placeholder":
+        truth.write_bytes(b"")
+    else:
+        shutil.copy(old_run / "deposits.parquet", truth)
+    before = contents(old_run)
+    assert "not written by psloc" in cli("export deposits.parquet -o run.bin --force", status=1)
+    assert contents(old_run) == before

@@ -12,9 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from psloc.core.columns import TRUTH
 from psloc.core.errors import OutputError
 from psloc.core.options import CHANNELS_PER_BOARD
 from psloc.setup.phantom import Phantom
@@ -39,13 +41,22 @@ _PLACEHOLDER = re.compile(rb"[A-Za-z .!\0-]{0,100}\s*")
 _OUTPUT_NAMES = re.compile(
     r"[^.]*|.*\.(parquet|safetensors|onnx|csv|root|bin|nii|nii\.gz|html|png|pdf|svg|psloc\.json)"
 )
+# A rehearsed run of psloc 0.1.0: where a record has its time, and the columns that its map adds.
+_OLD_HEADER, _OLD_RECORD = b"\xe1\xca", np.dtype([("place", "V4"), ("time_ps", "<i8"), ("rest", "V6")])
+_OLD_MAP = b"board,channel,crystal,end,true_gain,true_z_length_mm"
+# Times coincide within a slot of 16 ns. A run fits its truth with this many more coincidences than twice the random.
+_SLOT_PS, _DELAY_SLOTS, _LEAST_COINCIDENT = 16_000, 1000, 10
 
 
 def _is_our_table(path: Path) -> bool:
+    """The truth of a run that psloc 0.1.0 rehearsed has no mark, and is known by its name, its seed and its columns."""
     try:
-        return any(key.startswith(b"psloc") for key in pq.read_metadata(path).metadata or {})
-    except (pa.ArrowException, OSError):
+        stored = pq.read_metadata(path)
+        keys, columns = set(stored.metadata or ()), [name for name in stored.schema.names if name not in TRUTH]
+    except (pa.ArrowException, OSError, UnicodeDecodeError):
         return False
+    is_old_truth = keys == {b"ARROW:schema", b"seed"} and columns == ["event", "time_ps"]
+    return any(key.startswith(b"psloc") for key in keys) or (is_old_truth and path.name.endswith(".truth.parquet"))
 
 
 def _is_unedited_channel_map(text: bytes) -> bool:
@@ -100,12 +111,28 @@ def voucher_for(companions: Iterable[Path | bytes]) -> str:
     return f"{_VOUCHER}{' '.join(map(checksum, companions))}."
 
 
+def _is_of_old_rehearsal(companion: Path, truth: Path) -> bool:
+    """Whether it is an unedited channel map, or a run whose first records coincide with the decays in `truth`."""
+    start, _ = _ends_of(companion)
+    if start.startswith(_OLD_MAP):
+        return _is_unedited_channel_map(re.sub(rb"(?m)(,[^,\n]*){2}$", b"", companion.read_bytes()))
+    if start.startswith(_OLD_HEADER) and truth.name.endswith(".truth.parquet"):
+        records = np.frombuffer(start, _OLD_RECORD, (len(start) - 2) // _OLD_RECORD.itemsize, offset=2)
+        with suppress(pa.ArrowException, OSError, KeyError), pq.ParquetFile(truth) as file:
+            slots, decays = records["time_ps"] // _SLOT_PS, file.read_row_group(0)["time_ps"].to_numpy() // _SLOT_PS
+            prompt, delayed = (np.isin(slots, decays + delay).sum() for delay in (0, _DELAY_SLOTS))
+            return bool(prompt >= 2 * delayed + _LEAST_COINCIDENT)
+    return False
+
+
 def _vouches(marked: Path, companion: Path) -> bool:
-    """The reports and images of psloc 0.1.0 list no checksums, and vouch for their companions by name."""
+    """psloc 0.1.0 listed no checksums. Its reports and images vouch by name, and a run's truth by content."""
     if not is_ours(marked):
         return False
-    listed = re.search(_VOUCHER.encode() + rb"([0-9a-f ]*)\.", b"".join(_ends_of(marked)))
-    return listed is None or checksum(companion).encode() in listed[1].split()
+    ends = b"".join(_ends_of(marked))
+    if listed := re.search(_VOUCHER.encode() + rb"([0-9a-f ]*)\.", ends):
+        return checksum(companion).encode() in listed[1].split()
+    return _is_of_old_rehearsal(companion, marked) if ends.startswith(b"PAR1") else not _PLACEHOLDER.fullmatch(ends)
 
 
 def _files_among(inputs: Any) -> Iterator[Path]:
