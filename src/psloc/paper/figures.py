@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, Rectangle
 
-from psloc.analyses.locate.scores import Columns
+from psloc.analyses.locate.evaluate import Columns
 from psloc.core.columns import Hits
 from psloc.core.options import CUTS, Cut
 from psloc.paper.findings import PUBLISHED_SIDE_PEAKS_MM

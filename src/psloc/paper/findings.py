@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from psloc.analyses.locate.evaluate import Columns, rmse_ratio, score, squared_errors
 from psloc.analyses.locate.results import Score
-from psloc.analyses.locate.scores import Columns, rmse_ratio, score, squared_errors
 from psloc.paper.result import Finding
 from psloc.report.rounding import with_error
 from psloc.report.style import isotope

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import curve_fit
 
-from psloc.analyses.locate.scores import Columns, compare, score
+from psloc.analyses.locate.evaluate import Columns, compare, score
 from psloc.core.columns import Hits, numbers, true_positions
 from psloc.core.options import CUTS, Cut
 from psloc.data.dataset import Dataset

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.analyses.locate.cnn import Cnn
-from psloc.analyses.locate.page import coverage_figure, fault_figure
+from psloc.analyses.locate.evaluate import line_residuals
+from psloc.analyses.locate.figures import coverage_figure, fault_figure
 from psloc.analyses.locate.results import score_table
-from psloc.analyses.locate.scores import line_residuals
 from psloc.core.columns import Hits, numbers
 from psloc.core.options import CUTS, Cut
 from psloc.models.matching import model_for

@@ -8,8 +8,8 @@ from typing import Any, get_args
 import numpy as np
 import pyarrow as pa
 
+from psloc.analyses.locate.evaluate import held_out_in_common
 from psloc.analyses.locate.locate import locate
-from psloc.analyses.locate.scores import held_out_in_common
 from psloc.core.columns import numbers
 from psloc.core.options import CUTS, EngineName, Inputs, choose, whole_number
 from psloc.data.arguments import checked

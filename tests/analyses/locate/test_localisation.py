@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
 import psloc
-from psloc.analyses.locate.regions import regions
+from psloc.analyses.locate.cells import regions
 from psloc.analyses.positronium.asymmetry.simulations import mirrored
 from psloc.core.columns import true_positions
 from psloc.readout.topview import top_views

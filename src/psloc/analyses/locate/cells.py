@@ -1,15 +1,16 @@
-"""The 1 mm cells over which the posterior is given: those in which positrons stop, and one class for elsewhere."""
+"""The posterior's 1 mm cells: those in which positrons stop, one class for elsewhere, and an event's region of them."""
 
 import numpy as np
 
+from psloc.analyses.locate.tasks import FURTHEST_MM
 from psloc.core.errors import InputError
+from psloc.kernels.jit import inline, kernel
 
-# The stored array of the cells' lower corners.
-CORNERS = "network.corners"
 # The cells hold this share of the true points. Where that takes too many, they must still hold the second.
 MAX_CELLS, SHARE_HELD, LEAST_SHARE_HELD = 4096, 0.998, 0.85
-# A cell's key has 16 bits for y, so no cell lies further than this from the axis.
-FURTHEST_MM = 30_000.0
+# Probabilities are counted in units of 1/UNIT, because integer sums vectorise. A region takes one float32 step more
+# than it is asked for, so that rounding does not leave it short.
+UNIT, _FLOAT32_STEP = 1 << 30, 64
 
 
 def _keys(corners: np.ndarray) -> np.ndarray:
@@ -50,3 +51,47 @@ def choose_cells(points: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np
     weight = np.maximum(np.bincount(cell, minlength=chosen.sum() + 1), 1)
     moments = np.column_stack([np.bincount(cell, values, len(weight)) for values in (*turned.T, *turned.T**2)])
     return corners[first[chosen]], weight / weight.sum(), moments / weight[:, None]
+
+
+@inline
+def _held_above(counts: np.ndarray, level: int) -> int:
+    held = np.int32(0)
+    for cell in range(len(counts)):
+        held = np.int32(held + (counts[cell] if counts[cell] > np.int32(level) else np.int32(0)))
+    return held  # type: ignore[return-value]
+
+
+@kernel
+def find_regions(
+    probability: np.ndarray, wanted: int, counts: np.ndarray, inside: np.ndarray, area: np.ndarray, held: np.ndarray
+) -> None:
+    """For each row, mark the likeliest cells until they hold `wanted`/UNIT. `counts` is space for one row of cells."""
+    for row in range(len(probability)):
+        high = np.int32(0)
+        for cell in range(len(counts)):
+            counts[cell] = np.int32(probability[row, cell] * np.float32(UNIT))
+            high = max(high, counts[cell])
+        # Bisect for the least likely cell that is needed, which spares a sort.
+        low, level = 0, int(high)
+        while low < level:
+            middle = (low + level) // 2
+            enough = _held_above(counts, middle) >= wanted
+            low, level = (middle + 1, level) if enough else (low, middle)
+        total, size = _held_above(counts, level), 0
+        for cell in range(len(counts)):
+            inside[row, cell] = counts[cell] > level
+            size += counts[cell] > level
+        for cell in range(len(counts) if level else 0):
+            if counts[cell] == level and total < wanted:
+                inside[row, cell] = True
+                total, size = total + level, size + 1
+        area[row], held[row] = size, total / UNIT
+
+
+def regions(probability: np.ndarray, cells: int, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fewest of each row's first `cells` columns that hold `share`, how many they are, and what they hold."""
+    rows = len(probability)
+    inside, (area, held) = np.empty((rows, cells), bool), np.empty((2, rows), np.float32)
+    wanted = int(np.ceil(share * UNIT)) + _FLOAT32_STEP
+    find_regions(probability, wanted, np.empty(cells, np.int32), inside, area, held)
+    return inside, area, held

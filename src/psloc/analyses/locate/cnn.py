@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from psloc.analyses.locate.scores import pooled_rmse, rmse_to_beat
+from psloc.analyses.locate.evaluate import pooled_rmse, rmse_to_beat
 from psloc.core.columns import true_positions
 from psloc.models.card import Card
 from psloc.models.network import Examples, Network, Padded, reduced_precision

@@ -7,8 +7,7 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from psloc.analyses.locate import classical
-from psloc.analyses.locate.cells import CORNERS
+from psloc.analyses.locate.tasks import CORNERS
 from psloc.core.columns import ANALYSED, Hits, answered, answers_batch, numbers, without_pile_up
 from psloc.core.errors import InputError
 from psloc.core.options import Cut, Locator, choose
@@ -23,18 +22,40 @@ from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model
 from psloc.models.matching import model_for
 from psloc.models.split import was_seen
+from psloc.readout.topview import passes, pixels
+from psloc.setup.detector import Detector
 
 # The methods that need no model, each with its default cut.
-CLASSICAL = {"centre": (classical.centre, "none"), "kmeans": (classical.weighted_kmeans, "upper")}
+CLASSICAL: dict[str, Cut] = {"centre": "none", "kmeans": "upper"}
 LEARNED = get_args(Locator)
 
 
 def _classical(method: str, cut: Cut, data: Dataset, threads: int | None) -> Chunks:
+    """Either method gives NaN where the cut leaves no pixel lit."""
+    detector, centres = data.provenance.detector, data.provenance.detector.geometry.centre_mm[:, :2].T
+
     def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
-        x, y = CLASSICAL[method][0](Hits.of(without_pile_up(events)), data.provenance.detector, cut).T
+        lit = pixels(Hits.of(without_pile_up(events)), detector, cut)
+        if method == "centre":
+            x = y = np.where(np.diff(lit.offsets) > 0, 0.0, np.nan)
+        else:
+            # With k = 1, Lloyd's algorithm ends after one step, at the energy-weighted mean of the pixels' centres.
+            row, weight = lit.row, lit.energy_kev.astype(float)
+            moments = [np.bincount(row, weight * mm[lit.crystal], lit.rows) for mm in centres]
+            with np.errstate(invalid="ignore"):
+                x, y = moments / np.bincount(row, weight, lit.rows)
         return answers_batch(events, {"x_mm": x, "y_mm": y})
 
     return run(estimate, data.chunks(ANALYSED), data.rows, threads, "Locating")
+
+
+def _line_angle(hits: Hits, detector: Detector) -> np.ndarray:
+    """The azimuth of the photons' line: the mean axis through the hits, less those too bright for 511 keV."""
+    x, y = detector.geometry.centre_mm[:, :2].T
+    doubled, row = 2 * np.arctan2(y, x), hits.row
+    weight = hits.energy_kev * passes(hits.energy_kev, detector, "upper")
+    sine, cosine = (np.bincount(row, weight * part(doubled)[hits.crystal], hits.rows) for part in (np.sin, np.cos))
+    return np.arctan2(sine, cosine) / 2
 
 
 def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: int | None) -> Chunks:
@@ -46,7 +67,7 @@ def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: 
     def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
         found = network.answers(events, detector.readout.threshold_kev, **({"cells": True} if regions else {}))
         placed = np.isfinite(found["x_mm"])
-        found["line_angle_rad"] = np.where(placed, classical.line_angle(Hits.of(events), detector), np.nan)
+        found["line_angle_rad"] = np.where(placed, _line_angle(Hits.of(events), detector), np.nan)
         extra = {}
         if regions:
             row, cell = np.nonzero(found.pop("inside"))
@@ -97,7 +118,7 @@ def locate(
         settings = {"method": card.kind, "cut": card.cut, "inputs": card.inputs, **model.identity, "checked": check}
         settings |= {"regions": True} if regions else {}
     else:
-        chosen = cut or choose("cut", CLASSICAL[name][1], Cut)
+        chosen = cut or CLASSICAL[name]
         settings, job = {"method": name, "cut": chosen}, partial(_classical, name, chosen)
     provenance = data.provenance.then("positions", Step(command="locate", settings=settings, inputs=(data.label,)))
     if_empty = f"the cut {settings['cut']} leaves nothing of the {data.rows:,} events in {data.name}"

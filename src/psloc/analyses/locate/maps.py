@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from psloc.analyses.locate.cells import CORNERS
+from psloc.analyses.locate.tasks import CORNERS
 from psloc.core.columns import numbers
 from psloc.core.errors import InputError
 from psloc.data.arguments import checked

@@ -7,9 +7,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from psloc.analyses.locate.cells import cell_of, choose_cells, images
-from psloc.analyses.locate.regions import regions
-from psloc.analyses.locate.scores import REGION_SHARE, pooled_rmse, rmse_to_beat
+from psloc.analyses.locate.cells import cell_of, choose_cells, images, regions
+from psloc.analyses.locate.evaluate import REGION_SHARE, pooled_rmse, rmse_to_beat
 from psloc.core.columns import true_positions
 from psloc.core.errors import InputError
 from psloc.models.arrays import Arrays
@@ -68,17 +67,13 @@ class Posterior(Network):
             raise InputError(f"{model.name} is damaged: its cells do not have its detector's symmetry")
         return network
 
-    def _heads(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        return self.logits(hidden).float(), self.depth(hidden).float()
-
     def _estimate(self, events: Padded) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The columns of means and widths, the probabilities in each event's own frame, and that frame."""
         each, whole, frame = self.features(events)
         with reduced_precision(self.device):
             hidden = self.backbone(each, whole)
         # In bfloat16 many cells would tie.
-        logits, depth = self._heads(hidden.float())
-        probability = logits.softmax(1)
+        probability, depth = self.logits(hidden.float()).softmax(1), self.depth(hidden.float())
         moments, (z, log_sigma_z) = probability @ self.moments, depth.unbind(1)
         mean = torch.cat([moments[:, :2], z[:, None] * self.spread_mm[1]], 1)
         variance = (moments[:, 2:] - moments[:, :2] ** 2).clamp(min=0)
@@ -106,7 +101,8 @@ class Posterior(Network):
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
         """Each term is least at the true posterior: cross-entropy, the errors of its means, and that of z's width."""
         each, whole, cell, truth = examples
-        logits, depth = self._heads(self.backbone(each, whole))
+        hidden = self.backbone(each, whole)
+        logits, depth = self.logits(hidden).float(), self.depth(hidden).float()
         with reduced_precision(self.device, False):
             log_probability = logits.log_softmax(1)
             cross_entropy = nn.functional.nll_loss(log_probability, cell)
@@ -129,16 +125,15 @@ class Posterior(Network):
         probability, placed = in_own_frame.cpu().numpy(), np.isfinite(columns["x_mm"])
         inside, area, held = regions(probability, self.cells, REGION_SHARE)
         columns["area68_mm2"], columns["region68_probability"] = np.where(placed, [area, held], np.nan)
-        if cells or maps:
-            back = self.in_frame[frame].cpu().numpy()
-            if cells:
-                columns["inside"] = np.take_along_axis(inside, back[:, :-1], 1) & placed[:, None]
-            if maps:
-                columns["probability"] = np.where(placed[:, None], np.take_along_axis(probability, back, 1), np.nan)
+        if cells:
+            columns["inside"] = np.take_along_axis(inside, self.in_frame[frame, :-1].cpu().numpy(), 1) & placed[:, None]
+        if maps:
+            turned_back = in_own_frame.gather(1, self.in_frame[frame]).cpu().numpy()
+            columns["probability"] = np.where(placed[:, None], turned_back, np.nan)
 
         # The answer is complete. What follows scores it against the truth, for `evaluate`.
-        truth = true_positions(events)
         if "true_x_mm" in events.schema.names:
+            truth = true_positions(events)
             cell = self._true_class(truth, frame)
             own = in_own_frame.gather(1, cell[:, None])
             # The probabilities above the true cell's, with the others set to zero.

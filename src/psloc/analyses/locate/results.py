@@ -10,8 +10,8 @@ from psloc.report.result import Result, Row, TextRows, entry
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# By a label, the residuals along and across the photons' line, in mm.
-LineResiduals = Mapping[str, tuple[np.ndarray, np.ndarray]]
+# Along and across the photons' line, in mm.
+LineResiduals = tuple[np.ndarray, np.ndarray]
 
 
 class Score(Row):
@@ -74,12 +74,8 @@ def score_table(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
 
 class Evaluation(Result):
     rmse: list[MethodScore] = entry("A row for each table, after one that always answers the centre")
-    _residuals: LineResiduals | None = None
-
-    @property
-    def labelled(self) -> dict[str, MethodScore]:
-        """By a figure's label for each."""
-        return {f"{number}: {row.method}, {row.inputs or row.cut}": row for number, row in enumerate(self.rmse, 1)}
+    # By the row of each model.
+    _residuals: Mapping[int, LineResiduals] = {}
 
     def table(self) -> TextRows:
         cells = zip(self.rmse, score_table(self.rmse), strict=True)
@@ -89,9 +85,11 @@ class Evaluation(Result):
         """The coverage, and the residuals about the photons' line. Only models give these."""
         if not self._residuals:
             return None
-        from psloc.analyses.locate.page import coverage_figure
+        from psloc.analyses.locate.figures import coverage_figure
 
-        return coverage_figure({label: row for label, row in self.labelled.items() if row.coverage}, self._residuals)
+        labels = [f"{number}: {row.method}, {row.inputs or row.cut}" for number, row in enumerate(self.rmse, 1)]
+        posteriors = {label: row for label, row in zip(labels, self.rmse, strict=True) if row.coverage}
+        return coverage_figure(posteriors, {labels[row]: one for row, one in self._residuals.items()})
 
     def __repr__(self) -> str:
         return f"Evaluation(rmse={self.rmse})"

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from psloc.analyses.locate.cells import CORNERS, FURTHEST_MM
 from psloc.core.options import Cut, Inputs
 from psloc.models.arrays import Arrays
 from psloc.models.card import Card
 from psloc.models.plan import Budget, Plan
 from psloc.models.task import Lot, Task
+
+# The posterior's stored array of its cells' lower corners.
+CORNERS = "network.corners"
+# A cell's key has 16 bits for y, so no cell lies further than this from the axis.
+FURTHEST_MM = 30_000.0
 
 
 class CnnTask(Task):

@@ -41,8 +41,8 @@ def _binomial_error(count: int, total: int) -> float:
 
 def _measured(settings: ScanSettings, threads: int, task: tuple[dict[str, Any], Experiment]) -> ScanPoint:
     """Every point has the same seeds, so that differences between points are less noisy than their errors."""
+    from psloc.analyses.locate.evaluate import held_out_in_common, score
     from psloc.analyses.locate.locate import locate
-    from psloc.analyses.locate.scores import held_out_in_common, score
     from psloc.models.train import train
 
     varied, experiment = task
