@@ -20,8 +20,7 @@ from psloc.models.apply import apply
 from psloc.models.card import Model
 from psloc.models.matching import SHIPPED, model_for
 from psloc.models.network import Network, Padded, network_of
-from psloc.models.plan import Budget, Plan
-from psloc.models.task import Lot, Task, task_of
+from psloc.models.task import Budget, Lot, Plan, Task, task_of
 
 
 class Depth(Network):

@@ -13,11 +13,10 @@ from psloc.engines.experiment import detector_in
 from psloc.ingest.raw.calibration import CalibratedChannel, Calibration
 from psloc.ingest.raw.channel_map import template
 from psloc.models import fit
-from psloc.models.card import Model
+from psloc.models.card import Model, part_of
 from psloc.models.matching import SHIPPED
 from psloc.models.network import Padded, network_of
-from psloc.models.plan import Plan
-from psloc.models.split import part_of
+from psloc.models.task import Plan
 
 
 def test_the_split_is_the_papers():

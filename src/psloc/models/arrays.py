@@ -1,6 +1,7 @@
-"""Named arrays and psloc's metadata in one safetensors file, with a checksum of both."""
+"""Named arrays and psloc's metadata in one safetensors file, and how damage to them shows."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from psloc.data.provenance import METADATA_KEY, read_versioned
 MODEL_FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 1 << 30
 CHECKSUM_KEY = "psloc.sha256"
+# Trained weights are never exactly zero for this many in a row. A lost disk sector zeroes at least 128.
+LONGEST_ZEROS = 32
+# Sound weights stay below about 10. Far larger ones overflow in the network.
+LARGEST_WEIGHT = 1e6
 
 Arrays = dict[str, np.ndarray]
 
@@ -57,3 +62,21 @@ def read_arrays(path: PathLike) -> tuple[Arrays, dict[str, Any]]:
     if CHECKSUM_KEY in stored and stored[CHECKSUM_KEY] != _checksum(arrays, text):
         raise InputError(f"{path} is damaged, as it does not match its checksum: copy it again, or train it again")
     return arrays, fields
+
+
+def _has_zero_run(values: np.ndarray) -> bool:
+    nonzero = np.flatnonzero(np.concatenate([[True], values.ravel() != 0, [True]]))
+    return bool(np.diff(nonzero).max() > LONGEST_ZEROS)
+
+
+def damaged_values(arrays: Arrays, positive: tuple[str, ...]) -> Iterator[str]:
+    """What shows in the values themselves, where there is no checksum."""
+    for name, values in arrays.items():
+        if values.dtype.kind not in "fi" or not np.isfinite(values).all():
+            yield f"some of its weights are not numbers, in {name}"
+        elif name in positive and not (values > 0).all():
+            yield f"{name} should be above zero"
+        elif name.startswith("network.") and _has_zero_run(values):
+            yield f"{name} has a stretch of zeros"
+        elif name.endswith((".weight", ".bias")) and (abs(values.astype(float)) > LARGEST_WEIGHT).any():
+            yield f"{name} has weights that are far too large"

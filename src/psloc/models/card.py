@@ -1,17 +1,20 @@
 """A model file: safetensors weights, and a card that says what they are and what they were trained for."""
 
 import hashlib
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from psloc.core.description import Count, Description
 from psloc.core.errors import InputError
 from psloc.core.options import MAX_SEED, Cut, Inputs
 from psloc.data.output import PathLike
-from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, read_arrays, write_arrays
-from psloc.models.damage import damage_in
+from psloc.data.provenance import Provenance
+from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, damaged_values, read_arrays, write_arrays
+from psloc.models.fingerprint import damaged_guard
 from psloc.models.task import Task, task_of
 from psloc.report.result import Shown, TextRows
 from psloc.setup.detector import Detector
@@ -20,6 +23,17 @@ from psloc.version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# The paper's split of a file: 30% tests, and 30% of the rest validates. `SEEN_SHARE` trains or validates.
+TRAIN, VALIDATE, TEST = range(3)
+SEEN_SHARE = 0.7
+
+
+def part_of(event: np.ndarray, seed: int) -> np.ndarray:
+    """Each event number's part of the split. Steps of the golden ratio around a circle fill the parts evenly."""
+    offset = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    turn = (event.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset) / 2.0**64
+    return np.searchsorted((SEEN_SHARE * SEEN_SHARE, SEEN_SHARE), turn)
 
 
 class Seen(Description):
@@ -79,6 +93,22 @@ class Card(Description):
         return {"z_mm"} if self.inputs in ("hits", "crystals+z") else set()
 
 
+def was_seen(card: Card, provenance: Provenance, event: np.ndarray) -> np.ndarray | None:
+    """Which events the model learnt from, or None if it was trained on another data set."""
+    if (seen := card.seen) is None:
+        return None
+
+    def learnt(number: np.ndarray) -> np.ndarray:
+        return (number >= seen.first_event) & (number <= seen.last_event) & (part_of(number, card.seed) != TEST)
+
+    if seen.origin == provenance.origin:
+        return learnt(event)
+    # The table that it was trained on may since have been joined to others, and renumbered.
+    runs = [run for run in provenance.conditions.runs if run.origin == seen.origin]
+    by_run = [(event >= run.first_event) & (event <= run.last_event) & learnt(event - run.shift) for run in runs]
+    return np.any(by_run, axis=0) if runs else None
+
+
 class Model(Shown):
     """A trained model, which needs no PyTorch until it is run."""
 
@@ -89,7 +119,10 @@ class Model(Shown):
     def load(cls, path: PathLike) -> "Model":
         arrays, fields = read_arrays(path)
         card = Card.parse(fields, f"{path} has a damaged card, or is not a model")
-        if found := damage_in(arrays, card.task, card.detector.geometry.pixels):
+        checks = [damaged_values(arrays, (*card.task.positive_arrays, "guard.events")), card.task.damage(arrays)]
+        if card.task.has_point_source:
+            checks.append(damaged_guard(arrays, card.detector.geometry.pixels))
+        if found := next(chain(*checks), None):
             raise InputError(f"{path} is damaged: {found}. Copy it again, or train it again")
         return cls(card, arrays, Path(path).name)
 

@@ -12,7 +12,7 @@ from psloc.core.errors import InputError
 from psloc.data.running.resume import Unfinished, resumes, seed_to_use
 from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, layout_of, read_arrays, write_arrays
 from psloc.models.network import Network
-from psloc.models.plan import Progress
+from psloc.models.task import Progress
 
 Optimisers = list[torch.optim.Optimizer]
 

@@ -1,11 +1,13 @@
 """How a chunk of events differs from those that a model was trained for, in ways that no decay mode explains."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.core.columns import Hits, numbers
+from psloc.models.arrays import Arrays
 from psloc.setup.detector import Detector
 
 # A pixel that never fires counts as dead once this many hits were due.
@@ -97,3 +99,26 @@ def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detecto
     pattern = min(np.linalg.norm(scaled[0] - mixture) for mixture in mixtures)
     dead = expected[0].energy[~live].sum() / expected[0].energy.sum()
     return dict(zip(DEPARTURES, (dead, scale, film, z, np.hypot(x, y), z_scale, float(pattern)), strict=True))
+
+
+def causes_of(found: dict[str, float], allowed: dict[str, float]) -> str:
+    """In words, the departures that are larger than allowed."""
+    return " Also, ".join(
+        DEPARTURES[name].cause.format(np.expm1(found[name]) if DEPARTURES[name].is_logarithm else found[name])
+        for name, limit in allowed.items()
+        if abs(found[name]) > limit
+    )
+
+
+def damaged_guard(arrays: Arrays, pixels: int) -> Iterator[str]:
+    """A model stores a fingerprint for each of a few samples, and a limit and an error for each departure."""
+    samples = max(np.size(arrays.get("guard.events", ())), 1)
+    shapes = {name: (samples,) if name in ("events", "log_film") else (samples, pixels) for name in Fingerprint._fields}
+    for name, shape in (shapes | {f"limit.{name}": (2,) for name in DEPARTURES}).items():
+        values = arrays.get(f"guard.{name}")
+        if values is None or values.shape != shape:
+            yield f"guard.{name} is missing or misshapen"
+        elif name not in ("z", "z_squared", "log_film") and ((values < 0).any() or not values.any(axis=-1).all()):
+            yield f"guard.{name} is negative or empty"
+    if arrays["guard.energy"][arrays["guard.hits"] == 0].any():
+        yield "guard.hits and guard.energy disagree"

@@ -13,7 +13,7 @@ from psloc.core.errors import FitError
 from psloc.data.running.progress import progress
 from psloc.models.checkpoint import Checkpoint, load_weights, state_of
 from psloc.models.network import Examples, Network, has_fast_bfloat16, reduced_precision
-from psloc.models.plan import Plan, Progress
+from psloc.models.task import Plan, Progress
 
 CHECKPOINT_EVERY_S = 15.0
 # A training this short only tries the command out, and its few validation events may put it this far behind by chance.

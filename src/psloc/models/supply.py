@@ -11,9 +11,8 @@ from psloc.core.columns import TRUE_POSITION, numbers
 from psloc.core.errors import InputError
 from psloc.core.options import private_seed
 from psloc.data.dataset import Dataset
-from psloc.models.card import Card
+from psloc.models.card import TRAIN, VALIDATE, Card, part_of
 from psloc.models.network import Examples, Network
-from psloc.models.split import TRAIN, VALIDATE, part_of
 from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import Activity
 from psloc.setup.detector import Detector

@@ -28,15 +28,13 @@ from psloc.data.output import PathLike, check_output
 from psloc.data.running.chunks import thread_count
 from psloc.engines.experiment import Experiment
 from psloc.models.arrays import Arrays
-from psloc.models.card import Card, Model, Seen
+from psloc.models.card import SEEN_SHARE, Card, Model, Seen
 from psloc.models.checkpoint import Checkpoint, training_seed
 from psloc.models.faults import FaultScores, measure_tolerance
 from psloc.models.fit import fit, require_skill
 from psloc.models.network import Network, best_device, network_class, torch_threads
-from psloc.models.plan import Budget, Plan, Progress
-from psloc.models.split import SEEN_SHARE
 from psloc.models.supply import EngineSupply, FileSupply
-from psloc.models.task import task_of
+from psloc.models.task import Budget, Plan, Progress, task_of
 from psloc.setup.load_detector import DetectorLike
 from psloc.setup.load_source import SourceLike, require_point
 

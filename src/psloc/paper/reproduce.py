@@ -18,8 +18,7 @@ from psloc.data.output import PathLike
 from psloc.data.running.chunks import thread_count
 from psloc.data.running.resume import Study, Work
 from psloc.engines.simulate import simulate
-from psloc.models.card import Model
-from psloc.models.split import TEST, part_of
+from psloc.models.card import TEST, Model, part_of
 from psloc.models.train import train
 from psloc.paper.findings import ASSUMPTIONS, PUBLISHED, Scored, check_findings
 from psloc.paper.outcome import Outcome

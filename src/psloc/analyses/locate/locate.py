@@ -19,9 +19,8 @@ from psloc.data.running.chunks import run
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
-from psloc.models.card import Model
+from psloc.models.card import Model, was_seen
 from psloc.models.matching import model_for
-from psloc.models.split import was_seen
 from psloc.readout.topview import passes, pixels
 from psloc.setup.detector import Detector
 

@@ -9,8 +9,7 @@ import numpy as np
 from psloc.core.options import Cut, Inputs
 from psloc.models.arrays import Arrays
 from psloc.models.card import Card
-from psloc.models.plan import Budget, Plan
-from psloc.models.task import Lot, Task
+from psloc.models.task import Budget, Lot, Plan, Task
 
 # The posterior's stored array of its cells' lower corners.
 CORNERS = "network.corners"

@@ -21,8 +21,7 @@ from psloc.data.nifti import Volume
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.engines.solids import Solid, Solids
-from psloc.models.fingerprint import Fingerprint, departures
-from psloc.models.guard import causes_of
+from psloc.models.fingerprint import Fingerprint, causes_of, departures
 from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import MAX_ACTIVITY_BQ, Activity
 from psloc.setup.detector import Detector

@@ -3,8 +3,7 @@
 from psloc.core.options import Cut, Decay, Inputs
 from psloc.engines.engine import Engine
 from psloc.models.card import Card
-from psloc.models.plan import Budget, Plan
-from psloc.models.task import Lot, Task
+from psloc.models.task import Budget, Lot, Plan, Task
 
 # A scanner also meets decays that overlap, so every other lot has this activity.
 OVERLAPPING_BQ = 5e5

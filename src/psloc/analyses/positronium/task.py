@@ -1,8 +1,7 @@
 """How the classifier is trained and checked."""
 
 from psloc.models.card import Card
-from psloc.models.plan import Budget, Plan
-from psloc.models.task import Lot, Task
+from psloc.models.task import Budget, Lot, Plan, Task
 
 
 class ClassifierTask(Task):
