@@ -13,13 +13,11 @@ import pyarrow as pa
 import psloc
 from benchmarks.measure import command, run_parts
 from psloc.analyses.pet import projector as joseph
-from psloc.analyses.pet.finders import LineFinder
+from psloc.analyses.pet.finders import LineFinder, ListMode, list_mode
 from psloc.analyses.pet.grid import Grid
 from psloc.analyses.pet.imager import Imager
-from psloc.analyses.pet.lines import LinesOfResponse, unit_mm
-from psloc.analyses.pet.list_mode import ListMode, list_mode
+from psloc.analyses.pet.lines import LinesOfResponse, Psf, WidthClasses, unit_mm
 from psloc.analyses.pet.osem import SystemMatrix
-from psloc.analyses.pet.psf import Psf, WidthClasses
 from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
 from psloc.analyses.pet.result import Image
 from psloc.core.columns import numbers

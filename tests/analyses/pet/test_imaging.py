@@ -86,7 +86,7 @@ def test_a_decaying_body_is_flat_and_has_no_spot(tmp_path):
     )
 
 
-def test_without_a_body_map_the_rim_is_no_spot_and_errors_are_larger(tumour_events):
+def test_without_a_body_map_the_rim_is_no_spot(tumour_events):
     (spot,) = psloc.image(tumour_events, method="window").results["hot_spots"]
     assert (abs(centre_of(spot) - SPOT) < 3 * np.array([spot[f"{axis}_error_mm"] for axis in "xyz"])).all()
 

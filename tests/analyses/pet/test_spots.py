@@ -1,11 +1,11 @@
 import psloc
-from psloc.analyses.pet import peaks, spots
-from psloc.analyses.pet.peaks import DECAYS
+from psloc.analyses.pet import spots
+from psloc.analyses.pet.spots import DECAYS
 
 
 def test_a_spot_that_is_still_moving_is_marked(monkeypatch):
     """The same fit, from the image's own guess and from one that is a thousand times too bright."""
-    fitted, candidates = [], peaks.candidates
+    fitted, candidates = [], spots.candidates
 
     def too_bright(*given):
         guesses, without = candidates(*given)
@@ -14,7 +14,7 @@ def test_a_spot_that_is_still_moving_is_marked(monkeypatch):
 
     def twice(*given):
         fitted.append(spots.hot_spots(*given))
-        monkeypatch.setattr(peaks, "candidates", too_bright)
+        monkeypatch.setattr(spots, "candidates", too_bright)
         return spots.hot_spots(*given)
 
     monkeypatch.setattr(

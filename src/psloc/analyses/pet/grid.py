@@ -17,6 +17,8 @@ BY_AXIS = [0, 0, 1]
 # A default voxel samples the pitch and the z resolution so finely, unless the cavity would then need more voxels than
 # these on each side of its centre.
 _VOXELS_IN_PITCH, _VOXELS_IN_Z_SIGMA, _MOST_ACROSS, _MOST_ALONG = 7.5, 5, 48, 96
+# A default voxel's sides are rounded to this step, and the grid has at least this margin around the cavity.
+_STEP_MM, _MARGIN_VOXELS = 0.25, 0.1
 # Blurs across and along z, in units of the PSF's σ. They leave a map in x and y, a profile along z, and a gentle
 # variation in all three.
 TRANSAXIAL, AXIAL, GENTLE = (0.3, 6.0), (10.0, 0.15), (2.0, 0.4)
@@ -37,16 +39,14 @@ class Grid(NamedTuple):
         across = max(detector.geometry.pitch_mm / _VOXELS_IN_PITCH, half[0] / _MOST_ACROSS)
         if voxel_mm is None:
             along = max(across, detector.readout.z_sigma_mm / _VOXELS_IN_Z_SIGMA, half[2] / _MOST_ALONG)
-            voxel_mm = [max(round(4 * mm) / 4, 0.25) for mm in (across, across, along)]
+            voxel_mm = [_STEP_MM * max(round(mm / _STEP_MM), 1) for mm in (across, across, along)]
         sides: list[Any] = list(voxel_mm) if np.iterable(voxel_mm) else [voxel_mm] * 3
         in_range = all(isinstance(mm, Real) and 0.01 <= float(mm) <= half[0] / 2 for mm in sides)
         if len(sides) != 3 or not in_range or sides[0] != sides[1]:
             raise InputError(f"a voxel needs three sides from 0.01 to {half[0] / 2:g} mm, with x and y the same")
-        shape = tuple(2 * math.ceil(reach / mm + 0.1) for reach, mm in zip(half, sides, strict=True))
-        if math.prod(shape) > MAX_VOXELS:
-            raise InputError(
-                f"that makes {math.prod(shape):,} voxels, and {MAX_VOXELS:,} are the most: use larger ones"
-            )
+        shape = tuple(2 * math.ceil(reach / mm + _MARGIN_VOXELS) for reach, mm in zip(half, sides, strict=True))
+        if (count := math.prod(shape)) > MAX_VOXELS:
+            raise InputError(f"that makes {count:,} voxels, and {MAX_VOXELS:,} are the most: use larger ones")
         return cls(shape, tuple(map(float, sides)))
 
     def axes(self) -> list[np.ndarray]:
@@ -86,8 +86,8 @@ class Grid(NamedTuple):
         """For each axis, the matrix of a Gaussian blur onto this grid with `border` more voxels on each side."""
         matrices = []
         for count, mm, sigma in zip(self.shape, self.voxel_mm, (sigma_mm[axis] for axis in BY_AXIS), strict=True):
-            spread = max(sigma / mm, 0.1)
-            weights = np.exp(-0.5 * (np.arange(-count - border, count + border + 1) / spread) ** 2)
+            sigma_voxels = max(sigma / mm, 0.1)
+            weights = np.exp(-0.5 * (np.arange(-count - border, count + border + 1) / sigma_voxels) ** 2)
             weights = np.where(weights > 1e-7, weights / weights.sum(), 0)
             distances = np.arange(count + 2 * border)[:, None] - np.arange(count)
             matrices.append(weights[distances + count].astype(np.float32))

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from psloc.analyses.pet.finders import LineFinder
+from psloc.analyses.pet.finders import LineFinder, list_mode
 from psloc.analyses.pet.grid import Grid
 from psloc.analyses.pet.imager import Imager
-from psloc.analyses.pet.list_mode import list_mode
 from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
 from psloc.analyses.pet.result import Image
 from psloc.core.errors import FitError, InputError

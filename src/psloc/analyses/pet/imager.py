@@ -1,6 +1,6 @@
 """What imaging needs before any scan: a way to find lines of response, and the normalisation from a blank scan."""
 
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import NamedTuple
 
@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from psloc.analyses.pet.finders import LineFinder
 from psloc.analyses.pet.grid import Grid
-from psloc.analyses.pet.lines import LinesOfResponse, unit_mm
+from psloc.analyses.pet.lines import LinesOfResponse, Psf, WidthClasses, unit_mm
 from psloc.analyses.pet.osem import SystemMatrix
-from psloc.analyses.pet.psf import Psf, WidthClasses
 from psloc.core.errors import InputError
 from psloc.core.options import private_seed
 from psloc.engines.bore import filled_bore
@@ -24,9 +23,9 @@ from psloc.setup.detector import Detector
 LEAST_DECAYS, _LEAST_LINES = 150_000, 1000
 # The blank scan's decays for each of a scan's events, counting their symmetric copies, and a bound on its time.
 _BLANK_SHARE, _MOST_BLANK_DECAYS = 2, 1e7
-# A scan with fewer events than the first is quick, and can afford simulations that are up to so many times larger.
+# A scan with under _SMALL_SCAN events is quick, and can afford simulations that are up to _MOST_BOOST times larger.
 _SMALL_SCAN, _MOST_BOOST = 6e6, 4
-# The σ that smooths the normalisation is the detector's length over the first. Its floor keeps OSEM from dividing by 0.
+# The detector's length, in σ of the normalisation's smoothing along z. The floor keeps OSEM from dividing by 0.
 _SIGMAS_IN_LENGTH, _FLOOR = 6, 1e-3
 
 
@@ -87,14 +86,15 @@ class Imager:
     def psf_of(self, scan: SimulatedScan) -> Psf:
         return Psf.fitted(self.classes.number(scan.lines), scan.misses_mm2)
 
-    def normalised(self, psf: Psf, pool: Executor) -> tuple[SystemMatrix, np.ndarray]:
+    def normalised(self, psf: Psf) -> tuple[SystemMatrix, np.ndarray]:
         """The system matrix with this PSF, and its normalisation: the sensitivity image of the empty bore.
 
         That holds the ripple which the crystals' pitch leaves. The ripple changes slowly along z, so its noise is
         smoothed away there.
         """
         grid, geometry = self.grid, self.detector.geometry
-        matrix = SystemMatrix(grid, psf, unit_mm(self.detector), pool)
+        # The pool's threads end when the matrix is let go.
+        matrix = SystemMatrix(grid, psf, unit_mm(self.detector), ThreadPoolExecutor(self.threads))
         bore = grid.share_within(geometry.cavity_half_size_mm)
         noisy = matrix.back_ratio(bore * (self.blank_decays / bore.sum()), self.blank_lines)
         noisy = _symmetrised(noisy, self.detector)

@@ -21,11 +21,13 @@ SLOTS, WIDTH = 7, 128
 RULED_OUT = 30.0
 # The weights in the loss, beside the likelihood's 1, of choosing the first hits and placing the ends: tuning choices.
 RANKING_WEIGHT, PLACING_WEIGHT = 0.2, 0.15
+# A hit this near to a crystal's centre, in x and y, is that crystal's. It only allows for rounding.
+SAME_CRYSTAL_MM = 0.05
 
 
 class Interactions(Network):
     onnx_inputs = ("crystal", "energy_kev", "z_mm")
-    unit_mm: Tensor
+    scale_mm: Tensor
 
     def __init__(self, card: Card) -> None:
         super().__init__(card)
@@ -34,8 +36,8 @@ class Interactions(Network):
         self.head = nn.Linear(WIDTH, 2 * (SLOTS + 3) + 3)
         geometry = card.detector.geometry
         sizes = [geometry.pitch_mm / 4, geometry.pitch_mm / 4, max(card.detector.readout.z_sigma_mm, 1.0)]
-        self.register_buffer("unit_mm", torch.tensor(sizes), persistent=False)
-        # The variances, across and along, of an annihilation about a line that does not hold.
+        self.register_buffer("scale_mm", torch.tensor(sizes), persistent=False)
+        # The variances, across and along, of an annihilation about a line that does not hold: tuning choices.
         self.wide = [(0.6 * geometry.cavity_half_size_mm[0] + geometry.pitch_mm / 2) ** 2, (2.5 * sizes[2] + 5) ** 2]
 
     def _line(self, each: Tensor, whole: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -48,8 +50,8 @@ class Interactions(Network):
             shift = found[:, 2 * SLOTS : -3].unflatten(1, (2, 3))
             chance = (choice - RULED_OUT * ~self.features.is_lit(each)[:, None]).log_softmax(2)
             points = each[:, None, :, :3] * self.features.length_mm
-            ends = (chance.exp()[..., None] * points).sum(2) + shift * self.unit_mm
-        return ends, chance, found[:, -3:-1].clamp(-2, 2) + self.unit_mm[1:].log(), found[:, -1]
+            ends = (chance.exp()[..., None] * points).sum(2) + shift * self.scale_mm
+        return ends, chance, found[:, -3:-1].clamp(-2, 2) + self.scale_mm[1:].log(), found[:, -1]
 
     def forward(self, events: Padded) -> dict[str, Tensor]:
         each, whole, frame = self.features(events)
@@ -66,14 +68,14 @@ class Interactions(Network):
         points = np.concatenate([true_positions(events)[:, None], firsts[..., :3], centres], 1, dtype=np.float32)
         turned = torch.from_numpy(points).to(self.device) @ self.features.frames[frame].transpose(1, 2)
         truth, ends, centres = turned[:, 0], turned[:, 1:3], turned[:, 3:]
-        hits = each[:, None, :, :2] * self.features.length_mm
-        is_first = ((hits - centres[:, :, None, :2]).abs().amax(3) < 0.05) & self.features.is_lit(each)[:, None]
+        hits, is_lit = each[:, None, :, :2] * self.features.length_mm, self.features.is_lit(each)
+        is_first = ((hits - centres[:, :, None, :2]).abs().amax(3) < SAME_CRYSTAL_MM) & is_lit[:, None]
         # The first end is that of the photon that began nearer to the brightest hit.
         distance = (ends[..., :2] - hits[:, :, 0]).square().sum(2)
         swap = (distance[:, 1] < distance[:, 0])[:, None, None]
         ends, is_first = (torch.where(swap, values.flip(1), values) for values in (ends, is_first))
         complete = ends.isfinite().all(2).all(1) & is_first.any(2).all(1)
-        usable = self.features.is_lit(each)[:, 1] & truth.isfinite().all(1)
+        usable = is_lit[:, 1] & truth.isfinite().all(1)
         return tuple(x[usable] for x in (each, whole, truth, ends.nan_to_num(), is_first, complete.float()))
 
     def _loss_if_lost(self, squared: Tensor) -> Tensor:
@@ -92,7 +94,7 @@ class Interactions(Network):
             likelihood = -torch.logaddexp(held, lost).mean()
             ranking = -((chance - RULED_OUT * ~is_first).logsumexp(2).sum(1) * complete).mean()
             # The pseudo-Huber loss, √(4 + d²) − 2.
-            placing = (((((ends - true_ends) / self.unit_mm).square() + 4).sqrt() - 2).sum((1, 2)) * complete).mean()
+            placing = (((((ends - true_ends) / self.scale_mm).square() + 4).sqrt() - 2).sum((1, 2)) * complete).mean()
         total = likelihood + RANKING_WEIGHT * ranking + PLACING_WEIGHT * placing
         return {"loss": total, "likelihood": likelihood, "ranking": ranking}
 

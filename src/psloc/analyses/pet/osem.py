@@ -7,8 +7,7 @@ import numpy as np
 
 from psloc.analyses.pet import projector
 from psloc.analyses.pet.grid import Grid, transformed
-from psloc.analyses.pet.lines import ByClass, count_of
-from psloc.analyses.pet.psf import Psf
+from psloc.analyses.pet.lines import ByClass, Psf, count_of
 
 # A sum in float32 takes no more lines than this, or it would lose their last digits.
 _SUMMED_LINES = 1 << 20

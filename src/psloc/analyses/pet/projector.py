@@ -13,7 +13,7 @@ from psloc.analyses.pet.grid import Grid
 from psloc.kernels.jit import inline, kernel, single
 from psloc.kernels.vectors import Vector
 
-# Of a place's fraction of a voxel: about as many as float32 holds.
+# The bits for a place's fraction of a voxel: about as many as float32 holds.
 _BITS = 22
 _ONE = 1 << _BITS
 # A subset takes its lines in blocks of this many, from all through the scan.
@@ -92,10 +92,8 @@ def _walk(raster: Raster, line: np.ndarray) -> _Walk:
     first = math.ceil(min(low, 1e6))
     planes = int(high) - first + 1 if high >= low else 0
     step_mm = math.sqrt(mm[k] * mm[k] + du * du * mm[u] * mm[u] + dv * dv * mm[v] * mm[v])
-    (u_place, u_step), (v_place, v_step) = (
-        _fixed(u0, du, raster.size[u], first, planes),
-        _fixed(v0, dv, raster.size[v], first, planes),
-    )
+    u_place, u_step = _fixed(u0, du, raster.size[u], first, planes)
+    v_place, v_step = _fixed(v0, dv, raster.size[v], first, planes)
     stride = raster.stride
     return _Walk(planes, step_mm, first * stride[k], stride[k], u_place, u_step, stride[u], v_place, v_step, stride[v])
 

@@ -1,19 +1,17 @@
 """From a scan in list mode to an image in units of activity, with its hot spots."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from psloc.analyses.pet.corrections import corrections_for, require_like_twin, simulated_lines
+from psloc.analyses.pet.corrections import Corrections
+from psloc.analyses.pet.finders import ListMode
 from psloc.analyses.pet.imager import Imager
 from psloc.analyses.pet.lines import count_of, every_nth
-from psloc.analyses.pet.list_mode import ListMode
 from psloc.analyses.pet.osem import osem
 from psloc.analyses.pet.result import Image, ImageResults, Iterate, LineWidth
-from psloc.analyses.pet.spots import SpotFit, failure_of, hot_spots
+from psloc.analyses.pet.spots import failure_of, hot_spots
 from psloc.analyses.pet.timing import scan_time
 from psloc.core.errors import InputError
 from psloc.core.options import UPDATES
@@ -23,12 +21,10 @@ from psloc.engines.solids import Solids
 from psloc.physics.constants import FWHM_PER_SIGMA
 from psloc.version import __version__
 
-# A small subset makes a noisy update. These are its fewest lines, by default and on request, and the most by default.
+# A small subset makes a noisy update. Its fewest lines, by default and on request, and the most subsets by default.
 _USUAL_LINES, _LEAST_LINES, _MOST_SUBSETS = 20_000, 2000, 32
 # The default post-filter, as a share of the PSF's σ across and along z.
 _POST_FILTER = (0.4, 0.35)
-# The share of the twin scan's own variance that its smoothing lets through to a hot spot.
-_TWIN_NOISE = 0.3
 # With fewer events, the rate is not known.
 _LEAST_TIMED_EVENTS = 20
 # To cost little, convergence is recorded on a sample of the lines: at the first updates, and at so many more.
@@ -66,30 +62,26 @@ def reconstruct(imager: Imager, data: Dataset, scan: ListMode, options: ImageOpt
     scale = 1 / time.decays_per_bq if time else 1 / min(options.kept)
     updates, subsets = options.updates, _subsets(options, lines)
 
-    with ThreadPoolExecutor(imager.threads) as pool:
-        window_ns = provenance.conditions.window_ns
-        matrix, sensitivity, survival, start, twin = corrections_for(imager, scan, options.body, time, window_ns, pool)
-        if options.check:
-            require_like_twin(scan.fingerprint, twin, imager.detector)
-        smooth_mm = matrix.psf.sigma_mm * _POST_FILTER if options.smooth_mm is None else options.smooth_mm
-        sample = every_nth(scan.lines, lines // _WATCHED_LINES + 1)
-        convergence: list[Iterate] = []
+    corrections = Corrections(imager, scan, options.body, time, provenance.conditions.window_ns)
+    if options.check:
+        corrections.require_scan_like_twin()
+    matrix, sensitivity = corrections.matrix, corrections.sensitivity
+    smooth_mm = matrix.psf.sigma_mm * _POST_FILTER if options.smooth_mm is None else options.smooth_mm
+    sample = every_nth(scan.lines, lines // _WATCHED_LINES + 1)
+    convergence: list[Iterate] = []
 
-        def watch(done: int, image: np.ndarray) -> None:
-            show(done)
-            if done <= _FIRST_WATCHED or done % max(updates // _WATCHED, 1) == 0:
-                expected = matrix.forward(image / (image * sensitivity).sum(), sample)
-                likelihood = float(np.log(expected[expected > 0]).mean(dtype=float))
-                peak = float(grid.blurred(image, smooth_mm).max() * scale / grid.voxel_ml)
-                convergence.append(Iterate(updates=done, log_likelihood_per_line=likelihood, peak=peak))
+    def watch(done: int, image: np.ndarray) -> None:
+        show(done)
+        if done <= _FIRST_WATCHED or done % max(updates // _WATCHED, 1) == 0:
+            expected = matrix.forward(image / (image * sensitivity).sum(), sample)
+            likelihood = float(np.log(expected[expected > 0]).mean(dtype=float))
+            peak = float(grid.blurred(image, smooth_mm).max() * scale / grid.voxel_ml)
+            convergence.append(Iterate(updates=done, log_likelihood_per_line=likelihood, peak=peak))
 
-        with progress("Reconstructing", updates) as show:
-            # In the mean over one pass through the subsets, every line counts alike.
-            decays = osem(matrix, scan.lines, sensitivity, start, updates, subsets, subsets, watch)
-        noise = np.sqrt(1 + _TWIN_NOISE * scan.events / float(twin.events))
-        fit = SpotFit(matrix, scan.lines, sensitivity, partial(simulated_lines, imager, options.body), noise)
-        half_bore_mm = imager.detector.geometry.cavity_half_size_mm[0]
-        spots = hot_spots(fit, decays, start, half_bore_mm, scale) if options.find_spots else []
+    with progress("Reconstructing", updates) as show:
+        # In the mean over one pass through the subsets, every line counts alike.
+        decays = osem(matrix, scan.lines, sensitivity, corrections.start, updates, subsets, subsets, watch)
+    spots = hot_spots(corrections, decays, scale) if options.find_spots else []
 
     across, along = (FWHM_PER_SIGMA * matrix.psf.sigma_mm).tolist()
     results = ImageResults(
@@ -103,7 +95,7 @@ def reconstruct(imager: Imager, data: Dataset, scan: ListMode, options: ImageOpt
         seconds=time.seconds if time else None,
         half_life_s=options.half_life_s if time else None,
         body_map=options.body is not None,
-        kept_by_body_and_rate=float((decays * survival).sum() / decays.sum()),
+        kept_by_body_and_rate=float((decays * corrections.survival).sum() / decays.sum()),
         halo_share=float(matrix.psf.class_share @ matrix.psf.halo_share),
         line_fwhm_mm=LineWidth(across=across, along=along),
         voxel_mm=grid.voxel_mm,

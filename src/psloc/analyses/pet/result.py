@@ -128,9 +128,8 @@ class Image(Shown, _ImageFields):
     """`values[ix, iy, iz]` is in `results["units"]`, and `affine` takes those indices to the detector's x, y and z."""
 
     def __repr__(self) -> str:
-        return (
-            f"Image({' × '.join(map(str, self.values.shape))} voxels in {self.results.voxel_units}, {self.results!r})"
-        )
+        shape = " × ".join(map(str, self.values.shape))
+        return f"Image({shape} voxels in {self.results.voxel_units}, {self.results!r})"
 
     def __str__(self) -> str:
         return str(self.results)

@@ -6,18 +6,32 @@ choices, not derived, and `python -m benchmarks.pet tumours` measures the errors
 """
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import lsq_linear
 
-from psloc.analyses.pet import peaks
-from psloc.analyses.pet.grid import AXIAL, BY_AXIS, TRANSAXIAL, SmoothMaps
-from psloc.analyses.pet.lines import ByClass, count_of, every_nth
-from psloc.analyses.pet.osem import SystemMatrix
-from psloc.analyses.pet.peaks import ACROSS, ALONG, CENTRE, DECAYS, PARAMETERS, VARIANCES, X, Y, Z
+from psloc.analyses.pet.corrections import Corrections
+from psloc.analyses.pet.grid import AXIAL, BY_AXIS, TRANSAXIAL
+from psloc.analyses.pet.lines import count_of, every_nth
 from psloc.analyses.pet.result import HotSpot
 from psloc.physics.constants import FWHM_PER_SIGMA
+
+# A spot's parameters: its decays, its centre, and its variances across and along z.
+DECAYS, X, Y, Z, ACROSS, ALONG = range(6)
+CENTRE, VARIANCES, PARAMETERS = slice(X, Z + 1), slice(ACROSS, ALONG + 1), 6
+# A peak stands this far above its surroundings, and is no fainter than this share of the brightest voxel.
+_LEAST_CONTRAST, _LEAST_SHARE = 0.25, 0.03
+# In units of the PSF's σ: the smoothing against noise, the σ that a point is then assumed to have, and the radius of
+# the top-hat's disc. What is wider than that disc is background.
+_SMOOTHING, _POINT_WIDTH, _DISC = 0.4, 0.7, 3.0
+# Positrons that leave the body annihilate on the walls, so peaks within this many voxels of those are passed over.
+_WALL_VOXELS = 1.5
+# A peak's top is what lies above this share of its height. The factors make first guesses at its decays and variance
+# from those of its top: a Gaussian's has about a fifth of each.
+_TOP, _DECAYS_PER_TOP, _VARIANCE_PER_TOP = 0.6, 4, 5
+# These bound the time of the search and of the fit.
+_MOST_PEAKS, _MOST_SPOTS = 256, 32
 
 # In standard errors of a spot's decays: the usual threshold of a search.
 _LEAST_SIGNIFICANCE = 5.0
@@ -47,25 +61,41 @@ _SCORES, _LAST_SCORES = 2e6, 2e7
 _RIDGE = 1e-4
 
 
+def candidates(corrections: Corrections, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """First guesses at the parameters of the peaks that a top-hat finds narrow across, and the image without them."""
+    grid, sigma_mm = corrections.matrix.grid, corrections.matrix.psf.sigma_mm
+    half_bore_mm = corrections.imager.detector.geometry.cavity_half_size_mm[0]
+    smooth, axes = grid.blurred(image, _SMOOTHING * sigma_mm), grid.axes()
+    radius = max(_DISC * sigma_mm[0] / grid.voxel_mm[0], 2)
+    offsets = np.arange(-int(radius), int(radius) + 1)
+    background = ndimage.grey_opening(smooth, footprint=(np.hypot(offsets[:, None], offsets) <= radius)[..., None])
+    excess, inside = smooth - background, abs(axes[0]) < half_bore_mm - _WALL_VOXELS * grid.voxel_mm[0]
+    is_peak = (smooth == ndimage.maximum_filter(smooth, 3)) & (inside[:, None] & inside)[..., None]
+    is_peak &= (excess > _LEAST_CONTRAST * background) & (excess > _LEAST_SHARE * smooth.max())
+    found: list[list[float]] = []
+    taken = np.zeros(smooth.shape, bool)
+    for peak in sorted(map(tuple, np.argwhere(is_peak)), key=lambda peak: -excess[peak])[:_MOST_PEAKS]:
+        labels = ndimage.label(excess > _TOP * excess[peak])[0]
+        top = labels == labels[peak]
+        # A peak whose top includes a brighter one is only a shoulder of that.
+        if not (top & taken).any() and len(found) < _MOST_SPOTS:
+            places = np.array([axis[index] for axis, index in zip(axes, np.nonzero(top), strict=True)])
+            variances = _VARIANCE_PER_TOP * places.var(axis=1) - np.square(_POINT_WIDTH * sigma_mm[BY_AXIS])
+            x, y, z = variances.clip(np.square(grid.voxel_mm) / 2)
+            # The Gibbs ring at a body's edge is narrow too, but it runs a long way.
+            if max(x, y) < (_DISC * sigma_mm[0]) ** 2:
+                found.append([_DECAYS_PER_TOP * excess[top].sum(), *places.mean(axis=1), (x + y) / 2, z])
+        taken[peak] = True
+    return np.reshape(found, (-1, PARAMETERS)), np.minimum(image, background)
+
+
 class SpotFit:
-    """Fisher scoring for the spots, in turn with smoothed MLEM updates for the background.
+    """Fisher scoring for the spots, in turn with smoothed MLEM updates for the background."""
 
-    `simulate` gives the lines that an image of annihilations would make in the same body. `noise` is the factor by
-    which the noise of the simulated sensitivity raises every error.
-    """
-
-    def __init__(
-        self,
-        matrix: SystemMatrix,
-        lines: ByClass,
-        sensitivity: np.ndarray,
-        simulate: Callable[[np.ndarray], ByClass],
-        noise: float,
-    ) -> None:
-        self.matrix, self.lines, self.sensitivity = matrix, lines, sensitivity
-        self.simulate, self.noise = simulate, noise
-        self.grid, self.sigma_mm = matrix.grid, matrix.psf.sigma_mm
-        self.smooth = SmoothMaps(self.grid, self.sigma_mm)
+    def __init__(self, corrections: Corrections) -> None:
+        self.corrections, self.lines, self.sensitivity = corrections, corrections.scan.lines, corrections.sensitivity
+        self.matrix, self.start, self.smooth = corrections.matrix, corrections.start, corrections.smooth
+        self.grid, self.sigma_mm = self.matrix.grid, self.matrix.psf.sigma_mm
         self.least_variances = np.square(_LEAST_SIGMA * np.array(self.grid.voxel_mm[1:]))
 
     def _gaussian(self, spot: np.ndarray, blur: float = 0.0) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -129,7 +159,7 @@ class SpotFit:
     def _bias(self, spots: np.ndarray, model: np.ndarray, directions: np.ndarray, fisher: np.ndarray) -> np.ndarray:
         """The gradient that spots exactly like these would give, only because the true PSF is not quite Gaussian."""
         own = self._image_of(spots)
-        lines = self.simulate(own)
+        lines = self.corrections.simulated_lines(own)
         ratio = self.matrix.back_ratio(model, lines) * ((own * self.sensitivity).sum() / count_of(lines))
         return np.tensordot(directions, ratio, 3) - fisher[:, DECAYS : spots.size : PARAMETERS] @ spots[:, DECAYS]
 
@@ -147,18 +177,16 @@ class SpotFit:
 
     def _stands_out(self, spots: np.ndarray, errors: np.ndarray, background: np.ndarray) -> np.ndarray:
         """Whether each is significant, and as fitted is still high and narrow enough to count as a peak."""
-        smoothed = [spot[DECAYS] * self._gaussian(spot, peaks.SMOOTHING)[0] for spot in spots]
-        is_high = np.array([own.max() > peaks.LEAST_CONTRAST * background.flat[own.argmax()] for own in smoothed])
-        is_narrow = spots[:, ACROSS] < (peaks.DISC * self.sigma_mm[0]) ** 2
+        smoothed = [spot[DECAYS] * self._gaussian(spot, _SMOOTHING)[0] for spot in spots]
+        is_high = np.array([own.max() > _LEAST_CONTRAST * background.flat[own.argmax()] for own in smoothed])
+        is_narrow = spots[:, ACROSS] < (_DISC * self.sigma_mm[0]) ** 2
         return (spots[:, DECAYS] > _LEAST_SIGNIFICANCE * errors[:, DECAYS]) & is_high & is_narrow
 
-    def __call__(
-        self, spots: np.ndarray, image: np.ndarray, without_peaks: np.ndarray, start: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def __call__(self, spots: np.ndarray, image: np.ndarray, without_peaks: np.ndarray) -> tuple[np.ndarray, ...]:
         """The parameters of the candidates that hold up, their statistical errors, and whether each has converged."""
-        shapes = [self._gaussian(spot, peaks.POINT_WIDTH)[0] for spot in spots]
+        shapes = [self._gaussian(spot, _POINT_WIDTH)[0] for spot in spots]
         clear = np.all([shape < _CLEAR * shape.max() for shape in shapes], axis=0) + np.float32(1e-4)
-        background = start * self.smooth.factor(without_peaks, start, _BACKGROUND_MAPS)
+        background = self.start * self.smooth.factor(without_peaks, self.start, _BACKGROUND_MAPS)
         background *= self.smooth.factor(image * clear, background * clear, _BACKGROUND_MAPS)
         spots, is_round = spots.copy(), spots[:, ALONG] < _UNRESOLVED * self.sigma_mm[1] ** 2
         across = (_ROUND_START * spots[is_round, ACROSS]).clip(self.least_variances[0])
@@ -186,7 +214,7 @@ class SpotFit:
             # Together, the nuisance parameters may halve or double the background at most.
             background = background + moved.clip(-background / 2, background)
             spots = spots + change[: spots.size].reshape(spots.shape)
-            errors *= self.noise
+            errors *= self.corrections.error_factor
             holds = self._stands_out(spots, errors, background) if is_last else spots[:, DECAYS] > errors[:, DECAYS]
             spots, errors, is_round, converged = spots[holds], errors[holds], is_round[holds], converged[holds]
             if not holds.any() or (is_last and converged.all()):
@@ -194,28 +222,21 @@ class SpotFit:
         return spots, errors, converged
 
 
-def hot_spots(fit: SpotFit, image: np.ndarray, start: np.ndarray, half_bore_mm: float, scale: float) -> list[HotSpot]:
+def hot_spots(corrections: Corrections, image: np.ndarray, scale: float) -> list[HotSpot]:
     """The strongest first. `image` is in decays, and `scale` turns those into the unit of each spot's `excess`."""
-    guesses, without_peaks = peaks.candidates(fit.grid, fit.sigma_mm, image, half_bore_mm)
+    guesses, without_peaks = candidates(corrections, image)
     if not len(guesses):
         return []
-    spots, errors, converged = fit(guesses, image, without_peaks, start)
-    systematic_mm = (fit.sigma_mm * (_SYSTEMATIC_WITH_MAP if np.ptp(start) else _SYSTEMATIC_WITHOUT))[BY_AXIS]
-    found = []
+    fit, found = SpotFit(corrections), []
+    spots, errors, converged = fit(guesses, image, without_peaks)
+    systematic_mm = (fit.sigma_mm * (_SYSTEMATIC_WITH_MAP if np.ptp(fit.start) else _SYSTEMATIC_WITHOUT))[BY_AXIS]
     for spot, error, has_converged in zip(spots.tolist(), errors.tolist(), converged.tolist(), strict=True):
-        place = {}
+        entries = {"excess": spot[DECAYS] * scale, "significance": spot[DECAYS] / error[DECAYS]}
         for axis, mm, statistical, systematic in zip("xyz", spot[CENTRE], error[CENTRE], systematic_mm, strict=True):
-            place[f"{axis}_mm"], place[f"{axis}_statistical_error_mm"] = mm, statistical
-            place[f"{axis}_error_mm"] = float(np.hypot(statistical, systematic))
-        found.append(
-            HotSpot(
-                excess=spot[DECAYS] * scale,
-                significance=spot[DECAYS] / error[DECAYS],
-                fwhm_across_mm=float(FWHM_PER_SIGMA * np.sqrt(spot[ACROSS])),
-                converged=has_converged,
-                **place,
-            )
-        )
+            entries[f"{axis}_mm"], entries[f"{axis}_statistical_error_mm"] = mm, statistical
+            entries[f"{axis}_error_mm"] = float(np.hypot(statistical, systematic))
+        fwhm_mm = float(FWHM_PER_SIGMA * np.sqrt(spot[ACROSS]))
+        found.append(HotSpot(**entries, fwhm_across_mm=fwhm_mm, converged=has_converged))
     return sorted(found, key=lambda spot: -spot.excess)
 
 

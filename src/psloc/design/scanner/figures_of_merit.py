@@ -1,14 +1,13 @@
 """What a PET design is judged by, after the idea of NEMA NU 4, on phantoms that scale with the bore."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from psloc.analyses.pet.finders import list_mode
 from psloc.analyses.pet.imager import Imager
-from psloc.analyses.pet.list_mode import list_mode
-from psloc.analyses.pet.psf import CLASSES
+from psloc.analyses.pet.lines import CLASSES
 from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
 from psloc.analyses.pet.result import Image
 from psloc.core.columns import numbers, true_positions
@@ -125,8 +124,7 @@ class PhantomStudy:
         )
 
     def sensitivity(self) -> SensitivityProfile:
-        with ThreadPoolExecutor(self.imager.threads) as pool:
-            _, normalisation = self.imager.normalised(self.imager.blank_psf, pool)
+        _, normalisation = self.imager.normalised(self.imager.blank_psf)
         (x, _, z), fwhm_mm = self.imager.grid.axes(), FWHM_PER_SIGMA * self.imager.blank_psf.sigma_mm
         near = abs(x) < self.half_bore / 2
         profile = normalisation[near][:, near].mean(axis=(0, 1))
