@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from psloc.design.scan.result import Scan, ScanPoint
+from psloc.design.scan.scan import Scan, ScanPoint
 from psloc.report.page import Page, as_csv
 from psloc.report.style import COLOURS, panels, styled
 
@@ -35,19 +35,11 @@ def scan_figure(scan: Scan, key: str) -> Figure:
             scores = [point.rmse.get(method) for point in points]
             y, error = np.array([(s.rmse_mm, s.error_mm) if s else (np.nan, np.nan) for s in scores]).T
             rmse.errorbar(x, y, error, ls=_LINES[method], label=None if number else _NAMES[method], **look)
-    for axes, label in zip(
-        grid[0], ("triggers per decay (%)", "XY RMSE (mm)", "three-photon triggers per decay (%)"), strict=True
-    ):
+    labels = "triggers per decay (%)", "XY RMSE (mm)", "three-photon triggers per decay (%)"
+    for axes, label in zip(grid[0], labels, strict=True):
         axes.set(xlabel=key, ylabel=label, ylim=(0, 1.05 * axes.get_ylim()[1]))
-    rmse.legend(
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=3,
-        fontsize=8,
-        columnspacing=1,
-        handlelength=3.5,
-        markerscale=0,
-    )
+    lines_only = {"handlelength": 3.5, "markerscale": 0}
+    rmse.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, columnspacing=1, **lines_only)
     if len(curves) > 1:
         figure.legend(*three.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

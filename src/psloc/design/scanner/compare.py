@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from psloc.analyses.pet.finders import LineFinder
 from psloc.analyses.pet.grid import Grid
@@ -12,16 +13,41 @@ from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset
 from psloc.data.output import PathLike, check_report
 from psloc.data.running.chunks import thread_count
-from psloc.design.scanner.figures_of_merit import PhantomStudy
-from psloc.design.scanner.result import ScannerComparison
+from psloc.design.scanner.figures_of_merit import PhantomStudy, ScannerDesign
 from psloc.engines.bore import require_scanner
 from psloc.physics.nuclides import nuclide_name
 from psloc.readout.stream import stream
+from psloc.report.result import Result, TextRows, entry
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # The report has a colour for each.
 MAX_DESIGNS = 6
+
+
+class ScannerComparison(Result):
+    nuclide: str = entry("The tracer's isotope")
+    events: int = entry("The decays in the contrast phantom")
+    seed: int = entry("That of all the simulations")
+    designs: list[ScannerDesign] = entry("For each detector, the learned method and then the energy window")
+    _report = ""
+
+    def table(self) -> TextRows:
+        columns = {design.label: design.summary() for design in self.designs}
+        rows = self.designs[0].summary()
+        return [{"": row} | {label: column[row] for label, column in columns.items()} for row in rows]
+
+    def notes(self) -> list[str]:
+        names = list(dict.fromkeys(f"Design {design.design} is {design.detector}." for design in self.designs))
+        return [*names, f"The report is in {self._report}"] if self._report else names
+
+    def figure(self) -> "Figure":
+        from psloc.design.scanner.page import counts_figure
+
+        return counts_figure(self.designs)
 
 
 def _learned(detector: Detector, nuclide: str, minutes: float, seed: int, threads: int) -> LineFinder:

@@ -4,17 +4,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from psloc.design.scanner.result import ScannerComparison, ScannerDesign
+from psloc.design.scanner.compare import ScannerComparison
+from psloc.design.scanner.figures_of_merit import ScannerDesign
 from psloc.report.page import Page
 from psloc.report.style import COLOURS, isotope, panels, styled
 
 
 def _look(design: ScannerDesign) -> dict[str, Any]:
-    return {
-        "color": COLOURS[design.design - 1],
-        "ls": "-" if design.method == "learned" else "--",
-        "label": design.label,
-    }
+    line = "-" if design.method == "learned" else "--"
+    return {"color": COLOURS[design.design - 1], "ls": line, "label": design.label}
 
 
 def _finished(figure: Figure) -> Figure:

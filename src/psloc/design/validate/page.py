@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from psloc.design.validate.gaps import OBSERVABLES, TOLERANCE, Gap, Histograms
-from psloc.design.validate.result import Validation
+from psloc.design.validate.validate import Validation
 from psloc.report.page import Page
 from psloc.report.style import BLUE, GREY, ORANGE, styled
 
@@ -15,15 +15,14 @@ from psloc.report.style import BLUE, GREY, ORANGE, styled
 def comparison_figure(samples: Mapping[str, Histograms], gaps: Sequence[Gap]) -> Figure:
     (first_name, first), (second_name, second) = samples.items()
     figure = Figure((10, 10), layout="constrained")
-    for part, (name, (label, edges)), row in zip(
-        figure.subfigures(3, 3, squeeze=False).flat, OBSERVABLES.items(), gaps, strict=True
-    ):
+    for part, row in zip(figure.subfigures(3, 3, squeeze=False).flat, gaps, strict=True):
+        label, edges = OBSERVABLES[row.observable]
         top, bottom = part.subplots(2, 1, sharex=True, height_ratios=(2.5, 1))
         bottom.set(xlabel=label, ylabel="ratio", ylim=(0.6, 1.4))
         if row.gap is None:
             top.set_title("missing")
             continue
-        a, b = first.counts[name], second.counts[name]
+        a, b = first.counts[row.observable], second.counts[row.observable]
         # The span that holds all but a thousandth, in at most 200 bins.
         running = np.cumsum(a[1:-1] / a.sum() + b[1:-1] / b.sum())
         low, high = np.searchsorted(running, running[-1] * np.array([0.001, 0.999]))

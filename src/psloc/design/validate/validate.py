@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from psloc.core.columns import MEASURED
 from psloc.core.errors import InputError
@@ -10,18 +11,62 @@ from psloc.core.options import Decay, Device, resolve_seed, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Parts
 from psloc.data.output import PathLike, check_report
-from psloc.design.validate.gaps import Histograms, gaps
-from psloc.design.validate.result import Speed, Validation
+from psloc.design.validate.gaps import Gap, Histograms, gaps
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.engines.geant4.engine import baseline_rate
 from psloc.engines.simulate import deposits
+from psloc.report.result import Result, Row, TextRows, entry
 from psloc.setup.load_detector import DetectorLike
 from psloc.setup.load_source import SourceLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The fast engine's decays for each of Geant4's: when distributions are compared, and when speeds are.
 _FAST_PER_GEANT4, _TIMED_FAST_PER_GEANT4 = 10, 200
 _MOST_TIMED_GEANT4 = 10_000
+
+
+class Speed(Row):
+    fast_per_s: float = entry("The fast engine's decays per CPU second", "1/s")
+    geant4_per_s: float = entry("Geant4's, with its standard list and a 0.7 mm cut", "1/s")
+    ratio: float = entry("How many times faster the fast engine is")
+
+
+class Validation(Result):
+    agrees: bool = entry("Whether every gap is within what is allowed")
+    decays: list[int] = entry("The sizes of the two samples")
+    gaps: list[Gap] = entry("One for each observable")
+    seed: int | None = entry("The engines' seed, if they were run", default=None)
+    speed: Speed | None = entry("The engines' speeds on one core, if they were run", default=None)
+    _samples: dict[str, Histograms] | None = None
+    _report: PathLike | None = None
+
+    def table(self) -> TextRows:
+        return [
+            {
+                "observable": row.observable,
+                "gap": "missing" if row.gap is None else f"{row.gap:.4f}",
+                "allowed": f"{row.allowed:.4f}",
+                "verdict": "agrees" if row.agrees else "DISAGREES",
+            }
+            for row in self.gaps
+        ]
+
+    def notes(self) -> list[str]:
+        notes = []
+        if speed := self.speed:
+            notes.append(f"{speed.fast_per_s:,.0f} decays a second on one core: {speed.ratio:.0f} times Geant4")
+        if self._report:
+            notes.append(f"The report is in {self._report}")
+        return notes
+
+    def figure(self) -> "Figure":
+        from psloc.design.validate.page import comparison_figure
+
+        assert self._samples
+        return comparison_figure(self._samples, self.gaps)
 
 
 def speed_ratio(experiment: Experiment, decays: int) -> Speed:
