@@ -59,7 +59,7 @@ def runs(chosen: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
 
 
-def bridged(counts: np.ndarray, faulty: np.ndarray) -> np.ndarray:
+def _bridged(counts: np.ndarray, faulty: np.ndarray) -> np.ndarray:
     """The counts with faulty channels interpolated. It serves to find the peak and the range, and is never fitted."""
     if not faulty.any():
         return counts
@@ -98,7 +98,7 @@ def _outlying(counts: np.ndarray, length: int) -> np.ndarray:
 def find_faulty(counts: np.ndarray) -> np.ndarray:
     """Whether each channel is faulty, judged by its neighbours alone."""
     dead = _dead(counts)
-    rest = bridged(counts, dead)
+    rest = _bridged(counts, dead)
     faulty = dead | _outlying(rest, 1)
     # A few high channels may be the peak itself, unless a wider peak stands out and has its top elsewhere.
     roots = np.sqrt(median_filter(rest, 2 * _LONGEST_RUN + 1, mode="mirror"))
@@ -110,11 +110,13 @@ def find_faulty(counts: np.ndarray) -> np.ndarray:
     return faulty
 
 
-def find_peak(counts: np.ndarray) -> Peak:
+def find_peak(counts: np.ndarray, faulty: np.ndarray) -> Peak:
     """The highest peak. A single hot channel is none, nor is a pile at either end."""
+    counts = _bridged(counts, faulty)
     plain = median_filter(counts.astype(float), 3, mode="mirror")
     base = float(np.median(counts[counts > 0])) if counts.any() else 0.0
-    window, top, smooth = 1, 0, plain
+    # The first pass finds how far to smooth for the second.
+    window = 1
     for _ in range(2):
         smooth = uniform_filter1d(plain, window)
         tops, found = find_peaks(smooth, prominence=0, width=0)
@@ -170,8 +172,9 @@ def _foot(counts: np.ndarray, size: int) -> int:
     return size * (1 + int(np.argmin(np.append(falling, False))))
 
 
-def find_range(counts: np.ndarray, peak: Peak) -> ChannelRange:
+def find_range(counts: np.ndarray, faulty: np.ndarray, peak: Peak) -> ChannelRange:
     """All channels around the peak, up to a dead edge or a false peak."""
+    counts = _bridged(counts, faulty)
     filled = np.flatnonzero(counts)
     start, stop = int(filled[0]), int(filled[-1]) + 1
     edge, margin = round(_EDGE_SHARE * (stop - start)), round(peak.width) + 1

@@ -6,19 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from psloc.analyses.positronium.lifetime.model import (
-    LEAST_BINS,
-    LEAST_COUNTS,
-    Binned,
-    LifetimeModel,
-    curve,
-    require_bins,
-    residuals,
-    widening_edges,
-)
-from psloc.analyses.positronium.lifetime.result import Lifetimes
-from psloc.analyses.positronium.lifetime.search import Search
-from psloc.analyses.positronium.lifetime.summary import summary
+from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, residuals, widening_edges
+from psloc.analyses.positronium.lifetime.result import Lifetimes, summary
+from psloc.analyses.positronium.lifetime.search import LEAST_BINS, LEAST_COUNTS, Search, require_bins
 from psloc.core.columns import Hits, numbers, without_pile_up
 from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
@@ -87,14 +77,13 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
     if stop - start < LEAST_BINS or counts[start:stop].sum() < total / 2:
         start, stop = 0, len(counts)
     require_bins(stop - start)
-    inner = Search(whole.between(start, stop), model).best(_USUAL_COMPONENTS)
-    expected = curve(whole, model, inner.values).expected
+    expected = Search(whole.between(start, stop), model).best(_USUAL_COMPONENTS).curve_in(whole).expected
     early, late = (
         abs(residuals(counts[end].sum(), expected[end].sum())) > _END_SIGMAS for end in (np.s_[:start], np.s_[stop:])
     )
     data = whole.between(start if early else 0, stop if late else len(counts))
-    notes = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]
-    return summary(Search(data, model).best(_USUAL_COMPONENTS), data, notes if early or late else [], data)
+    remarks = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]
+    return summary(Search(data, model).best(_USUAL_COMPONENTS), data, remarks if early or late else [], data)
 
 
 def _has_prompt_peak(data: Dataset) -> bool:

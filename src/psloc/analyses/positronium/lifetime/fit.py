@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import least_squares, nnls
 from scipy.special import gammaln, xlogy
 
-from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, Parameters, curve, residuals
+from psloc.analyses.positronium.lifetime.model import Binned, Curve, LifetimeModel, Parameters, curve, residuals
 from psloc.physics.constants import FWHM_PER_SIGMA
 
 # A fit has converged when a step lowers the deviance by less than this share.
@@ -59,7 +59,7 @@ def limits(data: Binned, model: LifetimeModel, like: Parameters) -> tuple[Parame
     narrowest, widest = np.log(sigma * np.array(_PART_WIDTHS if several else (1 / _WIDTH_FREEDOM, _WIDTH_FREEDOM)))
     shift = _PART_SHIFT * sigma if several else span
     allow("prompt", 0, np.inf if model.prompt else 0)
-    allow("background_per_ns", 0, np.inf, () if model.background_per_ns is None else (model.background_per_ns,))
+    allow("background_per_ns", 0, np.inf, model.backgrounds_per_ns)
     longest = _LONGEST_IN_RANGES * max(span, sigma)
     allow("log_lifetimes", np.log(_SHORTEST_IN_SIGMAS * sigma), np.log(longest), np.log(model.lifetimes_ns))
     allow("centres", data.zero_ns - shift, data.zero_ns + shift)
@@ -126,7 +126,7 @@ class LifetimeFit:
         self.data, self.model, self.values, self.deviance = data, model, model.placed(minimum.values), minimum.deviance
         self.low, self.high = limits(data, model, self.values)
         self.free = self.low.vector < self.high.vector
-        found = curve(data, model, self.values)
+        found = self.curve_in(data)
         self.signal, self.background = float(found.signal.sum()), float(found.background.sum())
         # A background near zero is known to about one count in the range, and not better.
         variance = found.expected + np.diff(data.edges) / np.ptp(data.edges)
@@ -139,6 +139,9 @@ class LifetimeFit:
         self.errors = self.values.of(errors)
         self.degrees_of_freedom = self.freedom_of(found.expected)
         self.failures = self._failures(minimum.converged)
+
+    def curve_in(self, bins: Binned) -> Curve:
+        return curve(bins, self.model, self.values)
 
     def freedom_of(self, expected: np.ndarray) -> int:
         """The mean deviance of a right curve. A bin adds 1 if it expects many counts, and 0 if it expects none."""

@@ -5,27 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from psloc.analyses.positronium.lifetime.channels import (
-    ChannelRange,
-    Peak,
-    bridged,
-    find_faulty,
-    find_peak,
-    find_range,
-    runs,
-)
+from psloc.analyses.positronium.lifetime.channels import ChannelRange, Peak, find_faulty, find_peak, find_range, runs
 from psloc.analyses.positronium.lifetime.fit import LifetimeFit
-from psloc.analyses.positronium.lifetime.model import (
-    LEAST_COUNTS,
-    Binned,
-    LifetimeModel,
-    curve,
-    require_bins,
-    widening_edges,
-)
-from psloc.analyses.positronium.lifetime.result import Lifetimes
-from psloc.analyses.positronium.lifetime.search import Search
-from psloc.analyses.positronium.lifetime.summary import summary
+from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, widening_edges
+from psloc.analyses.positronium.lifetime.result import Lifetimes, summary
+from psloc.analyses.positronium.lifetime.search import LEAST_COUNTS, Search, require_bins
 from psloc.core.errors import InputError
 from psloc.physics.constants import FWHM_PER_SIGMA
 
@@ -64,16 +48,16 @@ def _named(channels: np.ndarray) -> str:
     return f"{first}" if first == last else f"{first} to {last}"
 
 
-def _left_out_notes(channels: np.ndarray, faulty: np.ndarray, span: ChannelRange) -> list[str]:
-    notes = [
+def _left_out_remarks(channels: np.ndarray, faulty: np.ndarray, span: ChannelRange) -> list[str]:
+    remarks = [
         f"The range leaves out {'channels' if len(part) > 1 else 'channel'} {_named(part)}: {reason}."
         for part, reason in ((channels[: span.start], span.why_before), (channels[span.stop :], span.why_after))
         if reason and len(part)
     ]
     if names := [_named(channels[start:stop]) for start, stop in runs(faulty)]:
         more = f", and {len(names) - _MOST_NAMED} more places" if len(names) > _MOST_NAMED else ""
-        notes.append(f"Dead or spiking channels are left out of the fit: {', '.join(names[:_MOST_NAMED])}{more}.")
-    return notes
+        remarks.append(f"Dead or spiking channels are left out of the fit: {', '.join(names[:_MOST_NAMED])}{more}.")
+    return remarks
 
 
 def _require_resolution(sigma_ns: float, channel_ns: float) -> None:
@@ -85,7 +69,7 @@ def _require_resolution(sigma_ns: float, channel_ns: float) -> None:
 
 
 def _ends_in_the_tail(fit: LifetimeFit, result: Lifetimes, last_channel: Binned) -> bool:
-    there = curve(last_channel, fit.model, fit.values)
+    there = fit.curve_in(last_channel)
     reach = (last_channel.edges[-1] - result.zero_ns) / result.components[-1].lifetime_ns
     return bool(reach < _LEAST_LIFETIMES and there.signal.sum() > _SPENT_TAIL * there.background.sum())
 
@@ -94,7 +78,7 @@ def fit_histogram(
     counts: np.ndarray, first_channel: int, channel_ns: float, stated: Sequence[int], model: LifetimeModel
 ) -> Lifetimes:
     """The fit of the `stated` first to last channel, or by default of those that hold the spectrum and nothing else."""
-    channels, notes = first_channel + np.arange(len(counts)), []
+    channels, remarks = first_channel + np.arange(len(counts)), []
     if stated and not channels[0] <= stated[0] < stated[1] <= channels[-1]:
         raise InputError(f"the range must rise within the spectrum's channels, {channels[0]} to {channels[-1]}")
     start, stop, *_ = _stated_range(channels, stated) if stated else ChannelRange(0, len(counts))
@@ -102,16 +86,16 @@ def fit_histogram(
     if (total := counts[start:stop].sum()) < LEAST_COUNTS:
         raise InputError(f"the spectrum has {total} counts to fit, and needs {LEAST_COUNTS}")
     faulty = find_faulty(counts)
-    peak = find_peak(bridged(counts, faulty))
+    peak = find_peak(counts, faulty)
     if not start <= peak.top < stop:
         counts, channels, faulty = counts[start:stop], channels[start:stop], faulty[start:stop]
         require_bins((~faulty).sum())
-        peak = find_peak(bridged(counts, faulty))
+        peak = find_peak(counts, faulty)
     if peak.backwards:
         counts, channels, faulty = counts[::-1], channels[::-1], faulty[::-1]
-        peak = find_peak(bridged(counts, faulty))
-        notes.append("The tail lies before the peak, so time is taken to run from the last channel to the first.")
-    span = _stated_range(channels, stated) if stated else find_range(bridged(counts, faulty), peak)
+        peak = find_peak(counts, faulty)
+        remarks.append("The tail lies before the peak, so time is taken to run from the last channel to the first.")
+    span = _stated_range(channels, stated) if stated else find_range(counts, faulty, peak)
     require_bins(span.stop - span.start)
     inside = np.zeros(len(counts), bool)
     inside[span.start : span.stop] = True
@@ -126,8 +110,8 @@ def fit_histogram(
         fit.failures.append("the peak's rising edge is missing, so time zero is unknown: fit a --range that has it")
     if not fit.failures or (fit.has_peak and peak.sigma > _LEAST_SIGMA):
         _require_resolution(sigma_ns, channel_ns)
-    notes += _left_out_notes(channels, faulty & inside, span)
-    result = summary(fit, whole.between(span.start, span.stop), notes, whole)
+    remarks += _left_out_remarks(channels, faulty & inside, span)
+    result = summary(fit, whole.between(span.start, span.stop), remarks, whole)
 
     last, end = int(np.flatnonzero(whole.used)[-1]), np.flatnonzero(counts)[-1]
     if fit.has_peak and _ends_in_the_tail(fit, result, whole.between(last, last + 1)):

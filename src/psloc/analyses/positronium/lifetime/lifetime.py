@@ -71,8 +71,7 @@ def _model(
     )
     if sum(share for _, share in own) >= 1:
         raise InputError("the source's components must have shares that sum to less than 1")
-    background = backgrounds[0] if backgrounds else None
-    return LifetimeModel(components, gaussians, False, own, lifetimes, fwhms, background, shifts, weights)
+    return LifetimeModel(components, gaussians, False, own, lifetimes, fwhms, shifts, weights, backgrounds)
 
 
 def _chosen(name: str, spectra: Spectra, curve: int | None) -> Spectrum:

@@ -12,20 +12,12 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import log_ndtr, ndtr, softmax, xlogy
 
-from psloc.core.errors import InputError
 from psloc.physics.constants import FWHM_PER_SIGMA
 
 # Keeps the likelihood finite where the curve is empty.
 _LEAST_EXPECTED = 1e-9
-# The smallest spectrum that is fitted.
-LEAST_COUNTS, LEAST_BINS = 200, 16
 # From this many σ after time zero, the curve changes slowly, and bins widen in proportion to the time.
 _WIDENING_SIGMAS = 8
-
-
-def require_bins(bins: int) -> None:
-    if bins < LEAST_BINS:
-        raise InputError(f"the spectrum spans {bins} bins, and a fit needs {LEAST_BINS}: state a wider --range")
 
 
 def widening_edges(sigma: float, first: float, last: float, bins_per_sigma: int) -> np.ndarray:
@@ -65,7 +57,7 @@ class LifetimeModel:
     """What is known before the fit. A count of None is for the data to choose.
 
     `source` has the lifetime of each of the source's own components, and its share of all annihilations.
-    `shifts_ns` and `weights` are empty, or have a value for every Gaussian.
+    The fields after it have the fixed values: one background at most, and shifts and weights for all Gaussians or none.
     """
 
     components: int | None = None
@@ -74,9 +66,9 @@ class LifetimeModel:
     source: tuple[tuple[float, float], ...] = ()
     lifetimes_ns: tuple[float, ...] = ()
     fwhms_ns: tuple[float, ...] = ()
-    background_per_ns: float | None = None
     shifts_ns: tuple[float, ...] = ()
     weights: tuple[float, ...] = ()
+    backgrounds_per_ns: tuple[float, ...] = ()
 
     def placed(self, values: "Parameters") -> "Parameters":
         """Where shifts are fixed, the Gaussians follow the first one."""

@@ -45,8 +45,8 @@ def _draw(top: Axes, bottom: Axes, result: Lifetimes, data: Binned, all_parts: n
     colours = cycle(colour for colour in COLOURS if colour != SKY)
     lifetimes = [one.lifetime_ns for one in result.components]
     names = [f"{1e3 * ns:.3g} ps" if ns < 1 else f"{ns:.3g} ns" for ns in lifetimes]
-    for name, part, whole in zip(["prompt", *names, "source", "background"], parts, all_parts, strict=True):
-        if whole.sum() >= 1:
+    for name, part, whole_part in zip(["prompt", *names, "source", "background"], parts, all_parts, strict=True):
+        if whole_part.sum() >= 1:
             line, colour = ("--", "black") if name == "background" else ("-", next(colours))
             top.plot(centres, part / widths, line, color=colour, lw=0.9, label=name)
     curve = parts.sum(axis=0)

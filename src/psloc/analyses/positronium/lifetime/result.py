@@ -1,15 +1,25 @@
-"""What `lifetime` returns, and the same in words."""
+"""What `lifetime` returns: the quantities that follow from a fit, with their errors, and the same in words."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from scipy.special import softmax
+
+from psloc.analyses.positronium.lifetime.fit import LifetimeFit
+from psloc.analyses.positronium.lifetime.model import Binned, Parameters, residuals
+from psloc.physics.constants import FWHM_PER_SIGMA
 from psloc.report.result import Result, Row, TextRows, entry
 from psloc.report.rounding import with_error
 
 if TYPE_CHECKING:
-    import numpy as np
     from matplotlib.figure import Figure
 
-    from psloc.analyses.positronium.lifetime.model import Binned
+# The step of a numerical derivative, as a share of the parameter's error.
+_STEP = 1e-4
+# An intensity within this many errors of zero is compatible with it.
+_ZERO_ERRORS = 2
 
 
 def _measured(value: float, error: float, scale: float = 1.0) -> str:
@@ -80,7 +90,7 @@ class Lifetimes(Result):
     range: list[int] | None = entry("A histogram's first and last fitted channel", default=None)
     faulty_channels: list[int] | None = entry("Those within the range that were left out", default=None)
     # All of the spectrum, and rows of the prompt peak, each component, the source and the background in the range.
-    _drawn: "tuple[Binned, np.ndarray] | None" = None
+    _drawn: tuple[Binned, np.ndarray] | None = None
 
     def __repr__(self) -> str:
         found = ", ".join(_time(one.lifetime_ns, one.lifetime_ns_error) for one in self.components)
@@ -134,3 +144,73 @@ class Lifetimes(Result):
         from psloc.analyses.positronium.lifetime.page import lifetime_figure
 
         return lifetime_figure(self, *self._drawn) if self._drawn else None
+
+
+def _quantities(fit: LifetimeFit, values: Parameters) -> list[dict[str, Any]]:
+    """Those of the components, of the Gaussians and of the whole spectrum."""
+    lifetimes, weights, area = np.exp(values.log_lifetimes), softmax(values.log_weights), values.areas.sum()
+    # As if the range held all of every component.
+    all_counts = area / (1 - sum(share for _, share in fit.model.source)) + values.prompt + fit.background
+    zero_ns, fwhm_ns, fwhms = weights @ values.centres, values.fwhm_ns(), FWHM_PER_SIGMA * np.exp(values.log_sigmas)
+    return [
+        {"lifetime_ns": lifetimes, "intensity": values.areas / area, "share": values.areas / all_counts},
+        {"fwhm_ns": fwhms, "shift_ns": values.centres - zero_ns, "weight": weights},
+        {
+            "mean_lifetime_ns": values.areas @ lifetimes / area,
+            "prompt_share": values.prompt / all_counts,
+            "zero_ns": zero_ns,
+            "fwhm_ns": fwhm_ns,
+            "sigma_ns": fwhm_ns / FWHM_PER_SIGMA,
+            "background_per_ns": values.background_per_ns,
+        },
+    ]
+
+
+def _with_errors(fit: LifetimeFit) -> Iterator[list[dict[str, Any]]]:
+    """Each group of `_quantities` as rows. An error is √(JᵀΣJ), with numerical derivatives J."""
+    vector = fit.values.vector
+    steps = _STEP * np.minimum(fit.errors.vector, abs(vector) + fit.data.sigma_ns)[fit.free, None]
+    moved = [fit.model.placed(fit.values.of(vector + move)) for move in np.eye(len(vector))[fit.free] * steps]
+    for group, *nearby in zip(*(_quantities(fit, values) for values in (fit.values, *moved)), strict=True):
+        columns = dict(group)
+        for name, values in group.items():
+            slopes = (np.vstack([other[name] for other in nearby]) - values) / steps
+            columns[f"{name}_error"] = np.sqrt(abs(np.einsum("pq,pr,rq->q", slopes, fit.covariance, slopes)))
+        yield [dict(zip(columns, row, strict=True)) for row in np.column_stack([*columns.values()]).tolist()]
+
+
+def summary(fit: LifetimeFit, shown: Binned, remarks: list[str], whole: Binned) -> Lifetimes:
+    """The result has the bins of `shown`. Its figure also draws those of `whole` around them."""
+    found, order = fit.curve_in(replace(shown, used=True)), np.argsort(fit.values.log_lifetimes)
+    pulls = np.where(shown.used, residuals(shown.counts, found.expected), 0)
+    of_components, of_gaussians, (of_spectrum,) = _with_errors(fit)
+    components = [Component(**of_components[index]) for index in order]
+    if fit.misfit and not fit.failures:
+        remarks = [*remarks, f"The curve misses the spectrum by {fit.misfit:.2%}, which the errors do not include."]
+    remarks = remarks + [
+        f"The intensity at {one.lifetime_ns:.3g} ns is compatible with zero: that component is absent, or the "
+        "fitted resolution has absorbed it."
+        for one in components
+        if one.intensity < _ZERO_ERRORS * one.intensity_error
+    ]
+    result = Lifetimes(
+        events=int(shown.counts.sum(where=shown.used)),
+        converged=not fit.failures,
+        failures=fit.failures,
+        remarks=remarks,
+        components=components,
+        gaussians=sorted((Gaussian(**row) for row in of_gaussians), key=lambda one: -one.weight),
+        **of_spectrum,
+        has_prompt_peak=fit.model.prompt,
+        source_components=[SourceComponent(lifetime_ns=ns, share=share) for ns, share in fit.model.source],
+        deviance=float(pulls @ pulls),
+        degrees_of_freedom=fit.freedom_of(found.expected * shown.used),
+        misfit=fit.misfit,
+        edges_ns=shown.edges.tolist(),
+        counts=shown.counts.astype(np.int64).tolist(),
+        curve=found.expected.tolist(),
+        residuals=(shown.counts - found.expected).tolist(),
+        pulls=pulls.tolist(),
+    )
+    result._drawn = whole, np.vstack([found.prompt, found.components[order], found.source, found.background])
+    return result

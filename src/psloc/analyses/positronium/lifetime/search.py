@@ -6,8 +6,11 @@ import numpy as np
 
 from psloc.analyses.positronium.lifetime.fit import LifetimeFit, Minimum, minimise, with_areas
 from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, Parameters
+from psloc.core.errors import InputError
 
 MOST_COMPONENTS, MOST_GAUSSIANS = 5, 3
+# The smallest spectrum that is fitted.
+LEAST_COUNTS, LEAST_BINS = 200, 16
 # The fall in deviance that earns a further component, or Gaussian. By χ², noise gives it once in some 400 spectra.
 _COMPONENT_COST, _GAUSSIAN_COST = 12.0, 14.0
 # The last component must lower the deviance by twice what its two parameters gain from noise.
@@ -24,6 +27,11 @@ _TRIAL_STEPS, _FINAL_STEPS = 25, 500
 _NEW_GAUSSIANS = ((0.0, 1.8, 0.1), (-0.7, 1.2, 0.3), (0.7, 1.2, 0.3))
 # A starting lifetime stands clear of the resolution at this many σ, and dies out if the range is this many times it.
 _CLEAR_SIGMAS, _RANGE_LIFETIMES = 4, 6
+
+
+def require_bins(bins: int) -> None:
+    if bins < LEAST_BINS:
+        raise InputError(f"the spectrum spans {bins} bins, and a fit needs {LEAST_BINS}: state a wider --range")
 
 
 def _score(fit: LifetimeFit) -> float:
