@@ -25,6 +25,8 @@ FILM_EDGES_KEV = np.geomspace(25, 500, 15)
 NORMAL_WEIGHT = 4
 # With fewer events of either kind than this, the answers are not fitted to the physical mixture.
 LEAST_SETTLING_EVENTS = 300
+# The film's regression takes this many Newton steps, each limited to this size so that none overshoots.
+NEWTON_STEPS, LARGEST_STEP = 20, 0.5
 
 
 def _film_bin(events: pa.RecordBatch) -> np.ndarray:
@@ -51,7 +53,7 @@ class Classifier(Network):
         self.register_buffer("film_term", torch.zeros(len(FILM_EDGES_KEV) + 1))
 
     def _features(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
-        """The last is −1 where the event's frame is a mirror image, in which the normal points the other way."""
+        """With each frame's handedness: −1 for a mirror image, in which the normal points the other way."""
         each, whole, frame = self.features(events._replace(trigger_kev=events.trigger_kev * events.timed))
         turns = self.features.frames
         return each, whole, (turns[:, 0, 0] * turns[:, 1, 1] - turns[:, 0, 1] * turns[:, 1, 0])[frame]
@@ -72,12 +74,12 @@ class Classifier(Network):
         timed = "time_ns" in events.schema.names
         each, whole, handedness = self._features(Padded.of(events, threshold_kev, self.device, timed))
         photons = torch.tensor(numbers(events["true_photons"])).to(self.device)
-        if "true_normal_z" in events.schema.names:
-            handedness *= torch.tensor(numbers(events["true_normal_z"].fill_null(0))).to(self.device)
+        true_z = numbers(events["true_normal_z"].fill_null(0)) if "true_normal_z" in events.schema.names else 1.0
+        normal_z = handedness * torch.tensor(true_z).to(self.device)
         usable = self.features.has_hits(whole) & (photons >= 2)
         is_three = photons[usable] == 3
         self.met[int(timed)] += torch.bincount(is_three.long(), minlength=2)
-        return each[usable], whole[usable], is_three.float(), handedness[usable]
+        return each[usable], whole[usable], is_three.float(), normal_z[usable]
 
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
         each, whole, is_three, normal_z = examples
@@ -118,10 +120,10 @@ class Classifier(Network):
             lambda fit: 100 * np.logaddexp(0, sign * (fit[0] * ratio + fit[1] + odds)).mean(), (1, 0)
         ).x
         term = np.zeros(len(self.film_term))
-        for _ in range(20):
+        for _ in range(NEWTON_STEPS):
             p = expit(slope * ratio + offset + odds + term[film])
             pull, weight = (np.bincount(film, values, len(term)) for values in (is_three - p, p * (1 - p)))
-            term += ((pull - term) / (weight + 1)).clip(-0.5, 0.5)
+            term += ((pull - term) / (weight + 1)).clip(-LARGEST_STEP, LARGEST_STEP)
         self.correction[0], self.film_term[:] = torch.tensor([slope, offset]), torch.from_numpy(term)
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:

@@ -20,7 +20,7 @@ MAX_CLUSTERS = 8
 _SCATTER_COSINE = single(0.7)
 # An energy is a weighted mean of the measured one, capped just above what a photon can have, and that from the angles.
 _MEASURED_WEIGHT, _ANGLES_WEIGHT, _MOST_KEV = single(0.7), single(0.3), single(1.15) * ELECTRON_KEV
-# An event's weight falls where two energies are closer than the first, or its misfit is above the second.
+# The gap between two energies below which an event's weight falls, and the misfit above which it does.
 _SWAP_KEV, _POOR_MISFIT_KEV = 80, 400
 # A hit is late if it has this energy, and comes this many σ and ns after the trigger.
 _LATE_KEV, _LATE_SIGMAS, _LATE_NS = 50, 4, 1
@@ -37,7 +37,7 @@ class ThreePhotons(NamedTuple):
     def observable(self) -> np.ndarray:
         """n̂·ẑ, weighted down where the fit is poor or where two energies are so close that they may have swapped.
 
-        The weight is the same for an event's mirror image, so it costs nothing but gains precision.
+        The weight is the same for an event's mirror image, so it gains precision and adds no bias.
         """
         gap = np.minimum(self.kev[0] - self.kev[1], self.kev[1] - self.kev[2])
         return self.normal_z * np.tanh(gap / _SWAP_KEV) / (1 + (self.misfit_kev / _POOR_MISFIT_KEV) ** 4)

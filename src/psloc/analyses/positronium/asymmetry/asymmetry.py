@@ -29,7 +29,7 @@ from psloc.setup.load_source import require_point
 SIGNIFICANT = 4
 # Fewer candidates give no usable error.
 LEAST_SELECTED = 10
-# Near enough for a film, since randoms change the response by far less than they are in number.
+# A film's rough efficiency. It only sets the rate of randoms, on which the response depends weakly.
 TRIGGERS_PER_DECAY = 0.8
 
 
@@ -103,9 +103,8 @@ def asymmetry(
     selection = Selection(data, model, timing)
     decays = whole_number("decays", decays, 100_000, 10**10 if output is None else 10**8)
     observer, execution = Observer(selection), Execution(threads, scheduler)
-    totals = Totals(
-        *summed(results_of(partial(selection.over, observer.totals, check), data, execution, "Classifying"))
-    )
+    job = partial(selection.over, observer.totals, check)
+    totals = Totals(*summed(results_of(job, data, execution, "Classifying")))
     if totals.selected < LEAST_SELECTED:
         raise InputError(f"{data.name} has {totals.selected} three-photon candidates, which is too few")
     simulations = Simulations(observer, decays, seed, execution)

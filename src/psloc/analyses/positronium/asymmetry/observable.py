@@ -53,7 +53,7 @@ class Sums:
 
 
 def summed(chunks: Iterable[Sequence[Any]]) -> Sequence[Any]:
-    """Field by field."""
+    """The sum of the chunks' results, field by field."""
     return functools.reduce(lambda a, b: list(map(operator.add, a, b)), chunks)
 
 

@@ -45,7 +45,7 @@ class Simulations:
 
     def responses(self, activity_bq: float) -> list[Estimate]:
         """⟨O·P·n̂⟩ of the network and of the ranked photons, and the three-photon share of the selected events."""
-        # A worker gets this alone, and not the whole object with its cluster.
+        # `sums` goes to the workers, so it must not refer to `self`, which holds the cluster's client.
         observe = self.observer.observe
 
         def sums(events: pa.RecordBatch) -> list[Sums]:

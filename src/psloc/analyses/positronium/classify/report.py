@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.analyses.positronium.baselines import box_cell, box_curve, off_line_mm, passing
-from psloc.analyses.positronium.classify.page import classes_page
-from psloc.analyses.positronium.classify.result import Classification, Reliability, RocCurve
+from psloc.analyses.positronium.classify.page import Classification, Reliability, RocCurve, classes_page
 from psloc.analyses.positronium.classify.share import binned, fit_share
 from psloc.analyses.positronium.selection import Selection
 from psloc.core.columns import numbers
@@ -97,9 +96,9 @@ def write_report(
     selection: Selection, data: Dataset, classes: Dataset, output: PathLike, seed: int, execution: Execution
 ) -> None:
     simulated, (counts, own) = _simulated(selection, data, seed, execution), _from_file(selection, data, classes)
-    share = fit_share(counts, binned(simulated.ratio[~simulated.is_three]), binned(simulated.ratio[simulated.is_three]))
-    failure = share.failure
-    if not failure and share.misfit > MISFIT_OF_A_CUT:
+    fit = fit_share(counts, binned(simulated.ratio[~simulated.is_three]), binned(simulated.ratio[simulated.is_three]))
+    failure = fit.failure
+    if not failure and fit.misfit > MISFIT_OF_A_CUT:
         failure = cut_failure(data, kept(data), "three-photon share")
     # The box cuts are chosen on the even events, so every method is measured on the odd ones.
     every = own or simulated
@@ -111,9 +110,9 @@ def write_report(
     }
     result = Classification(
         failure=failure,
-        misfit=share.misfit,
-        three_photon_share=share.share,
-        error=share.error,
+        misfit=fit.misfit,
+        three_photon_share=fit.share,
+        error=fit.error,
         events=int(counts.sum()),
         timing=selection.timed,
         seed=seed,
@@ -123,8 +122,8 @@ def write_report(
         passing={name: _quoted(x, y, (~odd.is_three).sum()) for name, (x, y) in curves.items()},
         reliability=_reliability(selection.probability(odd.ratio, odd.is_three.mean()), odd.is_three),
     )
-    result._share = share
-    classes_page(selection.description, result, share).write(output, result, execution.force)
+    result._fit = fit
+    classes_page(selection.description, result, fit).write(output, result, execution.force)
     if failure:
         raise FitError(f"{failure}. The report in {output} shows it", result)
-    logging.getLogger("psloc").info("The fitted three-photon share is %.4f ± %.4f", share.share, share.error)
+    logging.getLogger("psloc").info("The fitted three-photon share is %.4f ± %.4f", fit.share, fit.error)

@@ -19,7 +19,7 @@ _CHANCE_SIGMAS = 3
 _PRIOR_COUNT = 0.5
 
 
-class Share(NamedTuple):
+class ShareFit(NamedTuple):
     """`misfit` is the share of events that would have to change bins to match the fit, beyond what chance explains."""
 
     share: float
@@ -51,7 +51,7 @@ def _misfit(counts: np.ndarray, fitted: np.ndarray, variance: np.ndarray) -> flo
     return float(max(abs(counts - fitted).sum() - by_chance, 0) / (2 * max(counts.sum(), 1)))
 
 
-def fit_share(counts: np.ndarray, two: np.ndarray, three: np.ndarray) -> Share:
+def fit_share(counts: np.ndarray, two: np.ndarray, three: np.ndarray) -> ShareFit:
     """The likelihood fit of two simulated histograms to a measured one. The error includes theirs."""
     two_filled, three_filled, events = two + _PRIOR_COUNT, three + _PRIOR_COUNT, counts.sum()
     shape2, shape3 = two_filled / two_filled.sum(), three_filled / three_filled.sum()
@@ -69,4 +69,4 @@ def fit_share(counts: np.ndarray, two: np.ndarray, three: np.ndarray) -> Share:
     error = np.sqrt(1 / (information * max(events, 1)) + of_templates / information**2)
     fitted2, fitted3 = (1 - share) * events * shape2, share * events * shape3
     noise = fitted2 + fitted3 + fitted2**2 / two_filled + fitted3**2 / three_filled
-    return Share(float(share), float(error), counts, fitted2, fitted3, _misfit(counts, fitted2 + fitted3, noise))
+    return ShareFit(float(share), float(error), counts, fitted2, fitted3, _misfit(counts, fitted2 + fitted3, noise))
