@@ -18,6 +18,8 @@ from psloc.data.runs import Census
 
 PathLike = str | os.PathLike[str]
 Chunks = Generator[pa.RecordBatch, None, None]
+# Gives the metadata that only the end of a stream can tell.
+LateMetadata = Callable[[], dict[str, str]]
 
 
 def check_output(output: PathLike | None, force: bool, inputs: Any = ()) -> None:
@@ -29,10 +31,7 @@ def check_output(output: PathLike | None, force: bool, inputs: Any = ()) -> None
 def check_files(together: Sequence[Path], force: bool, inputs: Any = ()) -> None:
     """The same for files that are written together, of which the last has psloc's mark."""
     require_replaceable(together, force, inputs)
-    _require_writable(real_path(together[-1]).parent if together[-1].is_symlink() else together[-1].parent)
-
-
-def _require_writable(folder: Path) -> None:
+    folder = real_path(together[-1]).parent if together[-1].is_symlink() else together[-1].parent
     if not folder.is_dir():
         raise OutputError(f"the folder {folder} does not exist")
     if not os.access(folder, os.W_OK):
@@ -85,11 +84,6 @@ def whole_file(output: PathLike, force: bool) -> Iterator[Path]:
         yield partial
 
 
-def write_text(output: PathLike, text: str, force: bool) -> None:
-    with whole_file(output, force) as partial:
-        partial.write_text(text, encoding="utf-8")
-
-
 def write_files(files: dict[Path, bytes], force: bool, report: dict[Path, bytes] | None = None) -> None:
     """Write all of `files`, and of a `report` on them, aside, and only then give them their names."""
     with ExitStack() as stack:
@@ -101,12 +95,9 @@ def write_files(files: dict[Path, bytes], force: bool, report: dict[Path, bytes]
 
 
 def write_table(
-    chunks: Chunks, provenance: Provenance, path: Path | None, late_metadata: Callable[[], dict[str, str]] = dict
+    chunks: Chunks, provenance: Provenance, path: Path | None, late_metadata: LateMetadata = dict
 ) -> pa.Table | None:
-    """Stream at least one chunk into a Parquet file or, with no `path`, into a table. New runs are counted on the way.
-
-    `late_metadata` is what only the end of the stream can tell.
-    """
+    """Stream at least one chunk into a Parquet file or, with no `path`, into a table. It also counts new runs."""
     census = Census(provenance.runs, provenance.detector) if provenance.has_hits else None
 
     def counted(chunk: pa.RecordBatch) -> pa.RecordBatch:
@@ -134,11 +125,7 @@ def write_table(
 
 
 def deliver(
-    chunks: Chunks,
-    provenance: Provenance,
-    output: PathLike | None,
-    force: bool,
-    late_metadata: Callable[[], dict[str, str]] = dict,
+    chunks: Chunks, provenance: Provenance, output: PathLike | None, force: bool, late_metadata: LateMetadata = dict
 ) -> pa.Table | Path:
     """`write_table`, which returns the path of the whole file or, with no `output`, the table."""
     if output is None:

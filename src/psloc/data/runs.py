@@ -17,9 +17,11 @@ from psloc.setup.detector import Detector
 
 # A silence this many times the median wait between events is a pause in the run.
 PAUSE = 300
+# The median is taken of about this many waits.
+_SAMPLED_WAITS = 2000
 # A run is recorded in this many stretches of equal counts. Within each, the rate is taken as constant.
 STRETCHES = 32
-# These bound the size of a table's metadata. Past the second, only the longest pauses are recorded.
+# These bound the size of a table's metadata. Of more than MOST_PAUSES, only the longest are recorded.
 MOST_STRETCHES_IN_TABLE, MOST_PAUSES = 4096, 1000
 # The columns of an array of stretches: when each began and ended, the longest silence in it that is no pause, the run's
 # own numbers of its first and last event, and how many it had.
@@ -74,7 +76,8 @@ def stretches(keys: np.ndarray, event: np.ndarray | None = None) -> np.ndarray:
     if waits.min(initial=0) < 0:
         order = np.argsort(keys, kind="stable")
         keys, event, waits = keys[order], event[order], np.diff(keys[order])
-    longest = min(PAUSE * max(int(np.median(waits[:: len(waits) // 2000 | 1])), 1), 2**62) if len(waits) else 0
+    sampled = waits[:: len(waits) // _SAMPLED_WAITS | 1]
+    longest = min(PAUSE * max(int(np.median(sampled)), 1), 2**62) if len(waits) else 0
     firsts = np.union1d(np.flatnonzero(waits > longest) + 1, np.arange(STRETCHES) * len(keys) // STRETCHES)
     stops = np.append(firsts[1:], len(keys))
     numbered = np.minimum.reduceat(event, firsts), np.maximum.reduceat(event, firsts)

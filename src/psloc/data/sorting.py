@@ -25,6 +25,7 @@ class Sorted:
 
     def __init__(self, blocks: Iterable[np.ndarray], scratch: Path | None) -> None:
         self.file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (it has no name, so it never outlives us)
+        # For each sorted run in the file: its first row, its number of rows, and its sampled keys.
         self.runs: list[tuple[int, int, np.ndarray]] = []
         self.rows, self.first_key, self.last_key = 0, 2**63, -(2**63)
         waiting: list[np.ndarray] = []

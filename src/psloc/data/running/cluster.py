@@ -1,4 +1,4 @@
-"""Tasks on a Dask cluster. Nothing outside `runner` imports Dask, and a client only connects: it never listens."""
+"""Tasks on a Dask cluster. Nothing outside `running` imports Dask, and a client only connects: it never listens."""
 
 import asyncio
 import concurrent.futures
@@ -52,12 +52,10 @@ class _Task:
     def __init__(self, future: Any, watch: Watch) -> None:
         self.future, self.watch = future, watch
 
-    async def _fetch(self) -> Any:
-        return await self.future
-
     def result(self) -> Any:
         # Fetching can stall as well as computing: Dask computes a result again if its worker dies first.
-        fetched = asyncio.run_coroutine_threadsafe(self._fetch(), self.future.client.loop.asyncio_loop)
+        fetching = asyncio.wait_for(self.future, timeout=None)
+        fetched = asyncio.run_coroutine_threadsafe(fetching, self.future.client.loop.asyncio_loop)
         try:
             while not concurrent.futures.wait([fetched], POLL_S).done:
                 self.watch.look()

@@ -17,7 +17,7 @@ import pyarrow as pa
 from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
 from psloc.data.folder import Folder, check_folder, is_unfinished
-from psloc.data.output import Chunks, PathLike, check_output, deliver
+from psloc.data.output import Chunks, LateMetadata, PathLike, check_output, deliver
 from psloc.data.provenance import Provenance
 from psloc.data.running.chunks import Made
 from psloc.data.running.cluster import on_cluster
@@ -121,12 +121,7 @@ class Target:
         folder.finish(len(pieces), {})
         return Path(self.output or "")
 
-    def take(
-        self,
-        chunks: Chunks,
-        provenance: Provenance,
-        late_metadata: Callable[[], dict[str, str]],
-    ) -> pa.Table | Path:
+    def take(self, chunks: Chunks, provenance: Provenance, late_metadata: LateMetadata) -> pa.Table | Path:
         """For chunks that can only be made in order. To resume, they are made again, and only missing parts written."""
         if not self.in_parts:
             return deliver(chunks, provenance, self.output, self.execution.force, late_metadata)

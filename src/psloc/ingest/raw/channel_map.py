@@ -11,7 +11,7 @@ from psloc.core.description import Description
 from psloc.core.errors import InputError
 from psloc.core.options import CHANNELS_PER_BOARD
 from psloc.data.arguments import checked
-from psloc.data.output import PathLike, write_text
+from psloc.data.output import PathLike, whole_file
 from psloc.geometry.crystals import CrystalTable
 from psloc.ingest.formats.text import NUMBER, Delimited
 from psloc.ingest.tally import Tally
@@ -62,7 +62,8 @@ def channel_map(output: PathLike | None = None, *, detector: DetectorLike = "kap
     """The CSV of a detector's default channel map, to edit to your cabling. It is also written to `output`."""
     text = map_text(template(load_detector(detector)))
     if output is not None:
-        write_text(output, text, force)
+        with whole_file(output, force) as partial:
+            partial.write_text(text, encoding="utf-8")
     return text
 
 

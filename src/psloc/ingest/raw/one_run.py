@@ -42,7 +42,6 @@ _COMPARED_BYTES = 4096
 _SAMPLED = np.dtype(
     [("time", "i8"), ("place", "i8"), ("sensor", "i8"), ("amplitude", "f4"), ("file", "i4"), ("reset", "?")]
 )
-_JOIN = "Import each run by itself, and then join the files of events with psloc import"
 
 
 def check_copies(files: Sequence[Opened]) -> None:
@@ -133,7 +132,7 @@ class Sample:
             first, second = (self.files[rows["file"][row]].path for row in pair)
             raise InputError(
                 f"{first} and {second} are two runs: they have the same channels over the same time, and no decay in "
-                f"common. {_JOIN}"
+                "common. Import each run by itself, and then join the files of events with psloc import"
             )
         row = pair[1] if pair else order.reset()
         if row is None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -17,19 +18,26 @@ from psloc.data.dataset import Data
 from psloc.data.output import PathLike, check_report, writing
 from psloc.engines.experiment import Experiment
 from psloc.ingest.formats.detect import open_files
-from psloc.ingest.raw.calibrate.measure import Calibrator
-from psloc.ingest.raw.calibrate.results import Attempt, CalibrationSummary
+from psloc.ingest.raw.calibrate.measure import Attempt, Calibrator
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.raw.channel_map import read_map
 from psloc.ingest.raw.run import RawRun
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
+from psloc.report.result import Row, entry
 from psloc.setup.load_detector import DetectorLike
 from psloc.setup.load_source import require_point
 
 DETECTOR_FILE = "detector.toml"
 PRODUCTS = (FILE_NAME, DETECTOR_FILE)
 MAX_CRYSTALS = 4096
+
+
+class CalibrationSummary(Row):
+    records: dict[str, Any] = entry("The records read, used and dropped")
+    readout: dict[str, Any] | None = entry("The detector file's [readout], as measured", default=None)
+    failure: str | None = entry("Why the calibration failed", default=None)
+    channels: dict[str, int] | None = entry("After a failure, how many channels have each status", default=None)
 
 
 def _set_aside(path: Path) -> None:

@@ -11,8 +11,7 @@ from scipy.stats import theilslopes
 from psloc.ingest.raw.calibrate.spectra import LEAST_COUNTS, STEP
 from psloc.ingest.raw.calibration import CalibratedChannel, Calibration
 from psloc.ingest.raw.channel_map import Channel
-from psloc.ingest.raw.reader import SATURATED
-from psloc.ingest.raw.run import OVER_THRESHOLD, RawRun
+from psloc.ingest.raw.run import OVER_THRESHOLD, SATURATED, RawRun
 from psloc.readout.building import FILM
 
 # A spectrum's tail ends in single counts, so this many at a channel's largest amplitude are the ADC's limit.
@@ -102,9 +101,8 @@ def _cause(run: RawRun, channels: Sequence[CalibratedChannel], width: float, onl
 
 def caution(run: RawRun) -> str | None:
     """For a calibration that has passed."""
-    if clipping := _clipping(run, of_trigger=False):
-        return f"{clipping.text}. The fit allows for none, so the gains may be too low."
-    return None
+    clipping = _clipping(run, of_trigger=False)
+    return f"{clipping.text}. The fit allows for none, so the gains may be too low." if clipping else None
 
 
 def failure(run: RawRun, calibration: Calibration, width: float) -> str | None:

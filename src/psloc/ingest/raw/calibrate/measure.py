@@ -1,14 +1,13 @@
 """A run's calibration, in two passes: the gains from the spectra, and then the z scales, the delays and the drift."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import chi2
 
 from psloc.core.errors import InputError
-from psloc.ingest.raw.amplitudes import Amplitudes
 from psloc.ingest.raw.calibrate.diagnosis import caution, dead_and_hot, failure, relative_width
-from psloc.ingest.raw.calibrate.results import Attempt
 from psloc.ingest.raw.calibrate.spectra import (
     AMPLITUDE,
     KEV,
@@ -29,6 +28,7 @@ from psloc.ingest.raw.calibrate.templates import (
 )
 from psloc.ingest.raw.calibration import CalibratedChannel, Calibration, Drift
 from psloc.ingest.raw.channel_map import Channel
+from psloc.ingest.raw.events import Amplitudes
 from psloc.ingest.raw.run import RawRun
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
 from psloc.readout.building import Window, by_time
@@ -48,8 +48,17 @@ GOOD_ERROR, LEAST_Z_HITS = 0.05, 8
 SAME_ENDS = 1e-12
 # The gain drifts if a constant fits its slices of time with a lower p-value, and it changes by more than this share.
 SLICES, DRIFT_P_VALUE, LEAST_DRIFT = 16, 1e-3, 0.002
-# No threshold touches the hits above this energy. One that comes out lower than the second is reported as none.
+# No threshold touches the hits above BRIGHT_KEV. A threshold under LEAST_THRESHOLD_KEV is reported as none.
 BRIGHT_KEV, LEAST_THRESHOLD_KEV = 300, 8
+
+
+class Attempt(NamedTuple):
+    """`fits` is by crystal, with the film's under None. With a `failure`, the calibration is only to look at."""
+
+    calibration: Calibration
+    fits: dict[int | None, SpectrumFit | None]
+    failure: str | None = None
+    caution: str | None = None
 
 
 def _dithered(amplitudes: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -67,7 +76,7 @@ def _with_template_error(counts: np.ndarray, shapes: np.ndarray, lowest_kev: flo
 
 
 class Calibrator:
-    """Its arrays have a row for each crystal that exists. `fits` is by crystal, with the film's under None."""
+    """Its arrays have a row for each crystal that exists."""
 
     def __init__(
         self, run: RawRun, detector: Detector, source: PointSource, window: Window, threads: int | None
@@ -110,6 +119,7 @@ class Calibrator:
     def _second_pass(self) -> None:
         """Fills each crystal's `z_sums` of ½ ln(high/low) and its times, and each slice of time's spectrum in keV."""
         fits = [self.fits[crystal] for crystal in self.crystals]
+        # The hits of a crystal with no gain come out at 0 keV, and so count nowhere.
         gain = np.array([fit.gain if fit and fit.converged else np.inf for fit in fits], np.float32)
         self.edges_ps = np.linspace(self.run.rows.first_key, self.run.rows.last_key + 1, SLICES + 1)
         self.ratio_sums, self.times = np.zeros((len(gain), 5)), np.zeros((len(gain), len(TIMES_NS)), int)
@@ -156,9 +166,8 @@ class Calibrator:
         }
 
     def _channels(self) -> Iterator[CalibratedChannel]:
-        dead, hot = dead_and_hot(
-            self.run, (self.templates.true.sum(axis=1) / self.templates.members)[self.templates.kind]
-        )
+        hits_in_one_crystal = self.templates.true.sum(axis=1) / self.templates.members
+        dead, hot = dead_and_hot(self.run, hits_in_one_crystal[self.templates.kind])
         dead_crystals = {one.crystal for one in dead}
         for one, records in zip(self.run.channels, self.run.counts, strict=True):
             fit, found = self.fits.get(one.crystal), None

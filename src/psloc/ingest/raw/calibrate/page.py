@@ -3,16 +3,17 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from psloc.ingest.raw.calibrate.results import Attempt
+from psloc.ingest.raw.calibrate.measure import Attempt
 from psloc.ingest.raw.calibrate.spectra import SpectrumFit
 from psloc.ingest.raw.calibration import Calibration
 from psloc.report.page import Page, with_error
 from psloc.report.style import BLUE, GREY, ORANGE, RED, panels, styled
 
-PER_FIGURE, COLUMNS = 72, 8
+PER_FIGURE, PER_ROW = 72, 8
 MOST_SPECTRA = 4 * PER_FIGURE
-# So many of the fit's bins make one of the 4% that are drawn.
+# The fit's bins are 0.5% wide, and are drawn in groups of this many.
 _MERGED = 8
+_NO_GAIN = "none: its crystal is left out"
 _FILM_TOP_KEV, _CRYSTAL_TOP_KEV, _TICK_KEV = 500, 1600, 500
 
 
@@ -39,11 +40,11 @@ def overview(calibration: Calibration) -> Figure:
 @styled
 def _spectra(items: list[tuple[int | None, SpectrumFit | None, str]]) -> Figure:
     """All on one pair of axes, each in a box of its own, which draws many times as fast as a grid of axes."""
-    rows = -(-len(items) // COLUMNS)
+    rows = -(-len(items) // PER_ROW)
     figure, grid = panels(1, 1, 0.3 + 0.95 * rows)
     axes = grid[0, 0]
     for place, (crystal, fit, status) in enumerate(items):
-        left, bottom = place % COLUMNS, -(place // COLUMNS)
+        left, bottom = place % PER_ROW, -(place // PER_ROW)
         name = ("film" if crystal is None else str(crystal)) + ("" if status == "ok" else f": {status}")
         axes.text(left + 0.9, bottom + 0.66, name, ha="right", size=8, color="black" if status == "ok" else RED)
         top = _FILM_TOP_KEV if crystal is None else _CRYSTAL_TOP_KEV
@@ -57,7 +58,7 @@ def _spectra(items: list[tuple[int | None, SpectrumFit | None, str]]) -> Figure:
             x, scale = left + 0.9 * fit.kev[starts[:-1] + _MERGED // 2] / top, 0.66 / max(*observed, *expected, 1)
             axes.fill_between(x, bottom, bottom + scale * observed, step="mid", color=BLUE, alpha=0.45, lw=0)
             axes.plot(x, bottom + scale * expected, color=ORANGE if fit.converged else RED, lw=0.9)
-    axes.set(xlim=(-0.05, COLUMNS), ylim=(0.8 - rows, 1))
+    axes.set(xlim=(-0.05, PER_ROW), ylim=(0.8 - rows, 1))
     axes.axis("off")
     return figure
 
@@ -67,10 +68,8 @@ def _flawed_channels(page: Page, calibration: Calibration) -> None:
     for one in calibration.channels:
         if one.status not in ("ok", "unused"):
             cells = one.model_dump(include={"board", "channel", "crystal", "end", "status", "records"})
-            gain = (
-                with_error(one.gain, one.gain * (one.gain_error or 0)) if one.gain else "none: its crystal is left out"
-            )
-            rows.append({name.title(): "" if cell is None else cell for name, cell in cells.items()} | {"Gain": gain})
+            cells["gain"] = with_error(one.gain, one.gain * (one.gain_error or 0)) if one.gain else _NO_GAIN
+            rows.append({name.title(): "" if cell is None else cell for name, cell in cells.items()})
     if rows:
         page.table("Channels that need a look.", rows)
 
