@@ -37,6 +37,7 @@ class Bench:
 
     def __init__(self, card: Card, decays: int) -> None:
         self.card, self.decays, self.seed = card, decays, private_seed(card.seed, "faults")
+        self.engines = [self.engine(decay) for decay in card.task.trial_decays]
 
     def engine(self, decay: Decay, shift_mm: tuple[float, ...] = (0, 0, 0)) -> Engine:
         source = self.card.source
@@ -45,10 +46,6 @@ class Bench:
 
     def sample(self, decay: Decay, trials: int) -> pa.RecordBatch:
         return Acquisition(self.engine(decay))(range(max(trials * self.decays, LEAST_TEMPLATE_DECAYS)))
-
-    @cached_property
-    def engines(self) -> list[Engine]:
-        return [self.engine(decay) for decay in self.card.task.trial_decays]
 
     def acquired(self, engines: list[Engine], detector: Detector | None = None) -> pa.RecordBatch:
         chunks = [
@@ -144,17 +141,20 @@ def _errors_of_one_event(events: pa.RecordBatch, whole: Fingerprint, detector: D
     return {name: np.sqrt(np.mean([sizes[name] ** 2 * count for sizes, count in found])) for name in DEPARTURES}
 
 
-def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch | None) -> tuple[Arrays, list[FaultScores]]:
+def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch) -> tuple[Arrays, list[FaultScores]]:
     """Let the network settle, and return the arrays that `Guard` needs and the scores under each fault.
 
-    Faults are tried on `decays` decays each; with none, only the least limits apply. `own` are events of the file that
-    the network was trained on, which may differ a little from what the engine gives.
+    Faults are tried on `decays` decays each; with none, only the least limits apply. `own` are events of the network's
+    supply, which from a file may differ a little from the engine's. A model with no guard is only scored on them.
     """
-    bench, detector = Bench(network.card, decays), network.card.detector
+    card, detector = network.card, network.card.detector
+    if not card.task.has_point_source:
+        return {}, [{"fault": "none", "size": 0, **network.quality(own, detector.readout.threshold_kev)}]
+    bench = Bench(card, decays)
     network.settle(lambda: bench.sample("physical", SETTLING_TRIALS))
     limits, rows = _trials(network, bench) if decays else ({}, [])
-    samples = [bench.sample("2gamma", TEMPLATE_TRIALS), bench.sample("3gamma", TEMPLATE_TRIALS), own]
-    expected = [Fingerprint.of(events, detector) for events in samples if events is not None]
+    samples = [bench.sample("2gamma", TEMPLATE_TRIALS), bench.sample("3gamma", TEMPLATE_TRIALS)]
+    expected = [Fingerprint.of(events, detector) for events in ([*samples, own] if card.seen else samples)]
     arrays = {f"guard.{name}": np.array([getattr(sums, name) for sums in expected]) for name in Fingerprint._fields}
     for name, error in _errors_of_one_event(samples[0], expected[0], detector).items():
         arrays[f"guard.limit.{name}"] = np.array([max(limits.get(name, 0), DEPARTURES[name].least_limit), error])

@@ -11,7 +11,7 @@ import torch
 
 from psloc.core.errors import FitError
 from psloc.data.running.progress import progress
-from psloc.models.checkpoint import Checkpoint, load_weights, state_of
+from psloc.models.checkpoint import Checkpoint, Optimisers, state_of
 from psloc.models.network import Examples, Network, has_fast_bfloat16, reduced_precision
 from psloc.models.task import Plan, Progress
 
@@ -26,7 +26,7 @@ CURVE_POINTS = 20
 LEAST_MUON_SIDE, ADAM_RATE_SHARE = 32, 0.4
 
 
-def _optimisers(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
+def _optimisers(network: Network, plan: Plan) -> Optimisers:
     if plan.optimiser == "nadam":
         return [torch.optim.NAdam(network.parameters(), plan.learning_rate, foreach=True)]
     # Muon orthogonalises in bfloat16, so without that in hardware Adam takes every weight.
@@ -35,7 +35,7 @@ def _optimisers(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
         return [torch.optim.AdamW(weights, rate * ADAM_RATE_SHARE, weight_decay=0, fused=True)]
     matrices = [one for one in weights if one.ndim == 2 and min(one.shape) >= LEAST_MUON_SIDE]
     others = [one for one in weights if not any(one is matrix for matrix in matrices)]
-    made: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, rate, weight_decay=0, fused=True)]
+    made: Optimisers = [torch.optim.AdamW(others, rate, weight_decay=0, fused=True)]
     if matrices:
         made.append(torch.optim.Muon(matrices, rate, weight_decay=plan.weight_decay, adjust_lr_fn="match_rms_adamw"))
     return made
@@ -54,22 +54,17 @@ def _mean_losses(network: Network, examples: Examples, learn: bool) -> dict[str,
 
 
 def fit(
-    network: Network,
-    supply: Callable[[int], Examples],
-    validation: Examples,
-    plan: Plan,
-    checkpoint: Checkpoint | None,
-    label: str,
+    network: Network, supply: Callable[[int], Examples], validation: Examples, plan: Plan, checkpoint: Checkpoint | None
 ) -> Progress:
     """Train on `supply(round)`, and leave the network with the weights that did best on `validation`."""
     optimisers = _optimisers(network, plan)
     rates = [optimiser.param_groups[0]["lr"] for optimiser in optimisers]
     record, best = Progress(), network.arrays()
-    if checkpoint and (resumed := checkpoint.resume(network, optimisers)):
+    if checkpoint and (resumed := checkpoint.begin(network, optimisers, plan)):
         best, record = resumed
     saved = time.monotonic()
 
-    with progress(label, 1.0) as show:
+    with progress(f"Training the {network.card.kind}", 1.0) as show:
         while not plan.is_over(record):
             started, before = time.monotonic(), plan.share_done(record)
             examples = supply(record.rounds)
@@ -111,7 +106,7 @@ def fit(
             if checkpoint and (time.monotonic() - saved > CHECKPOINT_EVERY_S or plan.is_over(record)):
                 checkpoint.save(state_of(network, optimisers, best), record)
                 saved = time.monotonic()
-    load_weights(network, best)
+    network.load(best)
     return record
 
 

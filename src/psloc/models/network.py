@@ -73,11 +73,11 @@ class Network(nn.Module):
 
     @classmethod
     def restored(cls, model: Model) -> Self:
-        arrays = model.part("network.")
-        network = cls.shaped_for(model.card, arrays)
-        if layout_of(arrays) != layout_of({name: values.numpy() for name, values in network.state_dict().items()}):
+        stored = {name: values for name, values in model.arrays.items() if name.startswith("network.")}
+        network = cls.shaped_for(model.card, model.part("network."))
+        if layout_of(stored) != layout_of(network.arrays()):
             raise InputError(f"{model.name} is damaged: its weights do not fit its settings")
-        network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
+        network.load(stored)
         return network.to(best_device()).eval()
 
     @property
@@ -86,6 +86,9 @@ class Network(nn.Module):
 
     def arrays(self) -> Arrays:
         return {f"network.{name}": values.cpu().numpy().copy() for name, values in self.state_dict().items()}
+
+    def load(self, arrays: Arrays) -> None:
+        self.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in self.state_dict()})
 
     def examples(self, events: pa.RecordBatch, threshold_kev: float) -> Examples:
         """The inputs and targets of those events that have both."""
@@ -116,8 +119,14 @@ class Network(nn.Module):
 
         The libraries round differently for other shapes of matrix, and in the elements left over by vector loops.
         """
-        with torch.inference_mode():
-            blocks = [self.predict(block, threshold_kev, **options) for block in _full_blocks(events, self.block)]
+        blocks = []
+        for start in range(0, max(len(events), 1), self.block):
+            some = events.slice(start, self.block)
+            if 0 < len(some) < self.block:
+                # Copies of the last event fill the last block.
+                some = some.take(np.arange(self.block).clip(max=len(some) - 1))
+            with torch.inference_mode():
+                blocks.append(self.predict(some, threshold_kev, **options))
         return {name: np.concatenate([block[name] for block in blocks])[: len(events)] for name in blocks[0]}
 
 
@@ -127,13 +136,6 @@ def network_class(card: Card) -> type[Network]:
 
 def network_of(model: Model) -> Network:
     return network_class(model.card).restored(model)
-
-
-def _full_blocks(events: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
-    """At least one block. Copies of the last event fill the last one."""
-    for start in range(0, max(len(events), 1), size):
-        block = events.slice(start, size)
-        yield block.take(np.arange(size).clip(max=len(block) - 1)) if 0 < len(block) < size else block
 
 
 def best_device() -> torch.device:

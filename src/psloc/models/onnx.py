@@ -1,7 +1,5 @@
 """A network as an ONNX graph, with the preparation of its inputs inside."""
 
-import contextlib
-import io
 import logging
 import warnings
 
@@ -20,14 +18,11 @@ class _Graph(nn.Module):
         super().__init__()
         self.network = network
 
-    def outputs(self, *given: Tensor) -> dict[str, Tensor]:
+    def forward(self, *given: Tensor) -> dict[str, Tensor]:
         named = dict(zip(self.network.onnx_inputs, given, strict=True))
         lists, events = torch.zeros_like(named["energy_kev"]), torch.zeros_like(named["energy_kev"][:, 0])
         threshold = events + self.network.card.detector.readout.threshold_kev
         return self.network(Padded(named["crystal"], lists, lists, lists, events, threshold, events)._replace(**named))
-
-    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.outputs(*given).values())
 
 
 def onnx_bytes(model: Model) -> bytes:
@@ -39,16 +34,10 @@ def onnx_bytes(model: Model) -> bytes:
     events, hits = torch.export.Dim("events"), torch.export.Dim("hits")
     shapes = (tuple({0: events, 1: hits} if values.ndim == 2 else {0: events} for values in given),)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        outputs = list(graph.outputs(*given))
+    inputs = [name.replace("z_mm", "hit_z_mm") for name in names]
+    with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            graph,
-            given,
-            input_names=[name.replace("z_mm", "hit_z_mm") for name in names],
-            output_names=outputs,
-            dynamic_shapes=shapes,
-            dynamo=True,
-            verbose=False,
+            graph, given, input_names=inputs, output_names=list(graph(*given)), dynamic_shapes=shapes, verbose=False
         )
     assert program
     proto = program.model_proto

@@ -1,14 +1,13 @@
 """Training events, straight from the fast engine or from a file."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from psloc.core.columns import TRUE_POSITION, numbers
-from psloc.core.errors import InputError
 from psloc.core.options import private_seed
 from psloc.data.dataset import Dataset
 from psloc.models.card import TRAIN, VALIDATE, Card, part_of
@@ -17,7 +16,6 @@ from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import Activity
 from psloc.setup.detector import Detector
 
-MAX_FILE_EVENTS = 20_000_000
 LOT_DECAYS = 8192
 
 # Some of the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
@@ -25,6 +23,9 @@ ADDED_GAIN_SPREAD = 0.05
 ADDED_DEAD_SHARE = 0.04
 ADDED_THRESHOLD_KEV = 50.0
 RESOLUTION_SPREAD = 1.15
+
+# The events of each lot, and the threshold that they were read out with.
+Lots = Iterable[tuple[pa.RecordBatch, float]]
 
 
 def with_dead_share(detector: Detector, share: float, random: np.random.Generator) -> Detector:
@@ -50,8 +51,8 @@ def without_times(events: pa.RecordBatch) -> pa.RecordBatch:
     return events.select([name for name in events.schema.names if name != "time_ns"])
 
 
-def _examples(network: Network, lots: Iterable[tuple[pa.RecordBatch, float]]) -> Examples:
-    """One set from several lots, each with its threshold. Their lists of hits may be padded to different lengths."""
+def examples_of(network: Network, lots: Lots) -> Examples:
+    """One set from several lots. Their lists of hits may be padded to different lengths."""
     columns = list(zip(*(network.examples(*lot) for lot in lots), strict=True))
     for index, column in enumerate(columns):
         if column[0].ndim == 2:
@@ -60,67 +61,47 @@ def _examples(network: Network, lots: Iterable[tuple[pa.RecordBatch, float]]) ->
     return tuple(torch.cat(column) for column in columns)
 
 
-class EngineSupply:
+class Supply(NamedTuple):
+    """`lots(0)` are for validation, and `lots(n)` for the nth round. `truth` has the true positions of some of them."""
+
+    name: str
+    lots: Callable[[int], Lots]
+    truth: pa.RecordBatch
+    some_events: pa.RecordBatch
+
+
+def _truth(lots: Lots) -> pa.RecordBatch:
+    return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in lots])
+
+
+def engine_supply(card: Card) -> Supply:
     """Fresh events for every round. They depend on the card's seed and the round alone, so training can resume."""
+    task, planned = card.task, card.task.lots(card)
+    decays = {lot.decay for lot in planned}
+    engines = {decay: task.engine(card, decay, private_seed(card.seed, f"training {decay}")) for decay in decays}
 
-    name = "the engine's events"
-
-    def __init__(self, card: Card) -> None:
-        self.card, self.lots = card, card.task.lots(card)
-        self.round_decays = len(self.lots) * LOT_DECAYS
-        self.engines = {
-            decay: card.task.engine(card, decay, private_seed(card.seed, f"training {decay}"))
-            for decay in {lot.decay for lot in self.lots}
-        }
-        self.validation = list(self._round(0))
-
-    def _round(self, number: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        """Each lot's events and threshold. Round 0 is kept for validation, and is read out as described."""
-        random = np.random.default_rng([self.card.seed, 3, number])
-        for index, lot in enumerate(self.lots):
-            detector = self.card.detector
-            if number and random.random() < self.card.task.degraded_share:
-                detector = _degraded(detector, random)
+    def lots(number: int) -> Lots:
+        random = np.random.default_rng([card.seed, 3, number])
+        for index, lot in enumerate(planned):
+            # Validation events are read out as described.
+            is_degraded = number > 0 and random.random() < task.degraded_share
+            detector = _degraded(card.detector, random) if is_degraded else card.detector
             activity = Activity(lot.activity_bq) if lot.activity_bq else None
-            acquire = Acquisition(self.engines[lot.decay], detector, int(random.integers(2**62)), activity)
-            first = number * self.round_decays + index * LOT_DECAYS
+            acquire = Acquisition(engines[lot.decay], detector, int(random.integers(2**62)), activity)
+            first = (number * len(planned) + index) * LOT_DECAYS
             events = acquire(range(first, first + LOT_DECAYS))
             yield events if lot.timed else without_times(events), detector.readout.threshold_kev
 
-    def rounds_for(self, decays: int) -> int:
-        return math.ceil(decays / self.round_decays)
-
-    def some_events(self) -> pa.RecordBatch:
-        return self.validation[0][0]
-
-    def truth(self) -> pa.RecordBatch:
-        return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in self.validation])
-
-    def examples(self, network: Network) -> tuple[Callable[[int], Examples], Examples]:
-        """The training examples by round, and the validation examples."""
-        return lambda number: _examples(network, self._round(number + 1)), _examples(network, self.validation)
+    validation = list(lots(0))
+    return Supply("the engine's events", lambda n: lots(n) if n else validation, _truth(validation), validation[0][0])
 
 
-class FileSupply:
+def file_supply(card: Card, data: Dataset) -> Supply:
     """A file's events, split as in the paper. Every round is the whole training part."""
 
-    def __init__(self, card: Card, data: Dataset) -> None:
-        data.require_columns(TRUE_POSITION)
-        if data.rows > MAX_FILE_EVENTS:
-            raise InputError(f"{data.name} has {data.rows:,} events, and training holds {MAX_FILE_EVENTS:,} at most")
-        self.card, self.data, self.name = card, data, data.name
+    def lots(number: int) -> Lots:
+        for events in data.chunks():
+            chosen = part_of(numbers(events["event"]), card.seed) == (TRAIN if number else VALIDATE)
+            yield events.filter(chosen), card.detector.readout.threshold_kev
 
-    def _part(self, part: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        for events in self.data.chunks():
-            chosen = part_of(numbers(events["event"]), self.card.seed) == part
-            yield events.filter(chosen), self.card.detector.readout.threshold_kev
-
-    def some_events(self) -> pa.RecordBatch:
-        return next(self.data.chunks())
-
-    def truth(self) -> pa.RecordBatch:
-        return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in self._part(TRAIN)])
-
-    def examples(self, network: Network) -> tuple[Callable[[int], Examples], Examples]:
-        training = _examples(network, self._part(TRAIN))
-        return lambda _: training, _examples(network, self._part(VALIDATE))
+    return Supply(data.name, lots, _truth(lots(1)), next(data.chunks()))
