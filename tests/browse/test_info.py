@@ -2,13 +2,16 @@
 
 import json
 import pickle
+import shutil
 
 import pytest
+from helpers import DATA
 
 import psloc
 from psloc.browse.file_info import Info, RunInfo
 from psloc.data.provenance import Provenance
 from psloc.models.card import Card
+from psloc.models.matching import SHIPPED
 
 
 @pytest.fixture
@@ -58,3 +61,23 @@ def test_a_notebook_gets_a_table_in_which_names_are_escaped(imported):
 def test_a_joined_run_says_what_became_of_its_numbers():
     run = RunInfo(name="b.parquet", first_event=10, last_event=19, shift=10, events=8, live_s=2.5)
     assert run.line() == ("run b.parquet", "8 events, numbered 10 to 19 (its own numbers plus 10), in 2.5 s")
+
+
+@pytest.mark.parametrize("given", ["calibration.json", "."])
+def test_it_describes_a_calibration_or_its_folder(cli, tmp_path, given):
+    shutil.copy(DATA / "format-1" / "calibration.json", tmp_path)
+    found = psloc.info(tmp_path / given)
+    assert (found.format, found.detector["name"], found.source["nuclide"]) == ("psloc calibration", "small", "Na22")
+    assert set(found) <= set(Info.meanings)
+    assert "33 ok channels" in cli(f"info {given}")
+
+
+@pytest.mark.parametrize("text", ['{"rmse": []}', '{"format_version": 1}', "[1, 2]", ""])
+def test_other_json_is_not_taken_for_csv(cli, tmp_path, text):
+    (tmp_path / "results.json").write_text(text)
+    assert "a JSON file only if it is a calibration. Read as one, results.json" in cli("info results.json", status=1)
+
+
+def test_a_shipped_model_goes_by_its_name(cli):
+    assert psloc.info("posterior-kapae-F18") == psloc.info(SHIPPED / "posterior-kapae-F18.safetensors")
+    assert "kind: posterior" in cli("info posterior-kapae-F18")

@@ -7,21 +7,23 @@ import numpy as np
 
 from psloc.browse.file_info import ConditionsInfo, DecayCounts, Info, RunInfo
 from psloc.core.columns import numbers
+from psloc.core.errors import InputError
 from psloc.data.arguments import checked
-from psloc.data.dataset import Data, Parts
+from psloc.data.calibration_file import FILE_NAME
+from psloc.data.dataset import Data, Parts, first_bytes
 from psloc.data.provenance import Provenance
 from psloc.ingest.formats.base import Opened
 from psloc.ingest.formats.detect import open_files
+from psloc.ingest.raw.calibration import Calibration
 from psloc.models.card import Model
+from psloc.models.matching import SHIPPED_MODELS
 from psloc.setup.load_detector import PRESETS, load_detector
 from psloc.setup.load_source import is_nifti, is_phantom_file, load_phantom
 
 
 def _is_model(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(10)[5:] == b'\0\0\0{"'
+    """A safetensors file begins with the length of its JSON header, in eight bytes."""
+    return path.is_file() and first_bytes(path, 10)[5:] == b'\0\0\0{"'
 
 
 def _decay_counts(parts: Parts, level: str) -> DecayCounts:
@@ -49,6 +51,22 @@ def _volume(path: Path) -> Info:
     return Info(format="NIfTI volume", tables={}, shape=values.shape, voxel_mm=voxel_mm, affine=affine.tolist())
 
 
+def _model(model: Model) -> Info:
+    found = Info(format="psloc model", tables={}, weights=sum(one.size for one in model.part("network.").values()))
+    found.update(model.card.model_dump(mode="json"))
+    return found
+
+
+def _calibration(path: Path) -> Info:
+    try:
+        calibration = Calibration.load(path)
+    except InputError as error:
+        raise InputError(f"info describes a JSON file only if it is a calibration. Read as one, {error}") from None
+    found = Info(format="psloc calibration", tables={}, file_notes=calibration.notes())
+    found.update(calibration.model_dump(mode="json", include={"format_version", "detector", "source"}))
+    return found
+
+
 def _tables(file: Opened) -> Info:
     provenance = file.parts and file.parts.stored
     sheets = {provenance.level: next(iter(file.sheets.values()))} if provenance else file.sheets
@@ -69,22 +87,23 @@ def _tables(file: Opened) -> Info:
 
 @checked
 def info(subject: Data | Model, *, layout: str | None = None) -> Info:
-    """Describe any file that psloc reads: a table, another program's file, a model, a detector, a phantom or a volume.
+    """Describe any file that psloc reads: a table, another program's file, a model, a calibration, a detector, a
+    phantom or a volume. A preset or a shipped model goes by its name.
 
     `tables` maps each table's name to its number of rows.
     """
-    path = Path(subject) if isinstance(subject, str | os.PathLike) else None
-    if isinstance(subject, Model) or (path and _is_model(path)):
-        model = subject if isinstance(subject, Model) else Model.load(subject)
-        weights = sum(values.size for values in model.part("network.").values())
-        found = Info(format="psloc model", tables={}, weights=weights)
-        found.update(model.card.model_dump(mode="json"))
-        return found
-    if path and is_nifti(path):
+    if not isinstance(subject, str | os.PathLike):
+        return _model(subject) if isinstance(subject, Model) else _tables(*open_files([subject], layout))
+    path = SHIPPED_MODELS.get(str(subject), Path(subject))
+    if _is_model(path):
+        return _model(Model.load(path))
+    if (path.suffix.lower() == ".json" and path.is_file()) or (path / FILE_NAME).is_file():
+        return _calibration(path)
+    if is_nifti(path):
         return _volume(path)
-    if path and is_phantom_file(path):
+    if is_phantom_file(path):
         return Info(format="psloc phantom", tables={}, source=load_phantom(path).model_dump(mode="json"))
-    if path and (path.suffix.lower() == ".toml" or str(subject).lower() in PRESETS):
+    if path.suffix.lower() == ".toml" or str(subject).lower() in PRESETS:
         detector = load_detector(subject)
         found = Info(format="psloc detector", tables={}, crystals=len(detector.geometry.numbers))
         found.energy_fwhm, found.detector = detector.energy_fwhm, detector.model_dump(mode="json")

@@ -18,6 +18,7 @@ from psloc.setup.load_source import Source, require_point
 from psloc.setup.point_source import PointSource
 
 SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED_MODELS = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
 
 # How far a described readout may be from the one that was trained for.
 RESOLUTION_FACTOR = 1.25
@@ -102,7 +103,7 @@ def _is_alike(trained: Source, given: Source | None) -> bool:
 
 
 def _shipped_for(data: Dataset, kind: str, cut: str | None) -> Model:
-    candidates = [Model.load(path) for path in sorted(SHIPPED.glob(f"{kind}-*.safetensors"))]
+    candidates = [Model.load(path) for name, path in SHIPPED_MODELS.items() if name.startswith(f"{kind}-")]
     faults = [mismatches(model.card, data.provenance, cut) for model in candidates]
     if nearest := min(faults, key=len, default=["there is none"]):
         raise InputError(
