@@ -84,7 +84,8 @@ def test_a_time_budget_ends_training():
 
 def test_an_image_model_sees_only_the_image(events):
     model, some = psloc.train(events, inputs="image", epochs=1, try_faults=False, seed=1), events.slice(0, 2000)
-    network, padded = network_of(model), Padded.of(one_chunk(some), 0, torch.device("cpu"))
+    network = network_of(model)
+    padded = Padded.of(one_chunk(some), 0, network.device)
     changed = padded._replace(z_mm=-padded.z_mm, trigger_kev=2 * padded.trigger_kev, crystal=padded.crystal % 196)
     torch.testing.assert_close(network(changed), network(padded), equal_nan=True)
 
@@ -125,6 +126,8 @@ def test_the_model_of_first_interactions_exports_to_onnx(tmp_path, monkeypatch):
 def test_onnx_runtime_gives_the_same_answers(tmp_path, events, name, monkeypatch):
     runtime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr("psloc.models.network.has_fast_bfloat16", lambda _: False)
+    # On a GPU, convolutions would otherwise round to TF32.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     session = runtime.InferenceSession(psloc.export(name, tmp_path / "model.onnx"))
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     for some in (events.slice(0, 500), events.slice(7, 1)):
