@@ -6,17 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, Rectangle
 
-from psloc.analyses.locate.evaluate import Columns
 from psloc.core.columns import Hits
 from psloc.core.options import CUTS, Cut
-from psloc.paper.findings import PUBLISHED_SIDE_PEAKS_MM
-from psloc.paper.result import HitSpectrum
+from psloc.paper.findings import PUBLISHED_SIDE_PEAKS_MM, Scored
+from psloc.paper.result import CUT_NAMES, HitSpectrum
 from psloc.readout.topview import cut_window, top_views
 from psloc.report.page import Rows
 from psloc.report.style import BLUE, GREEN, GREY, ORANGE, RED, SKY, isotope, panels, styled
 from psloc.setup.detector import Detector
-
-CUT_NAMES = {"1sigma": "±1σ", "2sigma": "±2σ", "upper": ">2σ (upper)", "none": "no cut"}
 
 
 @styled
@@ -37,13 +34,12 @@ def top_view_figure(hits: Hits, event: np.ndarray, detector: Detector) -> Figure
 
 
 @styled
-def residual_figure(scored: Mapping[str, Mapping[str, Columns]]) -> Figure:
-    """From the CNN's columns, by source and cut."""
+def residual_figure(scored: Mapping[str, Scored]) -> Figure:
     figure, grid = panels(len(scored), len(CUTS), 5, sharex=True, sharey=True)
     for row, (source, by_cut) in zip(grid, scored.items(), strict=True):
-        for axes, (cut, columns) in zip(row, by_cut.items(), strict=True):
+        for axes, (cut, by_method) in zip(row, by_cut.items(), strict=True):
             for axis in "xy":
-                residual = columns[f"{axis}_mm"] - columns[f"true_{axis}_mm"]
+                residual = by_method["cnn"][f"{axis}_mm"] - by_method["cnn"][f"true_{axis}_mm"]
                 axes.hist(residual, np.arange(-15.125, 15.2, 0.25), histtype="step", density=True, label=axis)
             for sign in (-1, 1):
                 axes.axvspan(*np.multiply(sign, PUBLISHED_SIDE_PEAKS_MM), color=GREY, alpha=0.12, lw=0)

@@ -7,7 +7,8 @@ import numpy as np
 
 from psloc.analyses.locate.evaluate import Columns, rmse_ratio, score, squared_errors
 from psloc.analyses.locate.results import Score
-from psloc.paper.result import Finding
+from psloc.core.options import CUTS, Cut
+from psloc.paper.result import CUT_NAMES, Finding
 from psloc.report.rounding import with_error
 from psloc.report.style import isotope
 
@@ -17,10 +18,8 @@ PUBLISHED_RATIO = 2.2
 PUBLISHED_SIDE_PEAKS_MM = (5, 7.5)
 ASSUMPTIONS = {
     "Film": "Assumed: PEN, 0.1 mm thick and 14 mm square, with a 20 keV threshold and a σ of 25% at 50 keV.",
-    "Aerogel": (
-        "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an open "
-        "cavity."
-    ),
+    "Aerogel": "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an "
+    "open cavity.",
     "z resolution": "Assumed: a σ of 10 mm at 511 keV. Only the posterior uses z.",
     "Caps": "The paper says the central 4 × 4, but 196 − 192 leaves 2 × 2.",
     "Size": "The paper says a 150 mm cube, but the array that it lists is 107 × 107 × 150 mm.",
@@ -32,18 +31,15 @@ _CAVITY_MM, _WALL_MM = 7.5, 0.5
 
 # By cut and by method, the scored columns of one source. Each test takes that, and returns whether the finding holds
 # and what was measured. Its docstring is the criterion that the report shows.
-Scored = Mapping[str, Mapping[str, Columns]]
+Scored = Mapping[Cut, Mapping[str, Columns]]
 
 
 def cnn_beats_kmeans(scored: Scored) -> tuple[bool, str]:
     """Holds if the ratio is within 10% of the published one, or within two standard errors of that."""
     errors = {method: squared_errors(columns) for method, columns in scored["upper"].items()}
     ratio, error = rmse_ratio(errors["kmeans"], errors["cnn"])
-    over_centre = with_error(*rmse_ratio(errors["centre"], errors["cnn"]))
-    words = (
-        f"the CNN is {with_error(ratio, error)} times better than k-means, and {over_centre} times better than the "
-        "centre"
-    )
+    kmeans, centre = with_error(ratio, error), with_error(*rmse_ratio(errors["centre"], errors["cnn"]))
+    words = f"the CNN is {kmeans} times better than k-means, and {centre} times better than the centre"
     return abs(ratio - PUBLISHED_RATIO) < 0.1 * PUBLISHED_RATIO + 2 * error, words
 
 
@@ -70,8 +66,8 @@ def side_peak(residual: np.ndarray) -> tuple[float, float]:
 def narrow_cuts_have_side_peaks(scored: Scored) -> tuple[bool, str]:
     """Holds if both narrow cuts have a peak of three standard errors between 5 and 7.5 mm."""
     holds, words, (low, high) = True, [], PUBLISHED_SIDE_PEAKS_MM
-    for cut, name in (("1sigma", "±1σ"), ("2sigma", "±2σ")):
-        columns = scored[cut]["cnn"]
+    for cut in CUTS[:2]:
+        name, columns = CUT_NAMES[cut], scored[cut]["cnn"]
         place, rise = side_peak(np.concatenate([columns[f"{axis}_mm"] - columns[f"true_{axis}_mm"] for axis in "xy"]))
         holds &= rise > 3 and low < place < high
         words.append(f"{name} peaks at {place:g} mm ({rise:.0f} standard errors)" if rise > 3 else f"{name} has none")
@@ -100,12 +96,10 @@ def check_findings(by_source: Mapping[str, Scored]) -> list[Finding]:
     checked = []
     for claim, test in FINDINGS.items():
         outcomes = {isotope(source): test(scored) for source, scored in by_source.items()}
-        held = [source for source, (holds, _) in outcomes.items() if holds]
-        everywhere = len(held) == len(outcomes)
-        otherwise = f"Holds only for {', '.join(held)}" if held else "Does not hold"
-        measured = ". ".join(f"{source}: {words}" for source, (_, words) in outcomes.items()) + "."
-        verdict = "Holds" if everywhere else otherwise
-        checked.append(
-            Finding(finding=claim, holds=everywhere, verdict=verdict, measured=measured, test=test.__doc__ or "")
-        )
+        held = [source for source, (passed, _) in outcomes.items() if passed]
+        holds, verdict = len(held) == len(outcomes), "Holds"
+        if not holds:
+            verdict = f"Holds only for {', '.join(held)}" if held else "Does not hold"
+        measured = " ".join(f"{source}: {words}." for source, (_, words) in outcomes.items())
+        checked.append(Finding(finding=claim, holds=holds, verdict=verdict, measured=measured, test=test.__doc__ or ""))
     return checked

@@ -1,26 +1,34 @@
 """The events, models and positions that were made for one source, and the report's numbers from them."""
 
+import logging
 from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 from scipy.optimize import curve_fit
 
-from psloc.analyses.locate.evaluate import Columns, compare, score
+from psloc.analyses.locate.evaluate import Columns, compare, held_out_in_common, score
+from psloc.analyses.locate.locate import locate
 from psloc.core.columns import Hits, numbers, true_positions
-from psloc.core.options import CUTS, Cut
+from psloc.core.options import CUTS, Cut, Inputs
 from psloc.data.dataset import Dataset
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.engine import FastEngine
-from psloc.models.card import Model
-from psloc.paper.findings import Scored
-from psloc.paper.result import MAP_EDGES_MM, CutScore, EventCounts, HitSpectrum, InputScore, PhotopeakFit
+from psloc.engines.simulate import simulate
+from psloc.models.card import TEST, Model, part_of
+from psloc.models.matching import model_for
+from psloc.models.train import train
+from psloc.paper.result import MAP_EDGES_MM, CutScore, EventCounts, HitSpectrum, InputScore, PaperSettings, PhotopeakFit
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
+from psloc.readout.digitize import digitize
 from psloc.readout.topview import pixels
-from psloc.setup.detector import Detector
 
+SOURCES = ("Na22", "F18")
+# The paper tests on so many events. Each posterior trains on so many times the CNNs' decays, fresh from the engine.
+TEST_EVENTS, _FRESH_FACTOR = 100_000, 4
 _EDGES_KEV = np.arange(5, 1606, 10)
 # Half the width of the photopeak's fit, in the detector's σ.
 _FIT_SIGMAS = 2.5
@@ -41,20 +49,48 @@ def _fit_photopeak(counts: np.ndarray, sigma_kev: float) -> PhotopeakFit:
     return PhotopeakFit(mean_kev=mean, fwhm=FWHM_PER_SIGMA * abs(sigma) / mean, kev=kev, counts=_photopeak(kev, *best))
 
 
-class Outcome(NamedTuple):
-    """`by_inputs` has the centre, the CNN, a posterior for each kind of input and the shipped one, on shared events."""
+class Outcome:
+    """Makes in `work` whatever is not there yet, and locates the test events by every method.
 
-    source: str
-    seed: int
-    deposits: Dataset
-    events: Dataset
-    cnns: Mapping[Cut, Model]
-    by_cut: Scored
-    by_inputs: Mapping[str, Columns]
+    `by_cut` has the scored columns by cut and method, and `by_inputs` by method and what it sees, on shared events.
+    """
 
-    @property
-    def detector(self) -> Detector:
-        return self.events.provenance.detector
+    def __init__(self, source: str, work: Path, settings: PaperSettings, threads: int) -> None:
+        self.source = source
+        self.seed = int(np.random.default_rng([settings.seed, SOURCES.index(source)]).integers(2**53))
+
+        def kept(name: str, make: Callable[..., Any], *given: Any, **options: Any) -> Path:
+            path = work / f"{source}-{name}"
+            if not path.exists():
+                logging.getLogger("psloc").info("Making %s", path.name)
+                # With `force`, a training starts again if its checkpoint is of no use.
+                make(*given, path, seed=self.seed, threads=threads, force=True, **options)
+            return path
+
+        def trained(name: str, data: Path | None, **options: Any) -> Model:
+            return Model.load(kept(f"{name}.safetensors", train, data, try_faults=False, check=False, **options))
+
+        def scored(methods: dict[Any, Any], cut: Cut | None = None) -> dict[Any, Columns]:
+            located = [Dataset(locate(test, method=method, cut=cut, threads=threads)) for method in methods.values()]
+            return dict(zip(methods, held_out_in_common(located), strict=True))
+
+        deposits = kept("deposits.parquet", simulate, source, settings.events, engine=settings.engine, decay="2gamma")
+        events = kept("events.parquet", digitize, deposits)
+        self.deposits, self.events = Dataset(deposits), Dataset(events)
+        self.detector, table = self.events.provenance.detector, self.events.read()
+        test = table.filter(part_of(numbers(table["event"]), self.seed) == TEST).slice(0, TEST_EVENTS)
+
+        recipe = "paper" if settings.paper_scale else "quick"
+        self.cnns = {cut: trained(f"cnn-{cut}", events, model="cnn", cut=cut, recipe=recipe) for cut in CUTS}
+        baselines = {"centre": "centre", "kmeans": "kmeans"}
+        self.by_cut = {cut: scored({**baselines, "cnn": cnn}, cut) for cut, cnn in self.cnns.items()}
+
+        self.shipped = model_for(self.events, "posterior", ("posterior",))
+        methods = {("centre", None): "centre", ("cnn", "image"): self.cnns["upper"]}
+        for inputs in get_args(Inputs):
+            fresh = {"source": source, "decays": _FRESH_FACTOR * settings.events, "inputs": inputs}
+            methods["posterior", inputs] = trained(f"posterior-{inputs}", None, **fresh)
+        self.by_inputs = scored(methods | {("shipped posterior", "hits"): self.shipped})
 
     def cut_scores(self) -> list[CutScore]:
         return [
@@ -64,10 +100,9 @@ class Outcome(NamedTuple):
         ]
 
     def input_scores(self) -> list[InputScore]:
-        named = {"centre": ("centre", None), "cnn": ("cnn", "image"), "shipped": ("shipped posterior", "hits")}
         labels = [
             {"source": self.source, "method": method, "inputs": inputs, "cut": "upper" if inputs == "image" else "none"}
-            for method, inputs in (named.get(name, ("posterior", name)) for name in self.by_inputs)
+            for method, inputs in self.by_inputs
         ]
         return [InputScore(**row) for row in compare(list(self.by_inputs.values()), labels)]
 

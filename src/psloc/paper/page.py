@@ -1,42 +1,34 @@
 """The report that `reproduce` writes."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
-import pyarrow as pa
 
 from psloc.analyses.locate.cnn import Cnn
 from psloc.analyses.locate.evaluate import line_residuals
 from psloc.analyses.locate.figures import coverage_figure, fault_figure
 from psloc.analyses.locate.results import score_table
 from psloc.core.columns import Hits, numbers
-from psloc.core.options import CUTS, Cut
-from psloc.models.matching import model_for
+from psloc.core.options import CUTS
 from psloc.paper import figures as paper
-from psloc.paper.figures import CUT_NAMES
 from psloc.paper.findings import PUBLISHED_RATIO
-from psloc.paper.outcome import Outcome
-from psloc.paper.result import Reproduction
+from psloc.paper.outcome import SOURCES, Outcome
+from psloc.paper.result import CUT_NAMES, Reproduction
 from psloc.report.detector import detector_figure
 from psloc.report.page import Page, as_csv
 from psloc.report.rounding import with_error
 from psloc.report.style import isotope
 
 
-def _add_tables(page: Page, result: Reproduction, sources: list[str]) -> None:
+def _add_tables(page: Page, result: Reproduction) -> None:
     found = {(row.source, row.cut, row.method): row for row in result.rmse}
-
-    def rmse(source: str, cut: Cut, method: str) -> str:
-        return with_error(found[source, cut, method].rmse_mm, found[source, cut, method].error_mm)
-
+    rmse = {case: with_error(row.rmse_mm, row.error_mm) for case, row in found.items()}
     names = {"cnn": "CNN", "kmeans": "k-means", "centre": "centre"}
+    columns = {f"{isotope(source)} {names[method]}": (source, method) for source, method in product(SOURCES, names)}
     page.table(
         "Table 1. XY RMSE in mm for each cut, with bootstrap errors. Within a cut the methods share their test events.",
-        [
-            {"Cut": CUT_NAMES[cut]}
-            | {f"{isotope(s)} {name}": rmse(s, cut, m) for s in sources for m, name in names.items()}
-            for cut in CUTS
-        ],
+        [{"Cut": CUT_NAMES[cut]} | {name: rmse[s, cut, m] for name, (s, m) in columns.items()} for cut in CUTS],
     )
     page.table(
         "Table 2. k-means beside the CNN with the >2σ cut, in mm. The published values belong to a film and aerogel "
@@ -44,48 +36,40 @@ def _add_tables(page: Page, result: Reproduction, sources: list[str]) -> None:
         [
             {
                 "Source": isotope(s),
-                "Always the centre": rmse(s, "upper", "centre"),
-                "k-means": rmse(s, "upper", "kmeans"),
+                "Always the centre": rmse[s, "upper", "centre"],
+                "k-means": rmse[s, "upper", "kmeans"],
                 "Published k-means": result.published[s]["kmeans"],
-                "CNN": rmse(s, "upper", "cnn"),
+                "CNN": rmse[s, "upper", "cnn"],
                 "Published CNN": result.published[s]["cnn"],
                 "Ratio": f"{found[s, 'upper', 'kmeans'].rmse_mm / found[s, 'upper', 'cnn'].rmse_mm:.2f}",
                 "Published ratio": PUBLISHED_RATIO,
             }
-            for s in sources
+            for s in SOURCES
         ],
     )
-    page.table(
-        "Table 3. Events, and the images that each cut leaves with a lit pixel.",
-        [
-            {
-                CUT_NAMES.get(key, key.capitalize()): isotope(n) if key == "source" else f"{n:,}"
-                for key, n in row.items()
-            }
-            for row in result.counts
-        ],
-    )
+    counts = []
+    for row in result.counts:
+        cells = {CUT_NAMES.get(key, key.capitalize()): f"{count:,}" for key, count in row.items() if key != "source"}
+        counts.append({"Source": isotope(row.source)} | cells)
+    page.table("Table 3. Events, and the images that each cut leaves with a lit pixel.", counts)
 
 
 def _add_figures(page: Page, outcomes: Mapping[str, Outcome], result: Reproduction) -> None:
     detector = outcomes["Na22"].detector
     for source, outcome in outcomes.items():
         chunk = next(outcome.events.chunks())
-        four = chunk.take(pa.array(np.sort(np.random.default_rng(outcome.seed).choice(len(chunk), 4, replace=False))))
+        four = chunk.take(np.sort(np.random.default_rng(outcome.seed).choice(len(chunk), 4, replace=False)))
         figure = paper.top_view_figure(Hits.of(four), numbers(four["event"]), detector)
         page.figure(f"figure1-{source}", f"Figure 1. Four random {isotope(source)} events under each cut.", figure)
-    cnn = {source: {cut: scored["cnn"] for cut, scored in o.by_cut.items()} for source, o in outcomes.items()}
     caption = "Figure 2. The CNN's residuals. The bands are where the paper finds side peaks with the narrow cuts."
-    page.figure("figure2", caption, paper.residual_figure(cnn))
-    for source in reversed(list(outcomes)):
+    page.figure("figure2", caption, paper.residual_figure({source: o.by_cut for source, o in outcomes.items()}))
+    for source in reversed(SOURCES):
         caption = f"Figure 3. XY maps for {isotope(source)}, with the >2σ cut."
         page.figure(f"figure3-{source}", caption, result.figure(source))
     caption = "Figure 4. The geometry, and the tracks of one ²²Na decay from the fast engine."
     page.figure("figure4", caption, detector_figure(detector, *outcomes["Na22"].example_decay()))
-    caption = (
-        f"Figure 5. Spectra of triggered events, smeared to {detector.energy_fwhm:.0%} FWHM. The fit is a Gaussian "
-        "on a line."
-    )
+    fwhm = f"{detector.energy_fwhm:.0%}"
+    caption = f"Figure 5. Spectra of triggered events, smeared to {fwhm} FWHM. The fit is a Gaussian on a line."
     page.figure("figure5", caption, paper.spectrum_figure(result.spectra, detector))
     layers = Cnn(outcomes["F18"].cnns["upper"].card).shapes()
     page.figure("figure6", "Figure 6. The network. Every layer but the last has ReLU.", paper.network_figure(layers))
@@ -103,16 +87,11 @@ def _add_posterior(page: Page, outcomes: Mapping[str, Outcome], result: Reproduc
     )
     page.table("All rows of a source are on the same test events.", score_table(result.inputs))
     shipped = {isotope(row.source): row for row in result.inputs if row.method == "shipped posterior"}
-    lines = {
-        name: line_residuals(outcomes["F18"].by_inputs[m])
-        for m, name in (("cnn", "¹⁸F CNN"), ("shipped", "¹⁸F posterior"))
-    }
+    cases = {"¹⁸F CNN": ("cnn", "image"), "¹⁸F posterior": ("shipped posterior", "hits")}
+    lines = {name: line_residuals(outcomes["F18"].by_inputs[case]) for name, case in cases.items()}
     caption = "The shipped posterior's coverage error, which is zero if it is calibrated, and its residuals."
     page.figure("coverage", caption, coverage_figure(shipped, lines))
-    trials = {
-        isotope(s): model_for(o.events, "posterior", ("posterior",)).card.training["faults"]
-        for s, o in outcomes.items()
-    }
+    trials = {isotope(source): outcome.shipped.card.training["faults"] for source, outcome in outcomes.items()}
     caption = "The shipped posterior on a flawed readout, as measured when it was trained."
     page.figure("faults", caption, fault_figure(trials))
 
@@ -130,7 +109,7 @@ def paper_page(result: Reproduction, outcomes: Mapping[str, Outcome]) -> Page:
     wide = zip(result.table(), result.findings, strict=True)
     page.table("Each is tested for both sources.", [{**row, "measured": f.measured, "test": f.test} for row, f in wide])
     page.heading("Tables")
-    _add_tables(page, result, list(outcomes))
+    _add_tables(page, result)
     page.heading("Figures")
     _add_figures(page, outcomes, result)
     _add_posterior(page, outcomes, result)

@@ -12,6 +12,7 @@ from psloc.report.result import Result, Row, TextRows, entry
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+CUT_NAMES = {"1sigma": "±1σ", "2sigma": "±2σ", "upper": ">2σ (upper)", "none": "no cut"}
 # Of the XY maps, on both axes.
 MAP_EDGES_MM = np.arange(-20, 20.1, 0.5)
 
