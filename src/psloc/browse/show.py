@@ -30,6 +30,8 @@ from psloc.version import __version__
 # So many events on each side of the wanted one go to the model too, so that its guard has something to judge.
 NEIGHBOURS = 1000
 MAP_BINS = 96
+# A phantom is drawn from where so many of its decays fall, in these voxels.
+PHANTOM_DECAYS, PHANTOM_VOXELS = 8_000_000, (64, 64, 32)
 
 
 def _find(data: Dataset, event: int | None) -> tuple[pa.RecordBatch, int]:
@@ -101,16 +103,15 @@ def _positions(data: Dataset) -> Figure:
 
 
 def _phantom(phantom: Phantom) -> Figure:
-    """Its activity, from where a few million of its decays fall."""
     from psloc.analyses.pet.page import views_figure
     from psloc.engines.solids import Solids
 
     solids = Solids.of(phantom, None)
     solids.require_activity()
-    points = solids.decay_points(0, range(8_000_000))
+    points = solids.decay_points(0, range(PHANTOM_DECAYS))
     half = 1.1 * abs(points).max(axis=0) + 1
     half[:2] = half[:2].max()
-    counts = np.histogramdd(points, (64, 64, 32), list(zip(-half, half, strict=True)))[0]
+    counts = np.histogramdd(points, PHANTOM_VOXELS, list(zip(-half, half, strict=True)))[0]
     voxel_mm = 2 * half / counts.shape
     affine = np.diag([*voxel_mm, 1.0])
     affine[:3, 3] = voxel_mm / 2 - half
@@ -138,18 +139,18 @@ def show(
     named = str(subject).lower() if isinstance(subject, str | Path) else ""
     keys = {str(key).lower() for key in subject} if isinstance(subject, Mapping) else set()
     is_phantom = isinstance(subject, Phantom) or "regions" in keys or (named and is_phantom_file(Path(str(subject))))
-    if is_phantom or named in PRESETS or named.endswith(".toml") or isinstance(subject, Detector | Mapping):
-        if event is not None or method is not None:
-            raise InputError("an event or a method needs a table of events, not a detector or a phantom")
-        figure = (
-            _phantom(load_phantom(cast(SourceLike, subject))) if is_phantom else detector_figure(load_detector(subject))
-        )
-    elif (data := Dataset(subject, "deposits", "events", "positions")).provenance.level == "positions":
-        if event is not None or method is not None:
-            raise InputError("an event or a method needs a table of events, not of positions")
-        figure = _positions(data)
-    else:
+    is_detector = named in PRESETS or named.endswith(".toml") or isinstance(subject, Detector | Mapping)
+    data = None if is_phantom or is_detector else Dataset(subject, "deposits", "events", "positions")
+    if data and data.provenance.level != "positions":
         figure = _event(data, event, method)
+    elif event is not None or method is not None:
+        raise InputError("an event or a method needs a table of events, not a detector, a phantom or positions")
+    elif data:
+        figure = _positions(data)
+    elif is_phantom:
+        figure = _phantom(load_phantom(cast(SourceLike, subject)))
+    else:
+        figure = detector_figure(load_detector(subject))
     if output is not None:
         with whole_file(output, force) as unfinished:
             unfinished.write_bytes(rendered(figure, kind))

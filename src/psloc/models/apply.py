@@ -18,6 +18,9 @@ from psloc.models.network import torch_threads
 LEAST_EVENTS = 30
 # Standard errors that are allowed beyond a limit. `across` is the length of two axes, so its error is √2 too large.
 SIGMAS, SIGMAS_ACROSS = 4.5, 3.2
+# `pattern` is an RMS over many crystals, so its noise is steady and adds in quadrature. Over N events it is allowed
+# PATTERN_SIGMAS + PATTERN_FEW_EVENTS / √N standard errors.
+PATTERN_SIGMAS, PATTERN_FEW_EVENTS = 1.25, 10
 
 
 class Guard:
@@ -47,8 +50,7 @@ class Guard:
         for name, (limit, error_of_one) in self.limits.items():
             error = error_of_one * np.sqrt(1 / seen.events + 1 / self.expected[0].events)
             if name == "pattern":
-                # It is already an RMS over many crystals, so its noise is steady and adds in quadrature.
-                allowed[name] = np.hypot(limit, error * (1.25 + 10 / np.sqrt(seen.events)))
+                allowed[name] = np.hypot(limit, error * (PATTERN_SIGMAS + PATTERN_FEW_EVENTS / np.sqrt(seen.events)))
             else:
                 allowed[name] = limit + (SIGMAS_ACROSS if name == "across" else SIGMAS) * error
         if causes := causes_of(departures(seen, self.expected, self.detector), allowed):

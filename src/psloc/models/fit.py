@@ -1,17 +1,21 @@
 """The training loop: a schedule, early stopping, a time budget, and checkpoints to resume from."""
 
+import json
 import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import StrictInt, TypeAdapter
 
-from psloc.core.errors import FitError
+from psloc.core.errors import FitError, InputError
 from psloc.data.running.progress import progress
-from psloc.models.checkpoint import Checkpoint, Optimisers, state_of
+from psloc.data.running.resume import Unfinished, resumes
+from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, layout_of, read_arrays, write_arrays
 from psloc.models.network import Examples, Network, has_fast_bfloat16, reduced_precision
 from psloc.models.task import Plan, Progress
 
@@ -24,6 +28,8 @@ WARM_UP, LAST_SHARE = 0.02, 0.999
 CURVE_POINTS = 20
 # Muon takes the matrices with at least this many rows and columns. Where it can't be used, Adam's rate is this share.
 LEAST_MUON_SIDE, ADAM_RATE_SHARE = 32, 0.4
+
+Optimisers = list[torch.optim.Optimizer]
 
 
 def _optimisers(network: Network, plan: Plan) -> Optimisers:
@@ -39,6 +45,63 @@ def _optimisers(network: Network, plan: Plan) -> Optimisers:
     if matrices:
         made.append(torch.optim.Muon(matrices, rate, weight_decay=plan.weight_decay, adjust_lr_fn="match_rms_adamw"))
     return made
+
+
+def _optimiser_state(optimisers: Optimisers) -> dict[str, torch.Tensor]:
+    """The tensors themselves, and not copies."""
+    return {
+        f"optimiser.{number}.{index}.{name}": values
+        for number, optimiser in enumerate(optimisers)
+        for index, state in optimiser.state_dict()["state"].items()
+        for name, values in state.items()
+    }
+
+
+def _state_of(network: Network, optimisers: Optimisers, best: Arrays) -> Arrays:
+    arrays = network.arrays() | {f"best.{name}": values for name, values in best.items()}
+    return arrays | {name: values.cpu().numpy() for name, values in _optimiser_state(optimisers).items()}
+
+
+class Checkpoint:
+    """All that a training needs to go on, in one file. `earlier` is the unfinished one that it held, if any."""
+
+    def __init__(self, path: Path, force: bool) -> None:
+        self.path, self.force = path, force
+        self.earlier: Unfinished | None = None
+        if path.exists():
+            try:
+                self.arrays, fields = read_arrays(path)
+                self.record = TypeAdapter(Progress).validate_python(fields["record"])
+                seed = TypeAdapter(StrictInt).validate_python(fields["settings"]["seed"])
+            except (KeyError, TypeError, ValueError):
+                raise self._damaged() from None
+            self.earlier = Unfinished("training", path, fields["settings"], seed)
+
+    def _damaged(self) -> InputError:
+        return InputError(
+            f"{self.path} is damaged, or from another kind of processor: delete it to start the training again"
+        )
+
+    def begin(self, network: Network, optimisers: Optimisers, plan: Plan) -> tuple[Arrays, Progress] | None:
+        """If the training resumes, restore the network and optimisers, and return the best weights and the record."""
+        self.settings = network.card.model_dump(mode="json") | asdict(plan)
+        if not resumes(self.earlier, self.settings, self.force):
+            return None
+        # An optimiser makes its tensors at its first step.
+        for weights in network.parameters():
+            weights.grad = torch.zeros_like(weights)
+        for optimiser in optimisers:
+            optimiser.step()
+        if layout_of(self.arrays) != layout_of(_state_of(network, optimisers, network.arrays())):
+            raise self._damaged()
+        network.load(self.arrays)
+        for name, values in _optimiser_state(optimisers).items():
+            values.copy_(torch.from_numpy(self.arrays[name]))
+        return {name: self.arrays[f"best.{name}"] for name in network.arrays()}, self.record
+
+    def save(self, arrays: Arrays, record: Progress) -> None:
+        fields = {"format_version": MODEL_FORMAT_VERSION, "settings": self.settings, "record": asdict(record)}
+        write_arrays(self.path, arrays, json.dumps(fields), force=True)
 
 
 def _mean_losses(network: Network, examples: Examples, learn: bool) -> dict[str, float]:
@@ -104,7 +167,7 @@ def fit(
                     record.best_loss, record.best_round = scores["validation_loss"], record.rounds
                     best = network.arrays()
             if checkpoint and (time.monotonic() - saved > CHECKPOINT_EVERY_S or plan.is_over(record)):
-                checkpoint.save(state_of(network, optimisers, best), record)
+                checkpoint.save(_state_of(network, optimisers, best), record)
                 saved = time.monotonic()
     network.load(best)
     return record

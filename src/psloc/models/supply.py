@@ -1,5 +1,6 @@
 """Training events, straight from the fast engine or from a file."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from psloc.core.columns import TRUE_POSITION, numbers
-from psloc.core.options import private_seed
+from psloc.core.options import MAX_EVENTS, private_seed, whole_number
 from psloc.data.dataset import Dataset
 from psloc.models.card import TRAIN, VALIDATE, Card, part_of
 from psloc.models.network import Examples, Network
@@ -62,7 +63,7 @@ def examples_of(network: Network, lots: Lots) -> Examples:
 
 
 class Supply(NamedTuple):
-    """`lots(0)` are for validation, and `lots(n)` for the nth round. `truth` has the true positions of some of them."""
+    """`lots(0)` are for validation, and `lots(n)` for the nth round. `truth` is a sample of their true positions."""
 
     name: str
     lots: Callable[[int], Lots]
@@ -72,6 +73,10 @@ class Supply(NamedTuple):
 
 def _truth(lots: Lots) -> pa.RecordBatch:
     return pa.concat_batches([events.select(TRUE_POSITION) for events, _ in lots])
+
+
+def rounds_for(card: Card, decays: float) -> int:
+    return math.ceil(whole_number("decays", decays, 1, MAX_EVENTS) / (len(card.task.lots(card)) * LOT_DECAYS))
 
 
 def engine_supply(card: Card) -> Supply:

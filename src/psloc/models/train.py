@@ -1,7 +1,6 @@
 """`train`: a model from a file of events, or straight from the engine."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,17 +11,7 @@ import torch
 
 from psloc.core.columns import TRUE_POSITION, numbers
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import (
-    DEFAULT_MODEL,
-    MAX_EVENTS,
-    MODEL_TASKS,
-    Cut,
-    Inputs,
-    ModelKind,
-    Recipe,
-    choose,
-    whole_number,
-)
+from psloc.core.options import DEFAULT_MODEL, MODEL_TASKS, Cut, Inputs, ModelKind, Recipe, choose, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_output
@@ -30,11 +19,10 @@ from psloc.data.running.chunks import thread_count
 from psloc.data.running.resume import seed_to_use
 from psloc.engines.experiment import Experiment
 from psloc.models.card import SEEN_SHARE, Card, Model, Seen
-from psloc.models.checkpoint import Checkpoint
 from psloc.models.faults import measure_tolerance
-from psloc.models.fit import fit, require_skill
+from psloc.models.fit import Checkpoint, fit, require_skill
 from psloc.models.network import Network, best_device, network_class, torch_threads
-from psloc.models.supply import LOT_DECAYS, Supply, engine_supply, examples_of, file_supply
+from psloc.models.supply import Supply, engine_supply, examples_of, file_supply, rounds_for
 from psloc.models.task import Budget, Plan, Progress, task_of
 from psloc.setup.load_detector import DetectorLike
 from psloc.setup.load_source import SourceLike, require_point
@@ -96,8 +84,7 @@ def train(
             raise InputError(f"the {chosen['kind']} model learns from the whole bore, so it takes no position")
         experiment = Experiment.of(detector or task.default_detector, source, position)
         card = Card(detector=experiment.detector, source=require_point(experiment.source, "training"), **chosen)
-        round_decays = len(task.lots(card)) * LOT_DECAYS
-        rounds = None if decays is None else math.ceil(whole_number("decays", decays, 1, MAX_EVENTS) / round_decays)
+        rounds = None if decays is None else rounds_for(card, decays)
         supply = engine_supply(card)
     else:
         if any(value is not None for value in (detector, source, position, decays)):

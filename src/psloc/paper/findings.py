@@ -18,8 +18,10 @@ PUBLISHED_RATIO = 2.2
 PUBLISHED_SIDE_PEAKS_MM = (5, 7.5)
 ASSUMPTIONS = {
     "Film": "Assumed: PEN, 0.1 mm thick and 14 mm square, with a 20 keV threshold and a σ of 25% at 50 keV.",
-    "Aerogel": "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an "
-    "open cavity.",
+    "Aerogel": (
+        "Assumed: none in the positrons' way. The paper gives no size, and its pile-up on the walls needs an open "
+        "cavity."
+    ),
     "z resolution": "Assumed: a σ of 10 mm at 511 keV. Only the posterior uses z.",
     "Caps": "The paper says the central 4 × 4, but 196 − 192 leaves 2 × 2.",
     "Size": "The paper says a 150 mm cube, but the array that it lists is 107 × 107 × 150 mm.",

@@ -1,24 +1,121 @@
-"""The report that `reproduce` writes."""
+"""The report that `reproduce` writes: the paper's tables and figures, from our events."""
 
 from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import FancyBboxPatch, Rectangle
 
 from psloc.analyses.locate.cnn import Cnn
 from psloc.analyses.locate.evaluate import line_residuals
 from psloc.analyses.locate.figures import coverage_figure, fault_figure
 from psloc.analyses.locate.results import score_table
 from psloc.core.columns import Hits, numbers
-from psloc.core.options import CUTS
-from psloc.paper import figures as paper
-from psloc.paper.findings import PUBLISHED_RATIO
+from psloc.core.options import CUTS, Cut
+from psloc.paper.findings import PUBLISHED_RATIO, PUBLISHED_SIDE_PEAKS_MM
 from psloc.paper.outcome import SOURCES, Outcome
-from psloc.paper.result import CUT_NAMES, Reproduction
+from psloc.paper.result import CUT_NAMES, HitSpectrum, Reproduction
+from psloc.readout.topview import cut_window, top_views
 from psloc.report.detector import detector_figure
-from psloc.report.page import Page, as_csv
+from psloc.report.page import Page, Rows, as_csv
 from psloc.report.rounding import with_error
-from psloc.report.style import isotope
+from psloc.report.style import BLUE, GREEN, GREY, ORANGE, RED, SKY, isotope, panels, styled
+from psloc.setup.detector import Detector
+
+
+@styled
+def _top_view_figure(outcome: Outcome) -> Figure:
+    chunk, detector = next(outcome.events.chunks()), outcome.detector
+    four = chunk.take(np.sort(np.random.default_rng(outcome.seed).choice(len(chunk), 4, replace=False)))
+    figure, grid = panels(len(CUTS), len(four), 8.6, sharex=True, sharey=True)
+    hits, half = Hits.of(four), detector.geometry.half_size_mm[0]
+    top = top_views(hits, detector).max()
+    for row, cut in zip(grid, CUTS, strict=True):
+        for axes, view, number in zip(row, top_views(hits, detector, cut), numbers(four["event"]), strict=True):
+            axes.set_facecolor("#EDEFF2")
+            image = axes.imshow(
+                np.ma.masked_equal(view, 0), origin="lower", extent=(-half, half, -half, half), vmin=0, vmax=top
+            )
+            axes.set(title=f"Event {number}, {CUT_NAMES[cut]}", xlabel="x (mm)", ylabel="y (mm)")
+            axes.label_outer()
+    figure.colorbar(image, ax=grid, label="energy (keV)", shrink=0.5)
+    return figure
+
+
+@styled
+def _residual_figure(outcomes: Mapping[str, Outcome]) -> Figure:
+    figure, grid = panels(len(outcomes), len(CUTS), 5, sharex=True, sharey=True)
+    for row, (source, outcome) in zip(grid, outcomes.items(), strict=True):
+        for axes, (cut, by_method) in zip(row, outcome.by_cut.items(), strict=True):
+            for axis in "xy":
+                residual = by_method["cnn"][f"{axis}_mm"] - by_method["cnn"][f"true_{axis}_mm"]
+                axes.hist(residual, np.arange(-15.125, 15.2, 0.25), histtype="step", density=True, label=axis)
+            for sign in (-1, 1):
+                axes.axvspan(*np.multiply(sign, PUBLISHED_SIDE_PEAKS_MM), color=GREY, alpha=0.12, lw=0)
+            axes.set(title=f"{isotope(source)}, {CUT_NAMES[cut]}", xlabel="CNN − truth (mm)", ylabel="share per mm")
+            axes.label_outer()
+    grid[0, 0].legend()
+    return figure
+
+
+@styled
+def _spectrum_figure(spectra: Mapping[str, HitSpectrum], detector: Detector) -> Figure:
+    figure, grid = panels(len(spectra), 2, 5.6, sharex=True)
+    bands: dict[Cut, float] = {"2sigma": 0.15, "1sigma": 0.3}
+    for (before, after), (source, spectrum) in zip(grid, spectra.items(), strict=True):
+        edges, fit = spectrum.edges_kev, spectrum.fit
+        before.stairs(spectrum.true, edges, color=BLUE)
+        before.set(title=f"{isotope(source)}, before smearing", yscale="log")
+        for cut, alpha in bands.items():
+            after.axvspan(*cut_window(detector, cut), color=SKY, alpha=alpha, lw=0, label=CUT_NAMES[cut])
+        after.stairs(spectrum.smeared, edges, color=BLUE)
+        label = f"Gaussian: {fit.mean_kev:.0f} keV, {fit.fwhm:.1%} FWHM"
+        after.plot(fit.kev, fit.counts, color=RED, label=label)
+        after.set_title(f"{isotope(source)}, after smearing")
+        after.legend()
+        for axes in (before, after):
+            axes.set(xlabel="energy in a crystal (keV)", ylabel="hits per 10 keV")
+    return figure
+
+
+@styled
+def _network_figure(layers: list[tuple[str, tuple[int, ...]]]) -> Figure:
+    """From each layer's name and the shape of its output: a stack of sheets for images, and a bar for a vector."""
+    figure, grid = panels(1, 1, 2.2)
+    axes = grid[0, 0]
+    for place, (name, shape) in enumerate(layers):
+        if len(shape) == 3:
+            side = 0.5 * shape[1] / layers[0][1][1]
+            for sheet in np.linspace(0.08, -0.08, min(shape[0], 6)) if shape[0] > 1 else [0.0]:
+                corner = (place - side / 2 + sheet, sheet - side / 2)
+                axes.add_patch(Rectangle(corner, side, side, facecolor=SKY, edgecolor="white"))
+        else:
+            height = 0.1 + 0.08 * np.log2(shape[0])
+            axes.add_patch(FancyBboxPatch((place - 0.04, -height / 2), 0.08, height, "round,pad=0.02", color=ORANGE))
+        axes.text(place, 0.45, name, ha="center")
+        axes.text(place, -0.55, " × ".join(map(str, shape)), ha="center", color=GREY)
+        if place:
+            axes.annotate("", (place - 0.38, 0), (place - 0.62, 0), arrowprops={"arrowstyle": "->", "color": GREY})
+    axes.set(xlim=(-0.5, len(layers) - 0.5), ylim=(-0.65, 0.75), aspect="equal")
+    axes.axis("off")
+    return figure
+
+
+@styled
+def _loss_figure(curves: Mapping[str, Mapping[Cut, Rows]]) -> Figure:
+    figure, grid = panels(len(curves), len(CUTS), 4.6)
+    for row, (source, by_cut) in zip(grid, curves.items(), strict=True):
+        for axes, (cut, curve) in zip(row, by_cut.items(), strict=True):
+            epoch = [point["round"] for point in curve]
+            for name, colour in (("training", BLUE), ("validation", ORANGE)):
+                axes.plot(epoch, [point[f"{name}_loss"] for point in curve], ".-", color=colour, label=name)
+            best = min(curve, key=lambda point: point["validation_loss"])
+            axes.axvline(best["round"], color=GREEN, lw=0.8, ls=":", label="kept")
+            title = f"{isotope(source)}, {CUT_NAMES[cut]}: MAE {best['validation_mae']:.2f} mm"
+            axes.set(title=title, xlabel="epoch", ylabel="MSE (mm²)")
+    grid[0, 0].legend()
+    return figure
 
 
 def _add_tables(page: Page, result: Reproduction) -> None:
@@ -57,12 +154,10 @@ def _add_tables(page: Page, result: Reproduction) -> None:
 def _add_figures(page: Page, outcomes: Mapping[str, Outcome], result: Reproduction) -> None:
     detector = outcomes["Na22"].detector
     for source, outcome in outcomes.items():
-        chunk = next(outcome.events.chunks())
-        four = chunk.take(np.sort(np.random.default_rng(outcome.seed).choice(len(chunk), 4, replace=False)))
-        figure = paper.top_view_figure(Hits.of(four), numbers(four["event"]), detector)
-        page.figure(f"figure1-{source}", f"Figure 1. Four random {isotope(source)} events under each cut.", figure)
+        caption = f"Figure 1. Four random {isotope(source)} events under each cut."
+        page.figure(f"figure1-{source}", caption, _top_view_figure(outcome))
     caption = "Figure 2. The CNN's residuals. The bands are where the paper finds side peaks with the narrow cuts."
-    page.figure("figure2", caption, paper.residual_figure({source: o.by_cut for source, o in outcomes.items()}))
+    page.figure("figure2", caption, _residual_figure(outcomes))
     for source in reversed(SOURCES):
         caption = f"Figure 3. XY maps for {isotope(source)}, with the >2σ cut."
         page.figure(f"figure3-{source}", caption, result.figure(source))
@@ -70,11 +165,11 @@ def _add_figures(page: Page, outcomes: Mapping[str, Outcome], result: Reproducti
     page.figure("figure4", caption, detector_figure(detector, *outcomes["Na22"].example_decay()))
     fwhm = f"{detector.energy_fwhm:.0%}"
     caption = f"Figure 5. Spectra of triggered events, smeared to {fwhm} FWHM. The fit is a Gaussian on a line."
-    page.figure("figure5", caption, paper.spectrum_figure(result.spectra, detector))
+    page.figure("figure5", caption, _spectrum_figure(result.spectra, detector))
     layers = Cnn(outcomes["F18"].cnns["upper"].card).shapes()
-    page.figure("figure6", "Figure 6. The network. Every layer but the last has ReLU.", paper.network_figure(layers))
+    page.figure("figure6", "Figure 6. The network. Every layer but the last has ReLU.", _network_figure(layers))
     caption = "The loss curves. Each model keeps the weights of its best validation epoch."
-    page.figure("losses", caption, paper.loss_figure(result.loss_curves))
+    page.figure("losses", caption, _loss_figure(result.loss_curves))
 
 
 def _add_posterior(page: Page, outcomes: Mapping[str, Outcome], result: Reproduction) -> None:

@@ -1,7 +1,5 @@
 """`reproduce`: the KAPAE paper from fresh events. Each step's output is kept, so that an interrupted run goes on."""
 
-from collections.abc import Mapping
-
 from psloc.core.options import EngineName, choose, whole_number
 from psloc.data.arguments import checked
 from psloc.data.output import PathLike
@@ -19,22 +17,6 @@ _STUDY = Study(
     step_names=r"(Na22|F18)-[\w+-]+\.(parquet|safetensors(\.checkpoint)?)",
     report_files=("results.csv", "counts.csv"),
 )
-
-
-def _measured(settings: PaperSettings, outcomes: Mapping[str, Outcome]) -> Reproduction:
-    result = Reproduction(
-        settings=settings,
-        rmse=[row for outcome in outcomes.values() for row in outcome.cut_scores()],
-        published=PUBLISHED,
-        counts=[outcome.counts() for outcome in outcomes.values()],
-        findings=check_findings({source: outcome.by_cut for source, outcome in outcomes.items()}),
-        inputs=[row for outcome in outcomes.values() for row in outcome.input_scores()],
-        spectra={source: outcome.spectrum() for source, outcome in outcomes.items()},
-        loss_curves={s: {cut: m.card.training["curve"] for cut, m in o.cnns.items()} for s, o in outcomes.items()},
-        assumptions=ASSUMPTIONS,
-    )
-    result._maps = {source: outcome.maps() for source, outcome in outcomes.items()}
-    return result
 
 
 @checked
@@ -64,7 +46,18 @@ def reproduce(
     work = Work(_STUDY, output, {"events": events, "paper_scale": paper_scale, "engine": engine, "seed": seed}, force)
     settings = PaperSettings(**work.settings)
     outcomes = {source: Outcome(source, work.path, settings, threads) for source in SOURCES}
-    result = _measured(settings, outcomes)
+    result = Reproduction(
+        settings=settings,
+        rmse=[row for outcome in outcomes.values() for row in outcome.cut_scores()],
+        published=PUBLISHED,
+        counts=[outcome.counts() for outcome in outcomes.values()],
+        findings=check_findings({source: outcome.by_cut for source, outcome in outcomes.items()}),
+        inputs=[row for outcome in outcomes.values() for row in outcome.input_scores()],
+        spectra={source: outcome.spectrum() for source, outcome in outcomes.items()},
+        loss_curves={s: {cut: m.card.training["curve"] for cut, m in o.cnns.items()} for s, o in outcomes.items()},
+        assumptions=ASSUMPTIONS,
+    )
+    result._maps = {source: outcome.maps() for source, outcome in outcomes.items()}
     paper_page(result, outcomes).write(output, result, force=True)
     result._report = work.finish().resolve()
     return result

@@ -26,7 +26,7 @@ def training(output, size, events, **options):
     params=[
         (parts, "psloc.data.folder.Folder.write"),
         (study, "psloc.data.running.resume.Work.write"),
-        (training, "psloc.models.checkpoint.Checkpoint.save"),
+        (training, "psloc.models.fit.Checkpoint.save"),
     ],
     ids=lambda param: param[0].__name__,
 )
