@@ -97,8 +97,6 @@ def info(subject: Data | Model, *, layout: str | None = None) -> Info:
     path = SHIPPED_MODELS.get(str(subject), Path(subject))
     if _is_model(path):
         return _model(Model.load(path))
-    if (path.suffix.lower() == ".json" and path.is_file()) or (path / FILE_NAME).is_file():
-        return _calibration(path)
     if is_nifti(path):
         return _volume(path)
     if is_phantom_file(path):
@@ -108,4 +106,6 @@ def info(subject: Data | Model, *, layout: str | None = None) -> Info:
         found = Info(format="psloc detector", tables={}, crystals=len(detector.geometry.numbers))
         found.energy_fwhm, found.detector = detector.energy_fwhm, detector.model_dump(mode="json")
         return found
+    if (path.suffix.lower() == ".json" and path.is_file()) or (path / FILE_NAME).is_file():
+        return _calibration(path)
     return _tables(*open_files([subject], layout))
