@@ -126,6 +126,30 @@ def test_what_is_damaged_or_ambiguous_is_named(saved, text, message):
         psloc.lifetime(saved(text))
 
 
+@pytest.mark.parametrize("reader", [psloc.lifetime, psloc.read])
+@pytest.mark.parametrize("header", ["", "time_ns,counts\n"])
+@pytest.mark.parametrize("delimiter", ",; \t")
+@pytest.mark.parametrize("first", ["about 0.000,0", "0.000 or,0", "0.000,about 0", "~0.000,0"])
+def test_a_first_line_with_a_stray_word_is_no_title(saved, reader, header, delimiter, first):
+    text = f"{header}{first}\n" + lines(lambda n, count: f"{(n + 1) / 40:.3f},{count}")
+    with pytest.raises(InputError, match=f"line {2 if header else 1} looks like a damaged line"):
+        reader(saved(text.replace(",", delimiter)))
+
+
+def test_a_stray_word_loses_no_line_of_counts(saved):
+    text = "".join(f"{n} {n + 1} {n + 2} {n + 3}\n" for n in range(0, 80, 4))
+    assert read_spectra(saved("Run 7\n" + text)).curves[0].counts.tolist() == list(range(80))
+    with pytest.raises(InputError, match="line 1 looks like a damaged line"):
+        read_spectra(saved("about " + text))
+
+
+@pytest.mark.parametrize("delimiter", ", ")
+@pytest.mark.parametrize("title", ["Run 0", "Run 0 at 295 K", "Sample 7,295", "Na22,0", "00:30", "Si 0,Det 2"])
+def test_a_title_may_have_numbers(saved, title, delimiter):
+    text = f"{title}\n" + lines(lambda n, count: f"{n + 1},{count}")
+    assert read_spectra(saved(text.replace(",", delimiter))).curves[0].counts.tolist() == COUNTS
+
+
 def test_a_curve_can_be_chosen(saved):
     with pytest.raises(InputError, match="has 135 counts"):
         psloc.lifetime(saved(hydraharp(3)), curve=1)

@@ -50,24 +50,21 @@ def _header(above: Sequence[TextLine], columns: int) -> list[str]:
     return [f"{name} {unit}" if unit and _TIME.search(name) else name for name in names]
 
 
-def _shape(row: TextLine) -> tuple[bool, ...]:
-    """Which cells are numbers."""
-    return tuple(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
-
-
 def _is_comment(row: TextLine) -> bool:
     return row.cells[0].startswith(("#", "%")) and not _DAMAGED.fullmatch(row.cells[0])
 
 
-def _require_title(row: TextLine, body: Sequence[TextLine]) -> None:
-    """The line above the numbers must not be their first one, damaged."""
+def _require_title(row: TextLine, body: Sequence[TextLine], in_lines: bool) -> None:
+    """The line above the numbers must not be their first one, damaged. Counts `in_lines` have no axis to show that."""
     is_data = row.width == body[0].width
     is_data &= all(NUMBER.fullmatch(cell) or _DAMAGED.fullmatch(cell) for cell in row.cells)
-    leading = [one.only(0) for one in (row, *body[:2])]
+    bare = TextLine(row.line, [found[0] for found in NUMBER.finditer(row.text)])
+    has_stray_word = row.shape.count(False) == 1 and 1 < len(bare.cells) == len(body[0].cells) <= len(row.cells)
+    leading = [one.only(0) for one in (bare if has_stray_word else row, *body[:2])]
     if len(body) > 1 and len(body[0].cells) > 1 and all(one.is_numbers for one in leading):
         before, first, second = (one.numbers()[0] for one in leading)
         is_data |= abs(2 * first - second - before) < abs(second - first) / 2
-    if is_data:
+    if is_data or (has_stray_word and in_lines):
         advice = "mend it, or start it with # if it is a title"
         raise InputError(f"line {row.line} looks like a damaged line of numbers, {row.quoted}: {advice}")
 
@@ -138,18 +135,19 @@ def named_spectra(names: Sequence[str], columns: list[int], body: Sequence[TextL
 
 def plain_spectra(rows: Sequence[TextLine], strict: bool) -> Spectra:
     """Counts alone, or beside channels or times. With `strict`, what could be another kind of table is refused."""
-    shapes = Counter(shape for row in rows[:HEAD_LINES] if not _is_comment(row) and any(shape := _shape(row)))
+    shapes = Counter(shape for row in rows[:HEAD_LINES] if not _is_comment(row) and any(shape := row.shape))
     if not shapes:
         raise InputError("it has no lines of numbers")
     shape = shapes.most_common(1)[0][0]
     columns = [index for index, is_number in enumerate(shape) if is_number]
-    start = next(index for index, row in enumerate(rows) if _shape(row) == shape and not _is_comment(row))
+    start = next(index for index, row in enumerate(rows) if row.shape == shape and not _is_comment(row))
     body = [row for row in rows[start:] if not _is_comment(row)]
-    if start and not _is_comment(rows[start - 1]):
-        _require_title(rows[start - 1], body)
+    in_lines = not strict and len(columns) > 2 and all(shape) and _runs_along_lines(body, len(columns))
     if strict:
         require_cells(body, len(columns))
-    elif len(columns) > 2 and all(shape) and _runs_along_lines(body, len(columns)):
+    elif start and not _is_comment(rows[start - 1]):
+        _require_title(rows[start - 1], body, in_lines)
+    if in_lines:
         require_cells(body[:-1], len(columns))
         return Spectra("text spectrum", {0: Spectrum(counts_in(body))})
     # A remark may follow a line's numbers, and a further number may not.

@@ -52,8 +52,13 @@ class TextLine(NamedTuple):
         return " ".join(self.cells).lower()
 
     @property
+    def shape(self) -> tuple[bool, ...]:
+        """Which cells are numbers."""
+        return tuple(bool(NUMBER.fullmatch(cell)) for cell in self.cells)
+
+    @property
     def is_numbers(self) -> bool:
-        return all(NUMBER.fullmatch(cell) for cell in self.cells)
+        return all(map(NUMBER.fullmatch, self.cells))
 
     @property
     def quoted(self) -> str:
