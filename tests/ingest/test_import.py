@@ -288,3 +288,8 @@ def test_sorting_through_a_scratch_file(blocks):
 )
 def test_files_from_real_tools(name, table, rows):
     assert psloc.info(SHARED / "samples" / name)["tables"][table] == rows
+
+
+def test_an_empty_name_is_no_detector():
+    with pytest.raises(psloc.InputError, match=r"the detector '' is neither a file nor a preset \(kapae, "):
+        psloc.read(pa.table({"event": [1], "crystal": [3], "energy_kev": [511.0]}), detector="")
