@@ -1,5 +1,8 @@
 """Tables of hits as text."""
 
+import subprocess
+import sys
+
 import pytest
 
 import psloc
@@ -58,3 +61,8 @@ def test_a_bad_hit_table_names_its_fault(tmp_path, text, cause):
     (tmp_path / "hits.csv").write_bytes(text.encode("latin-1"))
     with pytest.raises(psloc.InputError, match=cause):
         psloc.read(tmp_path / "hits.csv")
+
+
+def test_importing_the_readers_does_not_load_pandas():
+    code = "import sys, psloc.ingest.importer; assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -25,8 +25,7 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"[+-]?\d+")
 _GEANT4_COLUMN = re.compile(r"(?P<type>(unsigned )?\S+)\s+(?P<name>.+)")
 _BLOCK_BYTES = 1 << 22
-_FALSE_TRUE = pa.array(["false", "true"])
-_EMPTY = pa.array(["", "na", "n/a", "nan", "null", "none", "#n/a"])
+_EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a")
 
 
 def head_lines(path: Path) -> list[str]:
@@ -190,10 +189,10 @@ class Delimited:
                 continue
         if pc.any(pc.equal(pc.utf8_ltrim(text, "\ufeff"), column)).as_py():
             raise InputError(f"{self.path} has its header more than once. Import the tables as separate files")
-        truth_values = pc.index_in(pc.ascii_lower(text), _FALSE_TRUE)
+        truth_values = pc.index_in(pc.ascii_lower(text), pa.array(["false", "true"]))
         if len(text) and not truth_values.null_count:
             return truth_values
-        text = pc.replace_substring(pc.if_else(pc.is_in(pc.ascii_lower(text), _EMPTY), None, text), "−", "-")
+        text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_EMPTY)), None, pc.replace_substring(text, "−", "-"))
         try:
             return (pc.replace_substring(text, ",", ".") if self.decimal_comma else text).cast(pa.float64())
         except pa.ArrowInvalid as error:
