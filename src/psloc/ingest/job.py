@@ -17,7 +17,7 @@ from psloc.data.pieces import readout_conflicts, require_alike
 from psloc.data.provenance import Provenance
 from psloc.ingest.export.readers import as_exported, provenance_of
 from psloc.ingest.formats.base import Opened
-from psloc.ingest.formats.detect import is_separate_runs, open_files
+from psloc.ingest.formats.detect import SEPARATE_RUNS, open_files
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
@@ -46,7 +46,7 @@ class ImportOptions:
 
     @property
     def separate_runs(self) -> bool:
-        return is_separate_runs(self.layout)
+        return (self.layout or "").lower() == SEPARATE_RUNS
 
 
 @dataclass

@@ -8,7 +8,7 @@ import uproot
 from helpers import SHARED, needs_shared
 
 import psloc
-from psloc.ingest.formats import compass, record_lines, records
+from psloc.ingest.formats import compass, records
 
 ROWS = [(0, 3, 10**12 + 7, 1031, 0x4000), (1, 63, 5 * 10**12, 12, 0x8000), (0, 0, 2**55 + 1, 4095, 0)]
 HEADER = "BOARD;CHANNEL;TIMETAG;ENERGY;ENERGYSHORT;FLAGS"
@@ -61,7 +61,7 @@ def packed(rows, layout=None):
 )
 @pytest.mark.parametrize("block", [100, 1 << 20])
 def test_compass_csv_as_people_save_it(tmp_path, monkeypatch, text, block):
-    monkeypatch.setattr(record_lines, "READ_BYTES", block)
+    monkeypatch.setattr(records, "READ_BYTES", block)
     assert rows_of(saved(tmp_path / "run.csv", text)) == ROWS
 
 

@@ -136,6 +136,11 @@ def test_a_first_line_with_a_stray_word_is_no_title(saved, reader, header, delim
         reader(saved(text.replace(",", delimiter)))
 
 
+def test_a_stray_word_is_found_beside_a_column_of_remarks(saved):
+    with pytest.raises(InputError, match="line 1 looks like a damaged line"):
+        read_spectra(saved("about 0,5,good\n" + lines(lambda n, count: f"{n + 1},{count},good")))
+
+
 def test_a_stray_word_loses_no_line_of_counts(saved):
     text = "".join(f"{n} {n + 1} {n + 2} {n + 3}\n" for n in range(0, 80, 4))
     assert read_spectra(saved("Run 7\n" + text)).curves[0].counts.tolist() == list(range(80))

@@ -1,5 +1,6 @@
 """What every reader offers."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from psloc.core.columns import numbers
 from psloc.core.errors import InputError
 from psloc.data.dataset import Parts
 from psloc.ingest.tally import Tally
@@ -23,6 +25,8 @@ ENTRY, FILLER = "\0entry", "\0filler"
 # Geant4's code for an optical photon, and the columns that may give a particle's name in place of its code.
 OPTICAL_PHOTON = -22
 _PARTICLE_NAMES = ("particle", "particlename")
+# The last number in a name, if it is 1: energy1, PostPosition1_X, E_1 (keV).
+_FIRST = re.compile(r"(.*\D)1(\D*)")
 
 
 @dataclass
@@ -45,8 +49,6 @@ class Sheet:
 
 @dataclass
 class Opened:
-    """A file: its format's name, what its rows are, and its tables."""
-
     path: Path
     format: str
     kind: Literal["singles", "hits", "events", "images", "spectra", "amplitudes"]
@@ -77,43 +79,45 @@ def names_particles(column: str) -> bool:
     return "".join(filter(str.isalnum, column.lower())) in _PARTICLE_NAMES
 
 
+def twins(columns: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Each two columns that differ by a 1 and a 2, under their name without the digit."""
+    names = set(columns)
+    found = [match for column in columns if (match := _FIRST.fullmatch(column)) and match.expand(r"\g<1>2\2") in names]
+    return {(match[1] + match[2]).strip(): (match[0], match.expand(r"\g<1>2\2")) for match in found}
+
+
 def _numbers(values: pa.Array | pa.ChunkedArray, column: str, name: str) -> np.ndarray:
     if names_particles(column):
         is_optical = pc.is_in(values.cast(pa.string()), pa.array(["opticalphoton", str(OPTICAL_PHOTON)]))
-        return np.where(is_optical.to_numpy(zero_copy_only=False), OPTICAL_PHOTON, 1)
-    array = values.to_numpy(zero_copy_only=False)
+        return np.where(numbers(is_optical), OPTICAL_PHOTON, 1)
+    array = numbers(values)
     if array.dtype.kind not in "iufb":
         raise InputError(f"{name}: the column {column} holds {values.type}, not numbers")
     return array
 
 
-def as_block(batch: pa.RecordBatch | pa.Table, name: str, first_entry: int | None = None) -> Block:
-    """Numbers from Arrow. Where some columns hold a list for each row, the others are repeated to match.
-
-    With `first_entry`, the block has ENTRY too.
-    """
-    if structs := [field.name for field in batch.schema if pa.types.is_struct(field.type)]:
-        raise InputError(f"{name}: the column {structs[0]} holds records, not numbers")
-    lists = [field.name for field in batch.schema if field.type.num_fields]
-    lengths = [pc.list_value_length(batch[column]).fill_null(0).to_numpy() for column in lists]
-    if any(not np.array_equal(other, lengths[0]) for other in lengths[1:]):
-        raise InputError(f"{name}: the lists in {', '.join(lists)} differ in length")
-    block = {column: _numbers(batch[column], column, name) for column in batch.schema.names if column not in lists}
-    if first_entry is not None:
-        block[ENTRY] = first_entry + np.arange(len(batch))
-    if not lists:
-        return block
-    hits = {column: _numbers(pc.list_flatten(batch[column]), column, name) for column in lists}
-    repeats = lengths[0]
-    if first_entry is not None:
+def _by_hit(of_rows: Block, lists: pa.RecordBatch | pa.Table, name: str) -> Block:
+    """The lists end to end, and each row's other values repeated to match."""
+    repeats, *others = (pc.list_value_length(column).fill_null(0).to_numpy() for column in lists.columns)
+    if not all(np.array_equal(other, repeats) for other in others):
+        raise InputError(f"{name}: the lists in {', '.join(lists.schema.names)} differ in length")
+    hits = {column: _numbers(pc.list_flatten(lists[column]), column, name) for column in lists.schema.names}
+    if ENTRY in of_rows:
         places = np.cumsum(repeats)[repeats == 0]
         hits = {column: np.insert(values, places, 0) for column, values in hits.items()}
-        block[FILLER], repeats = repeats == 0, np.maximum(repeats, 1)
-    return {column: np.repeat(values, repeats) for column, values in block.items()} | hits
+        of_rows[FILLER], repeats = repeats == 0, np.maximum(repeats, 1)
+    return {column: np.repeat(values, repeats) for column, values in of_rows.items()} | hits
 
 
 def as_blocks(batches: Iterable[pa.RecordBatch | pa.Table], columns: Sequence[str], name: str) -> Iterator[Block]:
+    """Numbers from Arrow, with ENTRY if it is among the `columns`."""
     entries = 0
     for batch in batches:
-        yield as_block(batch, name, entries if ENTRY in columns else None)
+        lists = [field.name for field in batch.schema if field.type.num_fields]
+        if structs := [column for column in lists if pa.types.is_struct(batch[column].type)]:
+            raise InputError(f"{name}: the column {structs[0]} holds records, not numbers")
+        block = {column: _numbers(batch[column], column, name) for column in batch.schema.names if column not in lists}
+        if ENTRY in columns:
+            block[ENTRY] = entries + np.arange(len(batch))
+        yield _by_hit(block, batch.select(lists), name) if lists else block
         entries += len(batch)

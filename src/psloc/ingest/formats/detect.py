@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from psloc.core.errors import InputError
 from psloc.data.dataset import Data, Parts, first_bytes
-from psloc.ingest.formats import arrays, digitisers, gate, root, spectra, text
+from psloc.ingest.formats import arrays, compass, gate, petsys, root, spectra, text
 from psloc.ingest.formats.base import SINGLES, Opened, Sheet, as_blocks
+from psloc.ingest.formats.records import Records
 
 # The layout of tables of hits in which event numbers or clocks that start again belong to another run.
 SEPARATE_RUNS = "separate-runs"
-_SIGNATURE_BYTES = 64
+# Enough for a signature, and for the zero byte that a packed record has in its channel's number if nowhere else.
+_HEAD_BYTES = 64
+# A digitiser's text may have a title of so many lines.
+_HEAD_LINES = 50
 
 
 class Format(NamedTuple):
@@ -51,7 +55,7 @@ FORMATS = [
 
 
 def _marked_formats(path: Path) -> list[Format]:
-    head = first_bytes(path, _SIGNATURE_BYTES)
+    head = first_bytes(path, _HEAD_BYTES)
     return [one for one in FORMATS if head.startswith(one.signatures) or path.suffix.lower() in one.endings]
 
 
@@ -62,23 +66,69 @@ def _open_file(path: Path) -> Opened:
     return next(filter(None, (one.open(path) for one in _marked_formats(path) + unmarked)))
 
 
-def is_separate_runs(layout: str | None) -> bool:
-    return (layout or "").lower() == SEPARATE_RUNS
+def _open_digitisers_text(paths: Sequence[Path], stated: petsys.PetsysLayout | None) -> list[Opened]:
+    headers, later, opened = {}, {}, []
+    for path in paths:
+        # Not `head_lines`, which refuses a file whose end is zeros, as a crash may leave it.
+        lines = text.head_text(path).split("\n", _HEAD_LINES)[:_HEAD_LINES]
+        if header := compass.find_header(lines):
+            headers[path] = header
+        elif compass.is_record(lines[0]):
+            later[path] = lines[0]
+        elif found := petsys.open_text(path, lines, stated):
+            opened.append(found)
+        elif stated:
+            raise InputError(f"{path} does not have the layout {stated}")
+    return opened + compass.open_csv(headers, later)
+
+
+def _open_digitisers(paths: Sequence[Path], layout: str) -> dict[Path, Opened]:
+    """The digitiser's files among the `paths`. An empty file is taken only beside others."""
+    as_compass, as_petsys = compass.LAYOUTS.get(layout), petsys.LAYOUTS.get(layout)
+    binary, packed, written, silent = [], [], [], []
+    for path in dict.fromkeys(paths):
+        head, ending = first_bytes(path, _HEAD_BYTES), path.suffix.lower()
+        is_blank = len(head) < _HEAD_BYTES and not head.decode("utf-8-sig", "replace").strip()
+        if is_blank or (ending == ".lidx" and path.with_suffix(".ldat") in paths):
+            silent.append(path)
+        elif b"\0" in head and (as_petsys or (ending in (".ldat", ".dat") and not as_compass)):
+            packed.append(path)
+        elif ending == ".bin" or compass.has_header(head) or (b"\0" in head and as_compass):
+            binary.append(path)
+        elif b"\0" not in head:
+            written.append(path)
+    opened = compass.open_binary(binary, as_compass) + petsys.open_packed(packed, as_petsys)
+    opened += _open_digitisers_text(written, as_petsys)
+    if opened:
+        opened += [Records.of(lambda _: iter(())).alone_in(path, opened[0].format) for path in silent]
+    return {file.path: file for file in opened}
+
+
+def _require_layout(layout: str) -> None:
+    for maker, known in (("compass", compass.LAYOUTS), ("petsys", petsys.LAYOUTS)):
+        if layout.lower().startswith(maker) and layout.lower() not in known:
+            raise InputError(f"there is no layout {layout!r}: choose from {', '.join(known)}")
+    if layout.lower() not in (SEPARATE_RUNS, *compass.LAYOUTS, *petsys.LAYOUTS):
+        raise InputError(
+            f"unknown layout {layout!r}: choose from {SEPARATE_RUNS}, {', '.join(petsys.LAYOUTS)}, or a CoMPASS "
+            "record's fields, as in compass-2:energy+short+waveform"
+        )
 
 
 def open_files(given: Sequence[Data], layout: str | None = None) -> list[Opened]:
     """`layout` is the user's, for files that can be read in two ways."""
-    if layout is not None and not (is_separate_runs(layout) or digitisers.is_layout(layout)):
-        raise InputError(f"unknown layout {layout!r}: choose from {SEPARATE_RUNS}, {digitisers.LAYOUT_NAMES}")
+    if layout is not None:
+        _require_layout(layout)
+    stated = (layout or "").lower()
     paths = [Path(data) if isinstance(data, str | os.PathLike) and not Path(data).is_dir() else None for data in given]
-    recorded = digitisers.open_together([path for path in paths if path and not _marked_formats(path)], layout)
+    unmarked = [path for path in paths if path and not _marked_formats(path)]
+    recorded = {} if stated == SEPARATE_RUNS else _open_digitisers(unmarked, stated)
     opened = []
     for data, path in zip(given, paths, strict=True):
         file = (recorded.get(path) or _open_file(path)) if path else _open_table(data)
-        if file.kind == "hits":
-            if layout and not is_separate_runs(layout):
-                raise InputError(f"{file.path} is a table of hits, which can't have the layout {layout}")
-            if not any(sheet.known for sheet in file.sheets.values()):
-                file = gate.recognised(file)
+        if file.kind == "hits" and stated not in ("", SEPARATE_RUNS):
+            raise InputError(f"{file.path} is a table of hits, which can't have the layout {layout}")
+        if file.kind == "hits" and not any(sheet.known for sheet in file.sheets.values()):
+            gate.recognise(file)
         opened.append(file)
     return opened

@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from psloc.ingest.formats.base import Opened, Sheet
-from psloc.ingest.formats.pairs import twins
+from psloc.ingest.formats.base import Opened, Sheet, twins
 from psloc.ingest.formats.text import Delimited, head_lines, numbered_columns
 
 
@@ -41,13 +40,12 @@ def _identify(name: str, sheet: Sheet) -> str | None:
     return None
 
 
-def recognised(file: Opened) -> Opened:
-    """The same file, in which the tables with GATE's columns have their roles and units."""
+def recognise(file: Opened) -> None:
+    """Give the tables that have GATE's columns their roles and units."""
     is_named = file.has_named_sheets
     programs = [_identify(name if is_named else file.path.stem, sheet) for name, sheet in file.sheets.items()]
     if program := next(filter(None, programs), None):
         file.format = program if is_named else f"{program} ({file.format})"
-    return file
 
 
 # The ASCII files have no header, but the way that GATE prints a value tells much of what it is: i is a whole number,
@@ -99,17 +97,10 @@ def open_ascii(path: Path) -> Opened | None:
     is_pair = kinds == 2 * half and "w" not in kinds and kinds.count("t") != 1
     names = _names(half if is_pair else kinds, is_pair)
     stage = "coincidences" if is_pair else "hits" if "edep" in names else "singles"
-    columns = names
+    roles, columns = _present(_HITS_9 if stage == "hits" else _SINGLES_9, set(names)), names
     if is_pair:
         columns = [f"{name} of hit {hit}" if " " in name else f"{name}{hit}" for hit in (1, 2) for name in names]
-    sheet = replace(
-        Delimited(path, " ", columns, 0).sheet(),
-        known=_present(_HITS_9 if stage == "hits" else _SINGLES_9, set(names)),
-        level="deposits" if stage == "hits" else "events",
-        on_clock=True,
-        rounding=_ROUNDING,
-    )
-    notes = []
-    if "energy" not in sheet.known:
-        notes.append(f"A mask left columns out of {path}, so only the macro tells which are the energy and position.")
-    return Opened(path, "GATE 9 (ASCII)", "hits", {stage: sheet}, notes=notes)
+    sheet = replace(Delimited(path, " ", columns, 0).sheet(), known=roles, on_clock=True, rounding=_ROUNDING)
+    sheet.level = "deposits" if stage == "hits" else "events"
+    masked = f"A mask left columns out of {path}, so only the macro tells which are the energy and position."
+    return Opened(path, "GATE 9 (ASCII)", "hits", {stage: sheet}, notes=[] if "energy" in roles else [masked])

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from psloc.core.errors import InputError, PslocError
-from psloc.ingest.formats import digitisers
+from psloc.ingest.formats import compass, petsys
 from psloc.ingest.formats.base import Opened, Sheet, as_blocks
 
 BLOCK_ROWS = 1 << 19
@@ -53,7 +53,8 @@ def open_root(path: Path) -> Opened:
     unclosed = f"{path} was not closed, as when its job is killed or still runs"
     if not sheets:
         raise InputError(f"{unclosed}, and no tree had been saved" if unsaved else f"{path} has no trees")
-    notes = [f"{unclosed}: the {unsaved:,} bytes written after its last save are not read."] if unsaved else []
-    found = digitisers.from_trees(path, sheets) or Opened(path, "ROOT ntuples", "hits", sheets, has_named_sheets=True)
-    found.notes = [*found.notes, *notes]
+    found = (petsys.from_tree(path, sheets["data"]) if "data" in sheets else None) or compass.from_trees(path, sheets)
+    found = found or Opened(path, "ROOT ntuples", "hits", sheets, has_named_sheets=True)
+    if unsaved:
+        found.notes = [f"{unclosed}: the {unsaved:,} bytes written after its last save are not read."]
     return found

@@ -1,7 +1,7 @@
 """Histograms from arrays, tables and text: plain columns, LT, Maestro, HydraHarp or CoMPASS, as the content tells."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +10,17 @@ import pyarrow as pa
 
 from psloc.core.errors import InputError
 from psloc.data.dataset import Parts, reading
-from psloc.ingest.formats.base import Block, Opened, Sheet
-from psloc.ingest.formats.spectrum_columns import named_spectra, plain_spectra
-from psloc.ingest.formats.spectrum_rows import (
-    HEAD_LINES,
-    MAX_CHANNELS,
-    Spectra,
-    Spectrum,
-    TextLine,
-    counts_in,
-    even_axis,
-    require_cells,
-    split_rows,
-)
+from psloc.ingest.formats import spectrum_text
+from psloc.ingest.formats.base import Opened, Sheet
+from psloc.ingest.formats.spectrum_text import MAX_CHANNELS, Spectra, Spectrum, TextLine, counts_in, require_cells
 from psloc.ingest.formats.text import head_lines
-from psloc.ingest.tally import Tally
 
 # Room for eight curves of 65,536 channels, or for one of eight times as many.
 MAX_BYTES = 1 << 24
 # The first lines in which a format's signature is sought, and the most that an LT file's title is assumed to take.
-_SIGNATURE_LINES, _TITLE_LINES = 40, 10
+_SIGNED_LINES, _TITLE_LINES = 40, 10
+# Assumed to be beyond any lifetime spectrometer's channel.
+_WIDEST_NS = 10
 
 
 def _require_length(counts: np.ndarray, stated: float) -> None:
@@ -81,26 +72,26 @@ def _compass(rows: Sequence[TextLine]) -> Spectra:
     header, body = " ".join(row.text for row in rows if "=" in row.text), [row for row in rows if "=" not in row.text]
     require_cells(body, 3)
     counts, is_energy = counts_in(body, 1), bool(re.search(r"unit = [km]?ev", header))
-    return Spectra("CoMPASS spectrum", {0: Spectrum(counts, int(even_axis(body, 0)[0]), is_energy=is_energy)})
+    return Spectra(
+        "CoMPASS spectrum", {0: Spectrum(counts, int(spectrum_text.even_axis(body, 0)[0]), is_energy=is_energy)}
+    )
 
 
 def _lt(rows: Sequence[TextLine]) -> Spectra | None:
     """A title, then ns per channel, a key and the FWHM on a line each, and then counts, any number to a line."""
     for start in range(min(len(rows) - 3, _TITLE_LINES)):
         three = rows[start : start + 3]
-        if all(len(row.cells) == 1 and row.is_numbers for row in three):
+        if all(row.shape == (True,) for row in three):
             width_ns, key, _ = (row.numbers()[0] for row in three)
-            if 0 < width_ns < 10 and not width_ns.is_integer() and key.is_integer():
+            if 0 < width_ns < _WIDEST_NS and not width_ns.is_integer() and key.is_integer():
                 return Spectra("LT spectrum", {0: Spectrum(counts_in(rows[start + 3 :]), channel_ps=1e3 * width_ns)})
     return None
 
 
-def _signature(rows: Sequence[TextLine]) -> str | None:
-    """The pattern by which one of the first lines names a format, if any does."""
-    return next((mark for row in rows[:_SIGNATURE_LINES] for mark in _SIGNATURES if re.match(mark, row.text)), None)
-
-
-_SIGNATURES = {r"\$(spec_id|data):": _maestro, r"#channels per curve": _hydraharp, r"c0 = .*c1 = ": _compass}
+def _signed_reader(rows: Sequence[TextLine]) -> Callable[[Sequence[TextLine]], Spectra] | None:
+    """That of the format whose signature one of the first lines has."""
+    readers = {r"\$(spec_id|data):": _maestro, r"#channels per curve": _hydraharp, r"c0 = .*c1 = ": _compass}
+    return next((readers[mark] for row in rows[:_SIGNED_LINES] for mark in readers if re.match(mark, row.text)), None)
 
 
 def read_spectra(path: Path) -> Spectra:
@@ -109,9 +100,10 @@ def read_spectra(path: Path) -> Spectra:
     with reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a spectrum")
-        rows = split_rows(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"))
+        rows = spectrum_text.split_rows(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"))
     try:
-        return _SIGNATURES[mark](rows) if (mark := _signature(rows)) else _lt(rows) or plain_spectra(rows, strict=False)
+        reader = _signed_reader(rows)
+        return reader(rows) if reader else _lt(rows) or spectrum_text.plain_spectra(rows, strict=False)
     except InputError as error:
         raise InputError(f"{path} can't be read as a spectrum: {error}") from None
 
@@ -137,28 +129,24 @@ def table_spectra(given: Any) -> Spectra:
             raise InputError(f"it needs a column of counts, and at most {MAX_CHANNELS:,} rows")
         cells = zip(*(map(str, parts.table[name].to_pylist()) for name in names), strict=True)
         rows = [TextLine(line, list(row)) for line, row in enumerate(cells, 1)]
-        return named_spectra([name.lower() for name in names], [*range(len(names))], rows)
+        return spectrum_text.named_spectra([name.lower() for name in names], [*range(len(names))], rows)
     except InputError as error:
         raise InputError(f"the table holds no events, and can't be read as a spectrum: {error}") from None
 
 
 def _sheet(spectrum: Spectrum) -> Sheet:
-    def blocks(columns: Sequence[str], _: Tally) -> Iterator[Block]:
-        table = {"channel": spectrum.first_channel + np.arange(len(spectrum.counts)), "counts": spectrum.counts}
-        yield {name: table[name] for name in columns}
-
-    return Sheet(("channel", "counts"), blocks, lambda: len(spectrum.counts))
+    table = {"channel": spectrum.first_channel + np.arange(len(spectrum.counts)), "counts": spectrum.counts}
+    return Sheet(list(table), lambda *_: iter([table]), lambda: len(spectrum.counts))
 
 
 def open_spectrum(path: Path) -> Opened | None:
     """A sheet for each curve, or None if the first lines of this text file are not those of a histogram."""
-    head = split_rows(head_lines(path)[:HEAD_LINES])
-    if not _signature(head):
-        try:
-            if not _lt(head):
-                plain_spectra(head, strict=True)
-        except InputError:
-            return None
+    head = spectrum_text.split_rows(head_lines(path)[: spectrum_text.HEAD_LINES])
+    try:
+        if not (_signed_reader(head) or _lt(head)):
+            spectrum_text.plain_spectra(head, strict=True)
+    except InputError:
+        return None
     found = read_spectra(path)
     sheets = {f"curve {n}" if len(found.curves) > 1 else "spectrum": _sheet(one) for n, one in found.curves.items()}
     return Opened(path, found.format, "spectra", sheets)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
@@ -19,25 +20,30 @@ from psloc.ingest.formats.base import ENTRY, Block, Opened, Sheet, as_blocks, na
 from psloc.ingest.tally import Tally
 
 # The start of a file from which its layout is told, and the lines of that in which its header is sought.
-HEAD_BYTES, _HEADER_LINES = 1 << 18, 200
+_HEAD_CHARACTERS, _HEADER_LINES = 1 << 18, 200
 NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"[+-]?\d+")
 _GEANT4_COLUMN = re.compile(r"(?P<type>(unsigned )?\S+)\s+(?P<name>.+)")
 _BLOCK_BYTES = 1 << 22
+# A failed cast is slow, so these few are tried first.
+_TRIAL_CELLS = 50
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a")
 
 
+def head_text(path: Path) -> str:
+    with reading(path, "text"), path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(_HEAD_CHARACTERS)
+
+
 def head_lines(path: Path) -> list[str]:
-    """The file's first whole lines."""
-    with reading(path), path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
-    if b"\0" in head:
+    """The first whole lines of a file that must be text."""
+    head = head_text(path)
+    if "\0" in head:
         raise InputError(
             f"{path} is not UTF-8 text, nor a binary format that psloc reads: if it is text, save it as UTF-8"
         )
-    lines = head.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return lines[:-1] if len(head) == HEAD_BYTES else lines
+    return head.split("\n")[: -1 if len(head) == _HEAD_CHARACTERS else None]
 
 
 def split_cells(lines: Sequence[str], delimiter: str, skip_blanks: bool = False) -> Iterator[list[str]]:
@@ -142,17 +148,12 @@ class Delimited:
                 return "error"
             return "skip"
 
-        options = {
-            "read_options": pyarrow.csv.ReadOptions(
-                use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns
-            ),
-            "parse_options": pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=on_ragged),
-            "convert_options": pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(columns, pa.string()), include_columns=list(dict.fromkeys(columns))
-            ),
-        }
+        lines = pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns)
+        cells = pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=on_ragged)
+        types = dict.fromkeys(columns, pa.string())
+        as_text = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
         try:
-            with pyarrow.csv.open_csv(self.path, **options) as batches:
+            with pyarrow.csv.open_csv(self.path, lines, cells, as_text) as batches:
                 for batch in batches:
                     trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
                     longest = pc.max_element_wise(*map(pc.binary_length, trimmed))
@@ -165,13 +166,11 @@ class Delimited:
                 return
             raise InputError(f"{self.path}: {faults[0] if faults else error}") from None
 
-    def _numbers(self, text: pa.Array, column: str) -> pa.Array:
-        if column in self.list_columns:
-            pieces = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), self.list_delimiter)
-            return pa.ListArray.from_arrays(pieces.offsets, self._parsed(pieces.values, column))
-        return self._parsed(text, column)
+    def _lists(self, text: pa.Array, column: str) -> pa.Array:
+        pieces = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), self.list_delimiter)
+        return pa.ListArray.from_arrays(pieces.offsets, self._numbers(pieces.values, column))
 
-    def _parsed(self, text: pa.Array, column: str) -> pa.Array:
+    def _numbers(self, text: pa.Array, column: str) -> pa.Array:
         if names_particles(column):
             return text
         if self.decimal_comma:
@@ -181,12 +180,9 @@ class Delimited:
                     f"{self.path} has decimal commas, so {dotted[0]} in {column} is ambiguous: remove the grouping"
                 )
         for kind in (pa.int64(), pa.float64()):
-            # A failed cast is slow, so a few cells are tried first.
-            try:
-                text[:50].cast(kind)
+            with suppress(pa.ArrowInvalid):
+                text[:_TRIAL_CELLS].cast(kind)
                 return text.cast(kind)
-            except pa.ArrowInvalid:
-                continue
         if pc.any(pc.equal(pc.utf8_ltrim(text, "\ufeff"), column)).as_py():
             raise InputError(f"{self.path} has its header more than once. Import the tables as separate files")
         truth_values = pc.index_in(pc.ascii_lower(text), pa.array(["false", "true"]))
@@ -196,18 +192,15 @@ class Delimited:
         try:
             return (pc.replace_substring(text, ",", ".") if self.decimal_comma else text).cast(pa.float64())
         except pa.ArrowInvalid as error:
-            value = re.search(r"'.*'", str(error))
-            raise InputError(
-                f"{self.path}: the column {column} has {value and value[0]}, which is not a number"
-            ) from None
+            value = "".join(re.findall(r"'.*'", str(error))[:1])
+            raise InputError(f"{self.path}: the column {column} has {value}, which is not a number") from None
 
     def blocks(self, columns: Sequence[str], tally: Tally) -> Iterator[Block]:
         stored = [name for name in columns if name != ENTRY]
-        batches = (
-            pa.record_batch({name: self._numbers(batch[name], name) for name in stored})
-            for batch in self.cells(stored, tally)
-        )
-        return as_blocks(batches, columns, str(self.path))
+        parse = {name: self._lists if name in self.list_columns else self._numbers for name in stored}
+        batches = self.cells(stored, tally)
+        parsed = (pa.record_batch({name: parse[name](batch[name], name) for name in stored}) for batch in batches)
+        return as_blocks(parsed, columns, str(self.path))
 
     def sheet(self) -> Sheet:
         return Sheet(self.columns, self.blocks, lambda: sum(map(len, self.cells(self.columns, Tally()))))

@@ -8,8 +8,7 @@ import numpy as np
 
 from psloc.core.errors import InputError
 from psloc.geometry.crystals import NO_CRYSTAL
-from psloc.ingest.formats import pairs
-from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet, in_any_case
+from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet, in_any_case, twins
 from psloc.ingest.roles import HIT_ROLES, NUMBERING, PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM
@@ -111,9 +110,24 @@ class HitTable:
         return crystal_at(detector, x, y, z, self.sheet.rounding)
 
 
+def _as_hits(sheet: Sheet) -> Sheet:
+    """A table of coincidences, with a row for each hit. The two of a coincidence have the same ENTRY."""
+    both = twins(sheet.columns)
+    halves = {half for pair in both.values() for half in pair}
+
+    def blocks(columns: Sequence[str], tally: Tally) -> Iterator[Block]:
+        sources = {column: both.get(column, (column, column)) for column in (*columns, ENTRY)}
+        for block in sheet.blocks(list({half: None for pair in sources.values() for half in pair}), tally):
+            yield {column: np.column_stack([block[a], block[b]]).ravel() for column, (a, b) in sources.items()}
+
+    shared = [column for column in sheet.columns if column not in halves and column not in both]
+    known = {role: spec for role, spec in sheet.known.items() if role != "event"}
+    return replace(sheet, columns=[*both, *shared], blocks=blocks, known=known, level="events", on_clock=True)
+
+
 def _specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | None:
     """If the energy and the place each have two columns: the specs, in which either of two columns means both."""
-    both = pairs.twins(sheet.columns)
+    both = twins(sheet.columns)
     stems = {half.lower(): stem for stem, halves in both.items() for half in halves}
     joined = {}
     for role, spec in specs.items():
@@ -152,7 +166,7 @@ def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) ->
     label = f"{file.path} ({name})" if len(file.sheets) > 1 or file.has_named_sheets else str(file.path)
     paired = _specs_of_pairs(sheet, specs)
     if paired is not None:
-        sheet = replace(pairs.as_hits(sheet), known={r: spec for r, spec in sheet.known.items() if r != "event"})
+        sheet = _as_hits(sheet)
     roles = assign(sheet, specs if paired is None else paired, (*HIT_ROLES, *TRUTH_ROLES), label)
     table = HitTable(file, index, label, sheet, roles, paired is not None)
     if table.is_paired or ("event" not in roles and "energy" in roles and table.has_lists):

@@ -21,7 +21,7 @@ from psloc.data.output import PathLike, check_report
 from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.ingest.formats.spectra import array_spectrum, read_spectra, table_spectra
-from psloc.ingest.formats.spectrum_rows import Spectra, Spectrum
+from psloc.ingest.formats.spectrum_text import Spectra, Spectrum
 
 # The least and the greatest of a channel's width in ps, and of a time in ns.
 _CHANNEL_PS, _TIMES_NS = (1e-3, 1e7), (1e-3, 1e6)
