@@ -22,14 +22,13 @@ from psloc.data.provenance import COUNTS_KEY, Conditions, Provenance, Step
 from psloc.data.running.cluster import Scheduler, on_cluster
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target
-from psloc.ingest.job import Converted, ImportJob, ImportOptions, open_job
+from psloc.ingest.job import Converted, ImportJob, ImportOptions
 from psloc.ingest.joining import digest, event_tables
 from psloc.ingest.physical import physical_events, require_true_deposits
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.raw.events import as_records, from_run
 from psloc.ingest.roles import parse_specs
-from psloc.ingest.tables.images import image_events
-from psloc.ingest.tables.simulations import from_hits
+from psloc.ingest.tables.simulations import from_hits, image_events
 from psloc.ingest.tables.truth import with_truth_by_number, with_truth_by_time
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
@@ -133,7 +132,7 @@ def _step(job: ImportJob, first: pa.RecordBatch) -> Step:
 
 
 def _import(target: Target, options: ImportOptions) -> tuple[pa.Table | Path, Tally]:
-    job = open_job(options, scratch=None if target.output is None else real_path(target.output).parent)
+    job = ImportJob(options, scratch=None if target.output is None else real_path(target.output).parent)
     with job.stack:
         converted, before = _converted(job)
         level, unmeasured = converted.level, converted.unmeasured
@@ -160,10 +159,8 @@ def _for_a_worker(target: Target, options: ImportOptions) -> tuple[Target, Impor
     """A worker has a working folder of its own, so it gets absolute paths, and a phantom in place of its file."""
     source = load_phantom(options.source) if options.source and is_phantom(options.source) else options.source
     files, truth, like = _absolute([options.files, options.truth, options.like])
-    return (
-        Target(_absolute(target.output), replace(target.execution, scheduler=None, parts=target.in_parts)),
-        replace(options, files=files, truth=truth, like=like, source=source),
-    )
+    local = Target(_absolute(target.output), replace(target.execution, scheduler=None, parts=target.in_parts))
+    return local, replace(options, files=files, truth=truth, like=like, source=source)
 
 
 @checked

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import load_detector
-from psloc.setup.load_source import Source, SourceLike, load_source
+from psloc.setup.load_source import SourceLike, load_source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,24 +47,6 @@ class ImportOptions:
     @property
     def separate_runs(self) -> bool:
         return (self.layout or "").lower() == SEPARATE_RUNS
-
-
-@dataclass
-class ImportJob:
-    """The opened files, and what they are of: by the options, or else by what is `stored` in them."""
-
-    options: ImportOptions
-    files: list[Opened]
-    stored: Provenance | None
-    detector: Detector
-    source: Source | None
-    calibration: Calibration | None
-    level: Level | None
-    # The folder for sorting what does not fit in memory.
-    scratch: Path | None
-    tally: Tally
-    # Closed when the import ends.
-    stack: ExitStack = field(default_factory=ExitStack)
 
 
 @dataclass
@@ -107,10 +89,9 @@ def _stored(files: Sequence[Opened], options: ImportOptions) -> Provenance | Non
             table.stored = original
         return original
     named = [(table.name, table.stored) for table in tables if table.stored]
-    if not named:
-        return None
-    require_alike(named, with_readout=options.detector is None)
-    return named[0][1]
+    if named:
+        require_alike(named, with_readout=options.detector is None)
+    return named[0][1] if named else None
 
 
 def _with_detector(calibration: Calibration, stated: Detector) -> Calibration:
@@ -137,32 +118,33 @@ def _with_detector(calibration: Calibration, stated: Detector) -> Calibration:
     return calibration.model_copy(update={"detector": merged})
 
 
-def open_job(options: ImportOptions, scratch: Path | None) -> ImportJob:
-    """What the user states comes first, and then what the files themselves or a calibration do."""
-    files, tally = _opened(options), Tally()
-    stored, path, kind = _stored(files, options), files[0].path, files[0].kind
-    tally.note_all(note for file in files for note in file.notes)
+class ImportJob:
+    """The opened files, and what they are of: by the options, or else by a calibration or what is `stored` in them."""
 
-    calibration = options.calibration
-    if calibration:
-        if options.detector:
+    def __init__(self, options: ImportOptions, scratch: Path | None) -> None:
+        """What does not fit in memory is sorted in the folder `scratch`. `stack` is closed when the import ends."""
+        self.options, self.scratch, self.stack, self.tally = options, scratch, ExitStack(), Tally()
+        self.files = files = _opened(options)
+        self.stored = stored = _stored(files, options)
+        path, kind, calibration = files[0].path, files[0].kind, options.calibration
+        self.tally.note_all(note for file in files for note in file.notes)
+
+        if calibration and options.detector:
             calibration = _with_detector(calibration, options.detector)
-        if kind != "singles":
+        if calibration and kind != "singles":
             raise InputError(f"a calibration is for a digitiser's run, but {path} has {kind}")
-        detector = calibration.detector
-    else:
-        detector = options.detector or (stored.detector if stored else load_detector("kapae"))
-    if not (stored or options.detector) and kind in ("hits", "events", "images"):
-        tally.note("The detector is taken to be kapae. Name another with --detector.")
+        stated = options.detector or (stored.detector if stored else None)
+        self.calibration, self.detector = calibration, calibration.detector if calibration else load_detector(stated)
+        if not stated and kind in ("hits", "events", "images"):
+            self.tally.note("The detector is taken to be kapae. Name another with --detector.")
 
-    level = options.level
-    if stored and stored.level != "singles":
-        if not stored.has_hits or level not in (None, stored.level):
-            raise InputError(f"{path} holds {stored.level}, and can't be imported as {level or 'events'}")
-        level = stored.level
+        self.level = options.level
+        if stored and stored.level != "singles":
+            if not stored.has_hits or self.level not in (None, stored.level):
+                raise InputError(f"{path} holds {stored.level}, and can't be imported as {self.level or 'events'}")
+            self.level = stored.level
 
-    named = options.source or (stored and stored.source) or (calibration and calibration.source)
-    if options.position is not None and not named:
-        raise InputError("a position needs a --source")
-    source = load_source(named, options.position, detector.geometry.half_size_mm) if named else None
-    return ImportJob(options, files, stored, detector, source, calibration, level, scratch, tally)
+        named = options.source or (stored and stored.source) or (calibration and calibration.source)
+        if options.position is not None and not named:
+            raise InputError("a position needs a --source")
+        self.source = load_source(named, options.position, self.detector.geometry.half_size_mm) if named else None

@@ -39,8 +39,6 @@ ENOUGH_EVENTS = 100_000
 SAMPLE_ROWS, LEAST_TRUTHS = 1000, 20
 # Leaves room for a position that was rounded.
 ROUNDING_MM = 1.0
-# A damaged value is cut off here, so that it overflows no float32 and swamps no running sum.
-ABSURD = 1e12
 # True deposits have a line at 511 keV that only the Doppler shift widens. Of the hits within the wide band around it,
 # most lie within the narrow one. After smearing by 3% FWHM or more, under a third do. Fewer hits do not show which.
 NARROW_KEV, WIDE_KEV, LINE_SHARE, LEAST_HITS = 2.5, 40.0, 0.35, 30
@@ -66,16 +64,7 @@ def longest_delay_ns(detector: Detector) -> float:
     return max(LEAST_DELAY_NS, *(LIFETIMES * max(one.direct_lifetime_ns, one.ortho_lifetime_ns) for one in media))
 
 
-def _sums(lists: pa.ListArray, values: np.ndarray) -> np.ndarray:
-    """Each event's sum of one value for each hit."""
-    offsets = lists.offsets.to_numpy()
-    return np.diff(
-        np.cumulative_sum(np.minimum(values, ABSURD), dtype=float, include_initial=True)[offsets - offsets[0]]
-    )
-
-
-def _most_decays(chunk: pa.RecordBatch) -> float:
-    """How many may be in one event."""
+def _most_decays_in_an_event(chunk: pa.RecordBatch) -> float:
     if "time_ps" not in chunk.schema.names:
         return 1
     gaps = abs(np.diff(numbers(chunk["time_ps"][:SAMPLE_ROWS].drop_null())))
@@ -109,12 +98,12 @@ class _ImpossibleEvents:
         gain = 1 + GAIN_ERROR + self.detector.readout.gain_spread if self.level == "events" else 1
         return gain * kev + SIGMAS[self.level] * self.detector.peak_sigma_kev * sqrt(kev / ELECTRON_KEV)
 
-    def faults(self, chunk: pa.RecordBatch) -> dict[str, np.ndarray]:
-        """The events that are impossible for each reason. One that is flagged as pile-up may have any energy."""
-        names, energy = chunk.schema.names, chunk["energy_kev"]
-        in_crystals = _sums(energy, numbers(energy.flatten()))
+    def among(self, chunk: pa.RecordBatch, tally: Tally) -> np.ndarray:
+        """Each is counted under one reason. An event that is flagged as pile-up may have any energy."""
+        names, hits = chunk.schema.names, Hits.of(chunk)
+        in_crystals = hits.sum(hits.energy_kev)
         total = in_crystals + numbers(chunk["trigger_kev"])
-        found = {_ENERGY: total > self._most_kev(_most_decays(chunk))}
+        found = {_ENERGY: total > self._most_kev(_most_decays_in_an_event(chunk))}
         if "pile_up" in names:
             found[_ENERGY] &= ~numbers(chunk["pile_up"].fill_null(False))
         if found[_ENERGY].any():
@@ -123,16 +112,18 @@ class _ImpossibleEvents:
             time = abs(numbers(chunk["time_ns"].flatten()))
             late = time > self.delay_ns + (LONGEST_WINDOW_NS if "time_ps" in names else 0)
             if late.any():
-                found[_TIME], self.typical[_TIME] = _sums(energy, late) > 0, float(np.median(time[late]))
+                found[_TIME], self.typical[_TIME] = hits.sum(late) > 0, float(np.median(time[late]))
                 found[_ENERGY] &= ~found[_TIME]
-        z = abs(numbers(chunk["z_mm"].flatten()))
+        z = abs(hits.z_mm)
         if (beyond := z > self.most_z_mm).any():
-            found[_PLACE] = (_sums(energy, beyond) > 0) & ~np.logical_or.reduce(list(found.values()))
+            found[_PLACE] = (hits.sum(beyond) > 0) & ~np.logical_or.reduce(list(found.values()))
             self.typical[_PLACE] = float(np.median(z[beyond]))
         self.events, self.lit = self.events + len(chunk), self.lit + int(np.count_nonzero(in_crystals))
         self.faint += int(np.count_nonzero((in_crystals > 0) & (in_crystals < FAINT_KEV)))
-        self.impossible.update({reason: int(mask.sum()) for reason, mask in found.items()})
-        return found
+        for reason, mask in found.items():
+            self.impossible[reason] += int(mask.sum())
+            tally.drop(reason, mask.sum())
+        return np.logical_or.reduce(list(found.values()))
 
     def require_rare(self) -> None:
         if self.faint > (1 - RARE) * self.lit:
@@ -172,12 +163,9 @@ def physical_events(
     check = _ImpossibleEvents(level, detector, source)
     for chunk in chunks:
         _require_truth_inside(chunk, detector)
-        faults = check.faults(chunk)
-        for reason, mask in faults.items():
-            tally.drop(reason, np.count_nonzero(mask))
+        impossible = check.among(chunk, tally)
         if check.events >= ENOUGH_EVENTS:
             check.require_rare()
-        impossible = np.logical_or.reduce(list(faults.values()))
         yield chunk.filter(~impossible) if impossible.any() else chunk
     check.require_rare()
 

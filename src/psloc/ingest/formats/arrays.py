@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from psloc.core.errors import InputError, PslocError
+from psloc.core.errors import InputError
 from psloc.data.dataset import first_bytes
 from psloc.ingest.formats.base import Block, Opened, Sheet, as_blocks
-from psloc.ingest.tally import Tally
 
 # An array in Fortran order has to be read whole.
 MAX_FORTRAN_BYTES = 1 << 30
@@ -36,8 +35,6 @@ def _member(path: Path, name: str | None) -> Iterator[tuple[IO[bytes], tuple[int
                 file = stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(name))
             header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             yield file, *header(file)
-    except PslocError:
-        raise
     except _DAMAGE as error:
         raise InputError(f"{path} is a truncated or damaged NumPy file ({str(error)[:150]})") from None
 
@@ -53,31 +50,33 @@ def _sheet(path: Path, name: str | None) -> Sheet:
     """An array with named fields, as GATE 9 writes, is a table. Any other has the one column `values`."""
     with _member(path, name) as (_, shape, is_fortran, kind):
         rows, inner = (math.prod(shape), ()) if kind.names else ((*shape, 1)[0], shape[1:])
-    fields, size = kind.names or (), math.prod(inner)
+    fields, size = list(kind.names or ()), math.prod(inner)
 
-    def slabs(step: int) -> Iterator[np.ndarray]:
+    def slabs(file: IO[bytes], step: int) -> Iterator[np.ndarray]:
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            flat = np.frombuffer(file.read(count * size * kind.itemsize), kind, count * size)
+            yield flat.reshape((count, *inner), order="F" if is_fortran else "C")
+
+    def batches(columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with _member(path, name) as (file, *_):
-            for start in range(0, rows, step):
-                count = min(step, rows - start)
-                flat = np.frombuffer(file.read(count * size * kind.itemsize), kind, count * size)
-                yield flat.reshape((count, *inner), order="F" if is_fortran else "C")
-
-    def records(columns: Sequence[str], _: Tally) -> Iterator[Block]:
-        stored, step = [field for field in columns if field in fields], max(RECORD_BLOCK_BYTES // kind.itemsize, 1)
-        batches = (pa.record_batch({field: _column(slab[field]) for field in stored}) for slab in slabs(step))
-        return as_blocks(batches, columns, str(path))
+            for slab in slabs(file, max(RECORD_BLOCK_BYTES // kind.itemsize, 1)):
+                yield pa.record_batch({field: _column(slab[field]) for field in columns if field in fields})
 
     def values(*_: object) -> Iterator[Block]:
         if kind.kind not in "iuf":
             raise InputError(f"{path} holds {kind}, not numbers")
         if is_fortran and rows * size * kind.itemsize > MAX_FORTRAN_BYTES:
             raise InputError(f"{path} is in Fortran order and over 1 GB: save np.ascontiguousarray of it")
-        for slab in slabs(max(rows, 1) if is_fortran else BLOCK_ROWS):
-            yield from ({"values": slab[first : first + BLOCK_ROWS]} for first in range(0, len(slab), BLOCK_ROWS))
+        with _member(path, name) as (file, *_header):
+            for slab in slabs(file, max(rows, 1) if is_fortran else BLOCK_ROWS):
+                yield from ({"values": slab[first : first + BLOCK_ROWS]} for first in range(0, len(slab), BLOCK_ROWS))
 
-    if fields and (kind.hasobject or not kind.itemsize):
+    if not fields:
+        return Sheet(["values"], values, lambda: rows, shape=inner)
+    if kind.hasobject or not kind.itemsize:
         raise InputError(f"{path} holds {kind}, not numbers")
-    return Sheet(list(fields) or ["values"], records if fields else values, lambda: rows, shape=inner)
+    return Sheet(fields, lambda columns, _: as_blocks(batches(columns), columns, str(path)), lambda: rows)
 
 
 def _opened(path: Path, label: str, sheets: dict[str, Sheet], notes: Sequence[str] = ()) -> Opened:

@@ -30,6 +30,8 @@ RESET_FLAG, PILE_UP_FLAG = 0x4, 0x8000
 # Assumed to be beyond any digitiser, so that a record which reaches one is damaged, or has another layout.
 _LIMITS = {"board": 256, "channel": 1024, "time_ps": MAX_TIME_PS, "flags": 1 << 24}
 _BRANCHES = ("Board", "Channel", "Timestamp", "Energy", "Flags")
+# Numbers, and then flags.
+_CSV_RECORD = re.compile(r"(\d[^;]*;){2,6}0x[\da-f]+(;|$)", re.IGNORECASE)
 # With one file for each channel, older versions write the channel and the digitiser only in the file's name, as in
 # "CH0@DT5730_1463_Data_run.csv" and "0@DT5730 #2-11-1463_Data_run.csv".
 _CHANNEL_IN_NAME = re.compile(r"(?:^|CH_?)(\d{1,3})@", re.IGNORECASE)
@@ -101,7 +103,7 @@ def _singles(block: Block, names: Sequence[str], channel: int = 0) -> Block:
     """`names` are the file's for the SINGLES. It may lack the board, which is then 0, and the channel."""
     found = {role: block[name] for role, name in zip(SINGLES, names, strict=True) if name in block}
     count = len(found["time_ps"])
-    return {"board": np.zeros(count, np.uint16), "channel": np.full(count, channel, np.int32)} | found
+    return {"board": np.zeros(count, np.uint16), "channel": np.full(count, channel, np.int32), **found}
 
 
 def _binary(path: Path, layout: CompassLayout, start: int) -> Opened:
@@ -152,26 +154,21 @@ def from_trees(path: Path, trees: Mapping[str, Sheet]) -> Opened | None:
     return Opened(path, "CoMPASS ROOT", "singles", sheets) if sheets else None
 
 
-class CsvHeader(NamedTuple):
+class _CsvHeader(NamedTuple):
     names: tuple[str, ...]
     delimiter: str
     skipped_lines: int
 
 
-def find_header(lines: list[str]) -> CsvHeader | None:
+def _csv_header(lines: Sequence[str]) -> _CsvHeader | None:
     for number, line in enumerate(lines, 1):
         delimiter, cells = split_line(line.upper())
         if "TIMETAG" in cells and ("FLAGS" in cells or {"BOARD", "CHANNEL"} <= set(cells)):
-            return CsvHeader(tuple(cell.replace(" ", "_") for cell in cells), delimiter, number)
+            return _CsvHeader(tuple(cell.replace(" ", "_") for cell in cells), delimiter, number)
     return None
 
 
-def is_record(line: str) -> bool:
-    """Whether it has numbers, and then flags."""
-    return bool(re.match(r"(\d[^;]*;){2,6}0x[\da-f]+(;|$)", ";".join(split_line(line)[1]), re.IGNORECASE))
-
-
-def _header_for(path: Path, headers: Mapping[Path, CsvHeader]) -> CsvHeader:
+def _header_for(path: Path, headers: Mapping[Path, _CsvHeader]) -> _CsvHeader:
     """A later file of run.CSV is run_1.CSV."""
     first = [header for other, header in headers.items() if other.stem == re.sub(r"_\d+$", "", path.stem)]
     candidates = {header.names: header for header in first or headers.values()}
@@ -183,7 +180,7 @@ def _header_for(path: Path, headers: Mapping[Path, CsvHeader]) -> CsvHeader:
     return candidates.popitem()[1]
 
 
-def _csv(path: Path, header: CsvHeader) -> Opened:
+def _csv(path: Path, header: _CsvHeader) -> Opened:
     names = header.names
     energy = next((name for name in ("ENERGY", "CALIB_ENERGY") if name in names), None)
     if energy is None or "FLAGS" not in names:
@@ -207,11 +204,14 @@ def _csv(path: Path, header: CsvHeader) -> Opened:
     return Records.of(blocks).alone_in(path, "CoMPASS CSV")
 
 
-def open_csv(headers: Mapping[Path, CsvHeader], later: Mapping[Path, str]) -> list[Opened]:
-    """`later` has the first line of each file that has no header."""
+def open_csv(heads: Mapping[Path, Sequence[str]]) -> list[Opened]:
+    """The files whose first lines have a header, or begin with a record."""
+    headers = {path: header for path, lines in heads.items() if (header := _csv_header(lines))}
     every = dict(headers)
-    for path, line in later.items():
-        every[path] = CsvHeader(_header_for(path, headers).names, split_line(line)[0], 0)
+    for path, lines in heads.items():
+        delimiter, cells = split_line(lines[0])
+        if path not in headers and _CSV_RECORD.match(";".join(cells)):
+            every[path] = _CsvHeader(_header_for(path, headers).names, delimiter, 0)
     boardless = [_DIGITISER_IN_NAME.search(path.name) for path, header in every.items() if "BOARD" not in header.names]
     if len(digitisers := sorted({found[1] for found in boardless if found})) > 1:
         raise InputError(

@@ -66,26 +66,10 @@ def _open_file(path: Path) -> Opened:
     return next(filter(None, (one.open(path) for one in _marked_formats(path) + unmarked)))
 
 
-def _open_digitisers_text(paths: Sequence[Path], stated: petsys.PetsysLayout | None) -> list[Opened]:
-    headers, later, opened = {}, {}, []
-    for path in paths:
-        # Not `head_lines`, which refuses a file whose end is zeros, as a crash may leave it.
-        lines = text.head_text(path).split("\n", _HEAD_LINES)[:_HEAD_LINES]
-        if header := compass.find_header(lines):
-            headers[path] = header
-        elif compass.is_record(lines[0]):
-            later[path] = lines[0]
-        elif found := petsys.open_text(path, lines, stated):
-            opened.append(found)
-        elif stated:
-            raise InputError(f"{path} does not have the layout {stated}")
-    return opened + compass.open_csv(headers, later)
-
-
 def _open_digitisers(paths: Sequence[Path], layout: str) -> dict[Path, Opened]:
     """The digitiser's files among the `paths`. An empty file is taken only beside others."""
     as_compass, as_petsys = compass.LAYOUTS.get(layout), petsys.LAYOUTS.get(layout)
-    binary, packed, written, silent = [], [], [], []
+    binary, packed, silent, heads = [], [], [], {}
     for path in dict.fromkeys(paths):
         head, ending = first_bytes(path, _HEAD_BYTES), path.suffix.lower()
         is_blank = len(head) < _HEAD_BYTES and not head.decode("utf-8-sig", "replace").strip()
@@ -96,12 +80,18 @@ def _open_digitisers(paths: Sequence[Path], layout: str) -> dict[Path, Opened]:
         elif ending == ".bin" or compass.has_header(head) or (b"\0" in head and as_compass):
             binary.append(path)
         elif b"\0" not in head:
-            written.append(path)
-    opened = compass.open_binary(binary, as_compass) + petsys.open_packed(packed, as_petsys)
-    opened += _open_digitisers_text(written, as_petsys)
-    if opened:
-        opened += [Records.of(lambda _: iter(())).alone_in(path, opened[0].format) for path in silent]
-    return {file.path: file for file in opened}
+            # Not `head_lines`, which refuses a file whose end is zeros, as a crash may leave it.
+            heads[path] = text.head_text(path).split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    opened = compass.open_binary(binary, as_compass) + petsys.open_packed(packed, as_petsys) + compass.open_csv(heads)
+    files = {file.path: file for file in opened}
+    for path, lines in heads.items():
+        if file := files.get(path) or petsys.open_text(path, lines, as_petsys):
+            files[path] = file
+        elif as_petsys:
+            raise InputError(f"{path} does not have the layout {as_petsys}")
+    if first := next(iter(files.values()), None):
+        files |= {path: Records.of(lambda _: iter(())).alone_in(path, first.format) for path in silent}
+    return files
 
 
 def _require_layout(layout: str) -> None:

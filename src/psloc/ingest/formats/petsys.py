@@ -28,6 +28,19 @@ MAX_STEPS = 10_000
 _STRAY_SHARE = 1e-3
 # A first column under 1 µs in every line is a histogram's channels or an amplitude, and no clock.
 _LEAST_CLOCK_PS = 10**6
+# The start of a packed file from which its layout is told: 3,600 coincidences.
+_HEAD_BYTES = 1 << 17
+# Of its records, this share must make sense. In a wrong layout, only those that happen to be aligned do.
+_SANE_SHARE = 0.9
+# In groups, this share of the hits must follow on from the one before, which leaves room for damage.
+_IN_ORDER_SHARE = 0.99
+# No coincidence window is longer.
+_WINDOW_PS = 2 * 10**6
+# So many groups of one hit do not fall into pairs by chance.
+_LEAST_PAIRS = 8
+# A compact coincidence of two full groups.
+_LONGEST_BYTES = 2 + 2 * 255 * RECORD.itemsize
+_MAX_INDEX_BYTES = 1 << 24
 
 
 class PetsysLayout(NamedTuple):
@@ -60,6 +73,17 @@ class PetsysLayout(NamedTuple):
 SINGLES, GROUPS, COINCIDENCES = PetsysLayout("singles"), PetsysLayout("groups"), PetsysLayout("coincidences")
 COMPACT_GROUPS, COMPACT_COINCIDENCES = PetsysLayout("groups", True), PetsysLayout("coincidences", True)
 LAYOUTS = {str(one): one for one in (SINGLES, GROUPS, COINCIDENCES, COMPACT_GROUPS, COMPACT_COINCIDENCES)}
+
+_WHOLE, _REAL = r"-?\d+(?:[.,]0)?", r"(?:-?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?|-?nan|-?inf)"
+# Where a spreadsheet has rounded a time, the line is still recognised, so that the error can say so.
+_SINGLE = rf"({_WHOLE}|\d[.,]\d+e\+\d+);({_REAL});{_WHOLE}"
+_IN_GROUP = rf"{_WHOLE};{_WHOLE};{_SINGLE}"
+_LINES = {SINGLES: _SINGLE, GROUPS: _IN_GROUP, COINCIDENCES: f"{_IN_GROUP};{_IN_GROUP}"}
+_SIZES = {COMPACT_GROUPS: r"\d{1,3}", COMPACT_COINCIDENCES: r"\d{1,3};\d{1,3}"}
+_MEMBER = np.dtype([("mh_n", "u1"), ("mh_j", "u1"), *RECORD.descr])
+_PAIR = np.dtype([(name + side, _MEMBER[name]) for side in "12" for name in _MEMBER.names or ()])
+_ROWS = {SINGLES: RECORD, GROUPS: _MEMBER, COINCIDENCES: _PAIR}
+_SIZE_BYTES = {COMPACT_GROUPS: 1, COMPACT_COINCIDENCES: 2}
 
 
 def _is_possible(time: np.ndarray, channel: np.ndarray) -> np.ndarray:
@@ -102,14 +126,6 @@ def _by_step(table: str, steps: Mapping[str, Records]) -> dict[str, Sheet]:
 def _check_steps(path: Path, count: int) -> None:
     if count > MAX_STEPS:
         raise InputError(f"{path} is a scan of over {MAX_STEPS:,} steps, which is more than psloc reads")
-
-
-_WHOLE, _REAL = r"-?\d+(?:[.,]0)?", r"(?:-?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?|-?nan|-?inf)"
-# Where a spreadsheet has rounded a time, the line is still recognised, so that the error can say so.
-_SINGLE = rf"({_WHOLE}|\d[.,]\d+e\+\d+);({_REAL});{_WHOLE}"
-_IN_GROUP = rf"{_WHOLE};{_WHOLE};{_SINGLE}"
-_LINES = {SINGLES: _SINGLE, GROUPS: _IN_GROUP, COINCIDENCES: f"{_IN_GROUP};{_IN_GROUP}"}
-_SIZES = {COMPACT_GROUPS: r"\d{1,3}", COMPACT_COINCIDENCES: r"\d{1,3};\d{1,3}"}
 
 
 def _text_layout(rows: Sequence[str]) -> tuple[PetsysLayout, list[re.Match[str]]] | None:
@@ -189,25 +205,6 @@ def from_tree(path: Path, tree: Sheet) -> Opened | None:
 
     steps = {_step_name(key.real, key.imag): sheet(key, count) for key, count in counts.items()}
     return Opened(path, layout.format("ROOT"), "singles", _by_step("data", steps or {"": sheet(0, tree.rows())}))
-
-
-_MEMBER = np.dtype([("mh_n", "u1"), ("mh_j", "u1"), *RECORD.descr])
-_PAIR = np.dtype([(name + side, _MEMBER[name]) for side in "12" for name in _MEMBER.names or ()])
-_ROWS = {SINGLES: RECORD, GROUPS: _MEMBER, COINCIDENCES: _PAIR}
-_SIZE_BYTES = {COMPACT_GROUPS: 1, COMPACT_COINCIDENCES: 2}
-# The start of a file from which its layout is told: 3,600 coincidences.
-_HEAD_BYTES = 1 << 17
-# Of its records, this share must make sense. In a wrong layout, only those that happen to be aligned do.
-_SANE_SHARE = 0.9
-# In groups, this share of the hits must follow on from the one before, which leaves room for damage.
-_IN_ORDER_SHARE = 0.99
-# No coincidence window is longer.
-_WINDOW_PS = 2 * 10**6
-# So many groups of one hit do not fall into pairs by chance.
-_LEAST_PAIRS = 8
-# A compact coincidence of two full groups.
-_LONGEST_BYTES = 2 + 2 * 255 * RECORD.itemsize
-_MAX_INDEX_BYTES = 1 << 24
 
 
 def _unpack(layout: PetsysLayout, data: bytes) -> tuple[np.ndarray, int]:

@@ -72,9 +72,8 @@ def _compass(rows: Sequence[TextLine]) -> Spectra:
     header, body = " ".join(row.text for row in rows if "=" in row.text), [row for row in rows if "=" not in row.text]
     require_cells(body, 3)
     counts, is_energy = counts_in(body, 1), bool(re.search(r"unit = [km]?ev", header))
-    return Spectra(
-        "CoMPASS spectrum", {0: Spectrum(counts, int(spectrum_text.even_axis(body, 0)[0]), is_energy=is_energy)}
-    )
+    first, _ = spectrum_text.even_axis(body, 0)
+    return Spectra("CoMPASS spectrum", {0: Spectrum(counts, int(first), is_energy=is_energy)})
 
 
 def _lt(rows: Sequence[TextLine]) -> Spectra | None:

@@ -6,7 +6,7 @@ the same deposits again. In GATE 10 they all have the same branches and any name
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import combinations, islice
+from itertools import combinations, groupby, islice
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from psloc.core.errors import InputError
 from psloc.ingest.formats.base import Opened, rows_where
 from psloc.ingest.job import ImportJob
 from psloc.ingest.roles import NUMBERING, PLACE
-from psloc.ingest.tables.table import HitTable, is_paired, open_table
+from psloc.ingest.tables.table import HitTable, open_table, specs_of_pairs
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM
 from psloc.setup.detector import Detector
@@ -40,7 +40,7 @@ def _sample(table: HitTable, detector: Detector, roles: Sequence[str]) -> dict[H
     return found
 
 
-def require_no_repeats(tables: Sequence[HitTable], detector: Detector) -> None:
+def _require_no_repeats(tables: Sequence[HitTable], detector: Detector) -> None:
     """Tables whose rows are to be summed must not hold the same hits."""
     if len(tables) < 2 or tables[0].is_paired:
         return
@@ -77,7 +77,7 @@ def _first_stage(tables: Mapping[str, HitTable], detector: Detector) -> list[str
 def _by_default(file: Opened, index: int, job: ImportJob) -> list[str]:
     filled = [name for name, sheet in file.sheets.items() if sheet.rows()] or list(file.sheets)[:1]
     known = {name: file.sheets[name] for name in filled if file.sheets[name].known}
-    singly = [name for name, sheet in known.items() if not is_paired(sheet)]
+    singly = [name for name, sheet in known.items() if specs_of_pairs(sheet, {}) is None]
     # GATE 9 gives its hits other branches than its singles.
     if hits := [name for name in singly if known[name].on_clock and known[name].level == "deposits"]:
         return hits
@@ -87,8 +87,8 @@ def _by_default(file: Opened, index: int, job: ImportJob) -> list[str]:
     return candidates if len(candidates) == 1 else []
 
 
-def chosen_tables(index: int, job: ImportJob) -> list[HitTable]:
-    """Of one of the job's files: the tables that the user names, or else the earliest stage that has rows."""
+def _of_a_file(index: int, job: ImportJob) -> list[HitTable]:
+    """The tables that the user names, or else the earliest stage that has rows."""
     file, names = job.files[index], job.options.tables
     chosen, listed = file.named(names), ", ".join(file.sheets)
     if not chosen:
@@ -100,3 +100,17 @@ def chosen_tables(index: int, job: ImportJob) -> list[HitTable]:
         if left := [name for name in file.sheets if name not in chosen]:
             job.tally.note(f"Read {', '.join(chosen)}, and not {', '.join(left)}. Choose otherwise with --table.")
     return [open_table(file, index, name, job.options.specs) for name in chosen]
+
+
+def chosen_tables(job: ImportJob) -> list[HitTable]:
+    tables = [table for index in range(len(job.files)) for table in _of_a_file(index, job)]
+    for _, summed in groupby(tables, lambda table: job.options.same_run or table.file_index):
+        _require_no_repeats(list(summed), job.detector)
+    stages: dict[str, str] = {}
+    for table in tables:
+        singly = "hits" if job.level or table.sheet.level == "deposits" else "singles"
+        stages.setdefault("coincidences" if table.is_paired else singly, table.name)
+    if len(stages) > 1:
+        listed = " and ".join(f"{name} has {stage}" for stage, name in stages.items())
+        raise InputError(f"{listed}, which are stages of one digitiser: import only one")
+    return tables

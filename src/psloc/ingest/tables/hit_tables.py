@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
@@ -11,15 +10,15 @@ from psloc.core.errors import InputError
 from psloc.ingest.formats.base import OPTICAL_PHOTON, Block, rows_where
 from psloc.ingest.formats.detect import SEPARATE_RUNS
 from psloc.ingest.job import ImportJob
-from psloc.ingest.physical import ABSURD, PILED_UP, longest_delay_ns, released_kev
+from psloc.ingest.physical import PILED_UP, longest_delay_ns, released_kev
 from psloc.ingest.roles import HIT_ROLES
-from psloc.ingest.tables.choosing import chosen_tables, require_no_repeats
+from psloc.ingest.tables.choosing import chosen_tables
 from psloc.ingest.tables.clocks import Clock
 from psloc.ingest.tables.numbering import Numbering, distinct
 from psloc.ingest.tables.table import INCOMPLETE, OUTSIDE, PASSIVE, HitTable, has_event
 from psloc.readout.building import FILM, NUMBERED_ROW, ROW, Window
 
-# The wrap and the gas explain no larger shares of the hits and of the energy: the detector description is wrong.
+# With larger shares of the hits outside the array, or of the energy in wrap and gas, the detector is another one.
 MOST_OUTSIDE, MOST_PASSIVE_ENERGY = 0.05, 0.15
 # Blurring takes a small energy at most this far below zero.
 BLURRED_KEV = 50.0
@@ -33,6 +32,8 @@ RELATIVE_NS = 1000.0
 IN_ORDER_EVENTS = 8
 # Times that are to be grouped must be stored in steps of at most this share of the window.
 COARSEST_STEP = 1e-3
+# A damaged energy or z is cut off here, so that their product overflows no float32.
+ABSURD = 1e12
 
 _EMPTY_CELL, _NEGATIVE = "with an empty cell, or one that is not a finite number", "with a negative energy"
 
@@ -48,15 +49,12 @@ def _are_relative(table: HitTable, block: Block) -> bool:
 
 
 class HitTables:
-    """The chosen tables of a job's files. `roles` are those that they all have."""
+    """`roles` are those that all the chosen tables have."""
 
     def __init__(self, job: ImportJob) -> None:
         self.job, self.detector, self.tally = job, job.detector, job.tally
         self.window = Window.of(job.detector, job.options.window_ns, triggered=False)
-        self.tables = tables = [table for index in range(len(job.files)) for table in chosen_tables(index, job)]
-        for _, summed in groupby(tables, lambda table: job.options.same_run or table.file_index):
-            require_no_repeats(list(summed), job.detector)
-        self._require_one_kind()
+        self.tables = tables = chosen_tables(job)
         self.roles = roles = set(tables[0].roles).intersection(*(table.roles for table in tables))
         if not roles & {"event", "time"}:
             raise InputError("some tables have event numbers and others only times: import them apart")
@@ -67,24 +65,13 @@ class HitTables:
         elif "time" in roles and (tables[0].is_paired or not self.numbering):
             self.clock = Clock(tables, "time", self.window, job)
         # What `rows` finds out.
-        self.coarsest_ns, self.film_rows, self.all_relative = 0.0, 0, True
+        self.coarsest_ns, self.all_relative = 0.0, True
+        self.film_files: set[int] = set()
+        self.crystal_files: set[int] = set()
         self.kev = self.passive_kev = self.reach_mm = 0.0
         self.first_ns, self.last_ns = math.inf, -math.inf
         # For each fault, how many rows have it, and the last column that did.
         self.faulty: dict[str, tuple[int, str]] = {}
-
-    def _require_one_kind(self) -> None:
-        def kind(table: HitTable) -> str:
-            if table.is_paired:
-                return "coincidences"
-            return "hits" if self.job.level or table.sheet.level == "deposits" else "singles"
-
-        first = self.tables[0]
-        if other := next((table for table in self.tables if kind(table) != kind(first)), None):
-            raise InputError(
-                f"{first.name} has {kind(first)} and {other.name} has {kind(other)}, which are stages of one "
-                "digitiser: import only one"
-            )
 
     def _kept(self, table: HitTable, block: Block, energy: np.ndarray, crystal: np.ndarray) -> np.ndarray:
         """The rows with energy in a crystal or the film. The others are counted, each under its first reason."""
@@ -110,14 +97,10 @@ class HitTables:
         ):
             if count := int(np.count_nonzero(rows)):
                 self.faulty[reason] = self.faulty.get(reason, (0, ""))[0] + count, f"{table.name}: the column {column}"
-        if "crystal" in block:
-            for number in distinct(crystal[keep]):
-                if number != FILM and not self.detector.geometry.has(number):
-                    raise InputError(
-                        f"{table.name}: crystal {number} does not exist in the detector {self.detector.name!r}"
-                    )
-        else:
+        if "crystal" not in block:
             self.reach_mm = max(self.reach_mm, *(abs(block[a]).max() * table.roles[a].factor for a in "xy"))
+        elif absent := [one for one in distinct(crystal[keep]) if one != FILM and not self.detector.geometry.has(one)]:
+            raise InputError(f"{table.name}: crystal {absent[0]} does not exist in the detector {self.detector.name!r}")
         self.kev += energy.sum(where=keep)
         self.passive_kev += energy.sum(where=keep & (crystal < FILM))
         self.tally.drop("outside the array", np.count_nonzero(keep & (crystal == OUTSIDE)))
@@ -171,6 +154,11 @@ class HitTables:
                     relative = _are_relative(table, block) if relative is None else relative
                     rows["time_ns"], rows["relative"] = table.scaled(block, "time"), relative
                     self.all_relative &= relative
+            in_film = (crystal == FILM) & (rows["first"] > 0)
+            if in_film.any():
+                self.film_files.add(table.file_index)
+            if not in_film.all():
+                self.crystal_files.add(table.file_index)
             yield rows
 
     def _require_separable(self) -> None:
@@ -184,9 +172,9 @@ class HitTables:
                 "in GATE 10), or name its column with --column event=NAME"
             )
 
-    def _check_renumbered(self, numbering: Numbering, with_film: set[int], with_crystals: set[int]) -> None:
+    def _check_renumbered(self, numbering: Numbering) -> None:
         """Files whose event numbers collide may be parts of one run, or copies, and not other runs."""
-        film, crystals = with_film - with_crystals, with_crystals - with_film
+        film, crystals = self.film_files - self.crystal_files, self.crystal_files - self.film_files
         if film and crystals and len({group.file for group in numbering.shifts}) > 1:
             if not self.job.options.separate_runs:
                 raise InputError(
@@ -202,18 +190,10 @@ class HitTables:
 
     def rows(self) -> Iterator[np.ndarray]:
         """The rows in crystals and in the film. After the last, it is an error if too many were neither."""
-        with_film, with_crystals = set(), set()
         for table in self.tables:
-            for rows in self._rows_of(table):
-                in_film = np.count_nonzero((rows["crystal"] == FILM) & (rows["first"] > 0))
-                self.film_rows += int(in_film)
-                if in_film:
-                    with_film.add(table.file_index)
-                if in_film < len(rows):
-                    with_crystals.add(table.file_index)
-                yield rows
+            yield from self._rows_of(table)
         if self.numbering and self.numbering.is_renumbered:
-            self._check_renumbered(self.numbering, with_film, with_crystals)
+            self._check_renumbered(self.numbering)
         if not self.tally.read:
             names = ", ".join(table.name for table in self.tables)
             raise InputError(". ".join([f"{names} has no rows", *self.tables[0].file.notes]))

@@ -113,24 +113,18 @@ def _require_exact(table: HitTable, kind: np.dtype, numbers: np.ndarray) -> None
     )
 
 
-def _steps(blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
-    """Each block, and by how much each row's event number exceeds that of the last row before it that has one."""
-    last = np.empty(0, np.int64)
+def _with_parts(blocks: Iterable[Block], least_fall: int) -> Iterator[Block]:
+    """Adds each row's `step` in event number. With a `least_fall`, `part` counts the falls by that or more."""
+    last, part = np.empty(0, np.int64), 0
     for block in blocks:
         numbered, step = has_event(block), np.zeros(len(block["event"]), np.int64)
         event = block["event"][numbered].astype(np.int64)
         if len(event):
             step[numbered], last = np.diff(event, prepend=last if len(last) else event[:1]), event[-1:]
-        yield block, step
-
-
-def _with_parts(blocks: Iterable[Block], least_fall: int) -> Iterator[Block]:
-    """Adds `part`, which rises wherever the event number falls by `least_fall` or more."""
-    part = 0
-    for block, step in _steps(blocks):
-        block["part"] = part + np.cumsum(step <= -least_fall)
-        part = block["part"][-1]
-        yield block
+        if least_fall:
+            block["part"] = part + np.cumsum(step <= -least_fall)
+            part = block["part"][-1]
+        yield block | {"step": step}
 
 
 def _sample(table: HitTable, detector: Detector, least_fall: int, events: int) -> Block:
@@ -173,7 +167,7 @@ def _are_runs(table: HitTable, detector: Detector, least_fall: int, events: int)
 
 
 class Numbering:
-    """The event numbers of tables of hits: `numbers` has each group's own, and `shifts` what is added to them."""
+    """`numbers` has each group's own event numbers, and `shifts` what is added to them."""
 
     def __init__(self, tables: Sequence[HitTable], job: ImportJob) -> None:
         self.job = job
@@ -218,9 +212,9 @@ class Numbering:
         if table.row_is_event:
             return {Group(self.file_of[table], 0, 0, 0): np.arange(table.sheet.rows())}, False
         parts, changes, falls, kind = [], 0, 0, np.dtype(int)
-        for block, step in _steps(self._blocks(table, NUMBERING, Tally())):
+        for block in _with_parts(table.blocks(NUMBERING, Tally()), self.least_fall.get(table, 0)):
             names, which = grouped(block, _WITHIN_A_FILE)
-            numbered = has_event(block)
+            numbered, step = has_event(block), block["step"]
             event = block["event"][numbered].astype(np.int64)
             for name, rows in rows_of_groups(names, which[numbered]):
                 parts.append((Group(self.file_of[table], *name), distinct(event[rows])))
@@ -237,13 +231,10 @@ class Numbering:
         least = 1 if self.job.options.separate_runs else 3 * falls - 1
         return found, falls > 0 and recurrences >= least
 
-    def _blocks(self, table: HitTable, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
-        blocks = table.blocks(roles, tally)
-        return _with_parts(blocks, self.least_fall[table]) if table in self.least_fall else blocks
-
     def blocks(self, table: HitTable, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
         """The table's blocks, with each row's new number as `key`."""
-        for block in self._blocks(table, (*NUMBERING, *roles), tally):
+        blocks = table.blocks((*NUMBERING, *roles), tally)
+        for block in _with_parts(blocks, self.least_fall[table]) if table in self.least_fall else blocks:
             names, which = grouped({"event": block["event"]} if table.row_is_event else block, _WITHIN_A_FILE)
             shifts = np.array([self.shifts.get(Group(self.file_of[table], *name), 0) for name in names])
             yield block | {"key": block["event"].astype(np.int64) + shifts[which]}

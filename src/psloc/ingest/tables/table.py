@@ -67,8 +67,8 @@ class HitTable:
     def blocks(self, roles: Sequence[str], tally: Tally) -> Iterator[Block]:
         """By role, in the file's own units, with 0 for an empty cell. A row that has no event number gets −1."""
         columns = {role: self.roles[role].column for role in roles if role in self.roles}
-        wanted = [*columns.values(), ENTRY]
-        for stored in self.sheet.blocks(list(dict.fromkeys(wanted)), tally):
+        wanted = list(dict.fromkeys([*columns.values(), ENTRY]))
+        for stored in self.sheet.blocks(wanted, tally):
             if FILLER in stored and not self.has_lists:
                 energy = self.roles["energy"].column
                 raise InputError(f"{self.name} has lists of hits in its rows, but only one {energy} for each row")
@@ -125,7 +125,7 @@ def _as_hits(sheet: Sheet) -> Sheet:
     return replace(sheet, columns=[*both, *shared], blocks=blocks, known=known, level="events", on_clock=True)
 
 
-def _specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | None:
+def specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | None:
     """If the energy and the place each have two columns: the specs, in which either of two columns means both."""
     both = twins(sheet.columns)
     stems = {half.lower(): stem for stem, halves in both.items() for half in halves}
@@ -144,32 +144,21 @@ def _specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | 
     return None
 
 
-def is_paired(sheet: Sheet) -> bool:
-    return _specs_of_pairs(sheet, {}) is not None
-
-
-def _require_roles(table: HitTable) -> None:
-    for roles in (("energy",), ("event", "time"), ("crystal", "x")):
-        if not set(roles) & set(table.roles):
-            problem = (
-                f"{table.name} has no column for the {' or the '.join(roles)}: name it with "
-                f"--column {roles[0]}=NAME. It has {', '.join(table.sheet.columns)}"
-            )
-            raise InputError(". ".join([problem, *table.file.notes]))
-    if "crystal" not in table.roles and not {"y", "z"} <= set(table.roles):
-        raise InputError(f"{table.name} gives x, and needs y and z too: name them with --column y=NAME:UNIT")
-
-
 def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) -> HitTable:
     """A row is an event if it is a coincidence, or if it has lists of hits and no event number."""
     sheet = file.sheets[name]
     label = f"{file.path} ({name})" if len(file.sheets) > 1 or file.has_named_sheets else str(file.path)
-    paired = _specs_of_pairs(sheet, specs)
+    paired = specs_of_pairs(sheet, specs)
     if paired is not None:
         sheet = _as_hits(sheet)
     roles = assign(sheet, specs if paired is None else paired, (*HIT_ROLES, *TRUTH_ROLES), label)
     table = HitTable(file, index, label, sheet, roles, paired is not None)
     if table.is_paired or ("event" not in roles and "energy" in roles and table.has_lists):
         roles["event"] = Role(ENTRY)
-    _require_roles(table)
+    for needed in (("energy",), ("event", "time"), ("crystal", "x")):
+        if roles.keys().isdisjoint(needed):
+            problem = f"{label} has no column for the {' or the '.join(needed)}: name it with --column {needed[0]}=NAME"
+            raise InputError(". ".join([problem, f"It has {', '.join(sheet.columns)}", *file.notes]))
+    if "crystal" not in roles and not {"y", "z"} <= set(roles):
+        raise InputError(f"{label} gives x, and needs y and z too: name them with --column y=NAME:UNIT")
     return table

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ from psloc.ingest.tables.table import has_event
 from psloc.ingest.tally import Tally
 
 Events = Iterator[pa.RecordBatch]
+# For each run and thread: its events' numbers in the files, sorted, and the new ones.
+OldAndNew = dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]]
 
 # The truth is held in memory.
 MAX_ROWS = 50_000_000
@@ -32,17 +34,17 @@ def _in_mm(block: Block, roles: Mapping[str, Role]) -> Block:
     return block | {axis: block[axis] * roles[axis].factor for axis in TRUE_PLACE}
 
 
-def _blocks(file: Opened, specs: Mapping[str, str], key: str, origin_ns: float = 0) -> Iterator[Block]:
+def _blocks(file: Opened, job: ImportJob, key: str, origin_ns: float = 0) -> Iterator[Block]:
     """A table's true points in mm. `key` is event or time, and the blocks have that, or the time in ps, as `key`."""
     name, keys, sheets = str(file.path), NUMBERING if key == "event" else ("time",), list(file.sheets.values())
     # Of several tables, it is the one with the true x.
-    true_x = split_spec("true_x", specs.get("true_x", ""))[:1]
+    true_x = split_spec("true_x", job.options.specs.get("true_x", ""))[:1]
     having = (one for one in sheets if in_any_case(one.columns, true_x) or named_like("true_x", one.columns))
     sheet = next(having, sheets[0])
     # The options name the columns of the hits too, which a truth table may call otherwise or lack.
     own = {
         role: spec
-        for role, spec in specs.items()
+        for role, spec in job.options.specs.items()
         if role in TRUTH_ROLES or in_any_case(sheet.columns, split_spec(role, spec)[:1])
     }
     roles = assign(sheet, own, (*keys, *TRUTH_ROLES), name)
@@ -59,107 +61,92 @@ def _blocks(file: Opened, specs: Mapping[str, str], key: str, origin_ns: float =
 
 
 def _among_hits(hits: HitTables, numbering: Numbering) -> Iterator[Block]:
-    """The same, from columns of the tables of hits."""
     for table in hits.tables:
         for block in numbering.blocks(table, ("energy", *TRUTH_ROLES) if table.row_is_event else TRUTH_ROLES, Tally()):
             yield _in_mm(rows_where(block, has_event(block)), table.roles)
 
 
-class _NewNumbers:
-    """Those of the events of some groups, by the run and thread, as far as a truth table has `stated` these."""
-
-    def __init__(self, numbering: Numbering, groups: Sequence[Group], stated: Sequence[str]) -> None:
-        alike = defaultdict(list)
-        for group in groups:
-            alike[tuple(getattr(group, role) for role in stated)].append(group)
-        self.stated, self.old_and_new = stated, {}
-        for name, members in alike.items():
-            old = np.concatenate([numbering.numbers[group] for group in members])
-            new = np.concatenate([numbering.numbers[group] + numbering.shifts[group] for group in members])
-            order = np.argsort(old, kind="stable")
-            if (np.diff(old[order]) == 0).any():
-                if len({group.file for group in members}) > 1:
-                    raise InputError(_FILES_COLLIDE)
-                raise InputError(
-                    "several runs or threads have the same event numbers, and the truth does not say which it is for: "
-                    "give it their run or thread column, or give one --truth for each run, in the same order"
-                )
-            if len(old):
-                self.old_and_new[name] = old[order], new[order]
-
-    def renumbered(self, block: Block) -> Block:
-        """The rows of the events that have hits."""
-        key, found = block["key"].copy(), np.zeros(len(block["key"]), bool)
-        for name, rows in rows_of_groups(*grouped(block, self.stated)):
-            if name in self.old_and_new:
-                old, new = self.old_and_new[name]
-                place = np.searchsorted(old, key[rows]).clip(max=len(old) - 1)
-                found[rows], key[rows] = old[place] == key[rows], new[place]
-        return rows_where(block | {"key": key}, found)
+def _old_and_new(numbering: Numbering, groups: Sequence[Group], stated: Sequence[str]) -> OldAndNew:
+    """Runs and threads are told apart only as far as a truth table has `stated` them."""
+    alike, found = defaultdict(list), {}
+    for group in groups:
+        alike[tuple(getattr(group, role) for role in stated)].append(group)
+    for name, members in alike.items():
+        old = np.concatenate([numbering.numbers[group] for group in members])
+        new = np.concatenate([numbering.numbers[group] + numbering.shifts[group] for group in members])
+        order = np.argsort(old, kind="stable")
+        if (np.diff(old[order]) == 0).any():
+            if len({group.file for group in members}) > 1:
+                raise InputError(_FILES_COLLIDE)
+            raise InputError(
+                "several runs or threads have the same event numbers, and the truth does not say which it is for: "
+                "give it their run or thread column, or give one --truth for each run, in the same order"
+            )
+        if len(old):
+            found[name] = old[order], new[order]
+    return found
 
 
-def _renumbered(files: Sequence[Opened], job: ImportJob, hits: HitTables, numbering: Numbering) -> Iterator[Block]:
-    """There may be a truth table for each file of hits, one for each run, or any number for all together."""
+def _renumbered(files: Sequence[Opened], hits: HitTables, numbering: Numbering) -> Iterator[Block]:
+    """The rows of events that have hits. There may be a table for each file, for each run, or any number for all."""
     of_file, of_run = defaultdict(list), defaultdict(list)
     for group in numbering.numbers:
         of_file[group.file].append(group)
         of_run[group.file, group.run, group.part].append(group)
-    runs = [of_run[run] for run in sorted(of_run)]
     known = [] if hits.tables[0].row_is_event else [role for role in ("run", "thread") if role in hits.roles]
-
-    @cache
-    def for_all(stated: tuple[str, ...]) -> _NewNumbers:
-        return _NewNumbers(numbering, list(numbering.numbers), stated)
-
-    def for_table(place: int, stated: tuple[str, ...]) -> _NewNumbers:
-        if numbering.is_renumbered and len(files) == len(job.files) and len(of_file) > 1:
-            return _NewNumbers(numbering, of_file[place], stated)
-        if numbering.is_renumbered and len(files) == len(runs) > 1 and "run" not in stated:
-            return _NewNumbers(numbering, runs[place], stated)
-        return for_all(stated)
-
-    for place, file in enumerate(files):
-        new_numbers = None
-        for block in _blocks(file, job.options.specs, "event"):
-            new_numbers = new_numbers or for_table(place, tuple(role for role in known if role in block))
-            yield new_numbers.renumbered(block)
+    old_and_new = lru_cache(maxsize=1)(partial(_old_and_new, numbering))
+    for index, file in enumerate(files):
+        for block in _blocks(file, hits.job, "event"):
+            groups, stated = list(numbering.numbers), tuple(role for role in known if role in block)
+            if numbering.is_renumbered and len(files) == len(hits.job.files) and len(of_file) > 1:
+                groups = of_file[index]
+            elif numbering.is_renumbered and len(files) == len(of_run) > 1 and "run" not in stated:
+                groups = of_run[sorted(of_run)[index]]
+            key, found, lookup = block["key"], np.zeros(len(block["key"]), bool), old_and_new(tuple(groups), stated)
+            for name, rows in rows_of_groups(*grouped(block, stated)):
+                if name in lookup:
+                    old, new = lookup[name]
+                    place = np.searchsorted(old, key[rows]).clip(max=len(old) - 1)
+                    found[rows], key[rows] = old[place] == key[rows], new[place]
+            yield rows_where(block, found)
 
 
-class _TruePoints:
-    """From blocks of true points with a `key`, which is an event number or, with `by_time`, a time in ps."""
+def _gathered(blocks: Iterable[Block]) -> list[np.ndarray]:
+    """The keys, the points, and the numbers of photons with −1 for unknown."""
+    parts, count = [], 0
+    for block in blocks:
+        keys, point = block["key"], np.array([block[axis] for axis in TRUE_PLACE], np.float32)
+        photons = block.get("true_photons", np.full(len(keys), np.nan))
+        # A table of hits repeats each event's truth in all its rows.
+        new = np.ones(len(keys), bool)
+        new[1:] = (np.diff(keys) != 0) | np.diff(point.view(np.int32)).any(axis=0)
+        parts.append((keys[new], point[:, new], np.nan_to_num(photons[new], nan=-1).astype(np.int8)))
+        if (count := count + int(new.sum())) > MAX_ROWS:
+            raise InputError(f"the truth has over {MAX_ROWS:,} events, which is the limit for a truth table")
+    if not count:
+        raise InputError("the truth table has no rows with true_x, true_y and true_z for these events")
+    return [np.concatenate(some, axis=-1) for some in zip(*parts, strict=True)]
 
-    def __init__(self, blocks: Iterable[Block], tally: Tally, by_time: bool = False) -> None:
-        self.by_time, self.tally = by_time, tally
-        parts, count = [], 0
-        for block in blocks:
-            keys, point = block["key"], np.array([block[axis] for axis in TRUE_PLACE], np.float32)
-            photons = block.get("true_photons", np.full(len(keys), np.nan))
-            # A table of hits repeats each event's truth in all its rows.
-            new = np.ones(len(keys), bool)
-            new[1:] = (np.diff(keys) != 0) | np.diff(point.view(np.int32)).any(axis=0)
-            parts.append((keys[new], point[:, new], np.nan_to_num(photons[new], nan=-1).astype(np.int8)))
-            if (count := count + int(new.sum())) > MAX_ROWS:
-                raise InputError(f"the truth has over {MAX_ROWS:,} events, which is the limit for a truth table")
-        if not count:
-            raise InputError("the truth table has no rows with true_x, true_y and true_z for these events")
-        self.keys, self.points, self.photons = (np.concatenate(some, axis=-1) for some in zip(*parts, strict=True))
-        self.order = np.argsort(self.keys, kind="stable")
-        self.keys = self.keys[self.order]
-        again = np.flatnonzero(np.diff(self.keys) == 0)
-        first, second = (np.nan_to_num(self.points[:, self.order[again + step]]) for step in (0, 1))
-        if not by_time and (twice := again[(first != second).any(axis=0)]).size:
-            raise InputError(f"the truth has two positions for event {self.keys[twice[0]]}")
 
-    def added_to(self, events: pa.RecordBatch) -> pa.RecordBatch:
-        wanted, near = (numbers(events["time_ps"]), NEAR_PS) if self.by_time else (numbers(events["event"]), 0)
-        after = np.searchsorted(self.keys, wanted).clip(max=len(self.keys) - 1)
-        place = after - (abs(self.keys[after - 1] - wanted) < abs(self.keys[after] - wanted))
-        unknown, row = abs(self.keys[place] - wanted) > near, self.order[place]
-        self.tally.figures["events_without_truth"] += int(unknown.sum())
-        points = zip(TRUE_POSITION, self.points[:, row], strict=True)
-        columns = {name: pa.array(values, mask=unknown | np.isnan(values)) for name, values in points}
-        columns["true_photons"] = pa.array(self.photons[row], mask=unknown | (self.photons[row] < 0))
-        return with_columns(events, columns)
+def _joined(events: Events, blocks: Iterable[Block], tally: Tally, by_time: bool = False) -> Events:
+    """The blocks' `key` is an event number or, with `by_time`, a time in ps."""
+    keys, points, photons = _gathered(blocks)
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    again = np.flatnonzero(np.diff(keys) == 0)
+    first, second = (np.nan_to_num(points[:, order[again + step]]) for step in (0, 1))
+    if not by_time and (twice := again[(first != second).any(axis=0)]).size:
+        raise InputError(f"the truth has two positions for event {keys[twice[0]]}")
+    for chunk in events:
+        wanted, near = (numbers(chunk["time_ps"]), NEAR_PS) if by_time else (numbers(chunk["event"]), 0)
+        after = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        place = after - (abs(keys[after - 1] - wanted) < abs(keys[after] - wanted))
+        unknown, row = abs(keys[place] - wanted) > near, order[place]
+        tally.figures["events_without_truth"] += int(unknown.sum())
+        axes = zip(TRUE_POSITION, points[:, row], strict=True)
+        columns = {name: pa.array(values, mask=unknown | np.isnan(values)) for name, values in axes}
+        columns["true_photons"] = pa.array(photons[row], mask=unknown | (photons[row] < 0))
+        yield with_columns(chunk, columns)
 
 
 def with_truth_by_number(events: Events, job: ImportJob, shifts: Sequence[int] = ()) -> Events:
@@ -172,30 +159,28 @@ def with_truth_by_number(events: Events, job: ImportJob, shifts: Sequence[int] =
     blocks = (
         block | {"key": block["key"] + (shifts[place] if any(shifts) else 0)}
         for place, file in enumerate(files)
-        for block in _blocks(file, job.options.specs, "event")
+        for block in _blocks(file, job, "event")
     )
-    return map(_TruePoints(blocks, job.tally).added_to, events)
+    return _joined(events, blocks, job.tally)
 
 
 def with_truth_by_time(events: Events, job: ImportJob, origin_ns: float = 0) -> Events:
     if job.options.truth is None:
         return events
-    files = open_files(job.options.truth)
-    blocks = (block for file in files for block in _blocks(file, job.options.specs, "time", origin_ns))
-    return map(_TruePoints(blocks, job.tally, by_time=True).added_to, events)
+    blocks = (block for file in open_files(job.options.truth) for block in _blocks(file, job, "time", origin_ns))
+    return _joined(events, blocks, job.tally, by_time=True)
 
 
 def with_truth_of_hits(events: Events, job: ImportJob, hits: HitTables) -> Events:
     """From the hits' own columns, and from the user's truth, which has to follow their numbers or their clock."""
     if hits.numbering and hits.roles >= set(TRUE_PLACE):
-        events = map(_TruePoints(_among_hits(hits, hits.numbering), job.tally).added_to, events)
+        events = _joined(events, _among_hits(hits, hits.numbering), job.tally)
     if job.options.truth is None:
         return events
     if hits.tables[0].is_paired:
         raise InputError("a coincidence may be of two decays, so --truth can't be joined to it: import the singles")
     if hits.numbering:
-        blocks = _renumbered(open_files(job.options.truth), job, hits, hits.numbering)
-        return map(_TruePoints(blocks, job.tally).added_to, events)
+        return _joined(events, _renumbered(open_files(job.options.truth), hits, hits.numbering), job.tally)
     if hits.clock and hits.clock.shifts_ps:
         raise InputError("the truth is joined by time, and these runs' clocks overlap: import them one at a time")
     return with_truth_by_time(events, job, (hits.clock and hits.clock.origin_ns) or 0)
