@@ -150,7 +150,7 @@ def test_a_huge_file_is_refused_in_little_memory(tmp_path, inputs):
 
 
 def _samples(folder):
-    records = np.zeros(30, compass.Layout(compass.ENERGY | compass.WAVEFORM).head)
+    records = np.zeros(30, compass.CompassLayout(compass.ENERGY | compass.WAVEFORM).head)
     records["time_ps"], records["energy"] = 1000 * np.arange(30), 900
     singles = np.zeros(30, petsys.RECORD)
     singles["time"], singles["energy"] = 1000 * np.arange(30), 9
