@@ -11,7 +11,7 @@ from typer import Argument, Option, Typer
 
 import psloc
 from psloc.cli import options as o
-from psloc.cli.printing import print_json, print_results, print_scores, print_table
+from psloc.cli.printing import print_result
 from psloc.core.errors import InputError
 from psloc.core.options import UPDATES, InParts, Inputs, Local, ModelKind, OnCluster, Recipe
 
@@ -31,14 +31,11 @@ def reproduce(
     **execution: Unpack[Local],
 ) -> None:
     """Make every table and figure of the KAPAE paper."""
-    results = psloc.reproduce(output, events=events, paper_scale=paper_scale, engine=engine, seed=seed, **execution)
-    print_table([{"finding": row["finding"], "verdict": row["verdict"]} for row in results["findings"]])
-    report = (output / "report.html").resolve()
-    print(f"The report is {report}")
+    print_result(psloc.reproduce(output, events=events, paper_scale=paper_scale, engine=engine, seed=seed, **execution))
     if sys.stdout.isatty() and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
         import webbrowser
 
-        webbrowser.open(report.as_uri())
+        webbrowser.open((output / "report.html").resolve().as_uri())
 
 
 @commands.command()
@@ -60,7 +57,7 @@ def train(
     **execution: Unpack[Local],
 ) -> None:
     """Train a model on a file, or straight from the engine."""
-    scores = psloc.train(
+    trained = psloc.train(
         events,
         output,
         model=model,
@@ -75,10 +72,8 @@ def train(
         minutes=minutes,
         seed=seed,
         **execution,
-    ).card.training["faults"][0]
-    print(
-        f"Wrote {output}. On fresh simulated events: " + ", ".join(f"{k} {v:.3f}" for k, v in list(scores.items())[2:])
     )
+    print_result(f"Wrote {output}.\n{trained}")
 
 
 @commands.command()
@@ -104,8 +99,7 @@ def evaluate(
     force: o.Force = False,
 ) -> None:
     """Score positions, beside always answering the centre."""
-    results = psloc.evaluate(positions, output=output, force=force)
-    print_json(results) if json else print_scores(results["rmse"])
+    print_result(psloc.evaluate(positions, output=output, force=force), json)
 
 
 @commands.command()
@@ -176,22 +170,19 @@ def lifetime(
         with _written_as("--source-component", "0.38:0.12", text):
             lifetime_ns, share = map(float, text.split(":"))
         source.append((lifetime_ns, share))
-    print_results(
-        "lifetime",
-        psloc.lifetime(
-            events,
-            output,
-            components=components,
-            channel_ps=channel_ps,
-            range=range,
-            gaussians=gaussians,
-            curve=curve,
-            fix=fixed,
-            source_components=source,
-            **execution,
-        ),
-        json,
+    result = psloc.lifetime(
+        events,
+        output,
+        components=components,
+        channel_ps=channel_ps,
+        range=range,
+        gaussians=gaussians,
+        curve=curve,
+        fix=fixed,
+        source_components=source,
+        **execution,
     )
+    print_result(result, json)
 
 
 @commands.command()
@@ -211,23 +202,20 @@ def asymmetry(
     **execution: Unpack[OnCluster],
 ) -> None:
     """Measure the CPT-odd coefficient of three-photon decays."""
-    print_results(
-        "asymmetry",
-        psloc.asymmetry(
-            events,
-            output,
-            model=model,
-            timing=timing,
-            blind=blind,
-            activity_bq=activity_bq,
-            polarisation_error=polarisation_error,
-            decays=decays,
-            check=check,
-            seed=seed,
-            **execution,
-        ),
-        json,
+    result = psloc.asymmetry(
+        events,
+        output,
+        model=model,
+        timing=timing,
+        blind=blind,
+        activity_bq=activity_bq,
+        polarisation_error=polarisation_error,
+        decays=decays,
+        check=check,
+        seed=seed,
+        **execution,
     )
+    print_result(result, json)
 
 
 @commands.command()
@@ -254,23 +242,20 @@ def image(
     **execution: Unpack[OnCluster],
 ) -> None:
     """Reconstruct a PET image, and find its hot spots."""
-    print_results(
-        "image",
-        psloc.image(
-            events,
-            output,
-            attenuation=attenuation,
-            method=method,
-            window_sigmas=window_sigmas,
-            nuclide=nuclide,
-            voxel_mm=voxel_mm,
-            updates=updates,
-            subsets=subsets,
-            smooth_mm=smooth_mm,
-            report=report,
-            check=check,
-            seed=seed,
-            **execution,
-        ).results,
-        json,
+    volume = psloc.image(
+        events,
+        output,
+        attenuation=attenuation,
+        method=method,
+        window_sigmas=window_sigmas,
+        nuclide=nuclide,
+        voxel_mm=voxel_mm,
+        updates=updates,
+        subsets=subsets,
+        smooth_mm=smooth_mm,
+        report=report,
+        check=check,
+        seed=seed,
+        **execution,
     )
+    print_result(volume.results, json)

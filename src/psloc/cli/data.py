@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 import psloc
 from psloc.cli import options as o
-from psloc.cli.printing import print_info, print_json, print_table
+from psloc.cli.printing import print_result
 from psloc.core.options import ImportLevel, InParts, Local
 
 commands = Typer()
@@ -141,9 +141,7 @@ def calibrate(
         window_ns=window_ns,
         **execution,
     )
-    states = [channel.status for channel in calibration.channels]
-    print(", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states)), "channels")
-    print(f"{calibration.detector.energy_fwhm:.1%} FWHM at 511 keV. The fits are in {output / 'report.html'}")
+    print_result(f"{calibration}\nThe fits are in {output / 'report.html'}")
 
 
 @commands.command()
@@ -185,7 +183,7 @@ def info(
     file: Annotated[str, Argument(help="Any file that psloc reads.")], layout: o.Layout = None, json: o.Json = False
 ) -> None:
     """Describe a file."""
-    (print_json if json else print_info)(psloc.info(file, layout=layout))
+    print_result(psloc.info(file, layout=layout), json)
 
 
 @commands.command()
@@ -219,7 +217,7 @@ def validate(
     **execution: Unpack[Local],
 ) -> None:
     """Compare the fast engine with Geant4. Exits 1 if they disagree."""
-    results = psloc.validate(
+    result = psloc.validate(
         first,
         second,
         output,
@@ -232,17 +230,8 @@ def validate(
         device=device,
         **execution,
     )
-    print_table(
-        [
-            {"observable": row["observable"], "gap": "missing" if row["gap"] is None else f"{row['gap']:.4f}"}
-            | {"allowed": f"{row['allowed']:.4f}", "verdict": "agrees" if row["agrees"] else "DISAGREES"}
-            for row in results["gaps"]
-        ]
-    )
-    if "speed" in results:
-        print("{fast_per_s:,.0f} decays a second on one core: {ratio:.0f} times Geant4".format(**results["speed"]))
-    print(f"The report is in {output}")
-    raise Exit(not results["agrees"])
+    print_result(result)
+    raise Exit(not result.agrees)
 
 
 @commands.command()

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 import psloc
 from psloc.cli import options as o
-from psloc.cli.printing import print_json, print_results, print_table, printable
+from psloc.cli.printing import print_result
 from psloc.core.options import Analysis, InParts, Local, Locator, OnCluster
 
 commands = Typer()
@@ -50,7 +50,7 @@ def run(
         **execution,
     )
     if not isinstance(made, Path):
-        print_results(analysis, getattr(made, "results", made), json)
+        print_result(made.results if analysis == "image" else made, json)
 
 
 @commands.command()
@@ -71,7 +71,7 @@ def scan(
     **execution: Unpack[OnCluster],
 ) -> None:
     """Vary keys of the detector, and train and score at each point."""
-    results = psloc.scan(
+    result = psloc.scan(
         vary,
         source,
         output,
@@ -83,17 +83,7 @@ def scan(
         seed=seed,
         **execution,
     )
-    if json:
-        return print_json(results)
-    print_table(
-        [
-            {key: str(value) for key, value in point["values"].items()}
-            | {"triggers": f"{point['trigger_efficiency']:.1%}", "three photons": f"{point['three_photon_yield']:.2%}"}
-            | {f"{method} (mm)": f"{score['rmse_mm']:.2f}" for method, score in point["rmse"].items()}
-            for point in results["points"]
-        ]
-    )
-    print(printable(f"The report is {output / 'report.html'}"))
+    print_result(result, json)
 
 
 @commands.command()
@@ -111,7 +101,7 @@ def scanner(
     **execution: Unpack[Local],
 ) -> None:
     """Measure PET scanners: resolution, sensitivity, scatter, contrast and rates."""
-    results = psloc.scanner(
+    result = psloc.scanner(
         detectors or ["kapae-pet"], output, nuclide=nuclide, events=events, minutes=minutes, seed=seed, **execution
     )
-    print_json(results) if json else print(printable(f"The report is in {output}"))
+    print_result(result, json)

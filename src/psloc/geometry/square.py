@@ -54,5 +54,6 @@ class SquareArray(CrystalTable):
         ix, iy = (np.floor(v / self.pitch_mm + self.count / 2).clip(0, self.count - 1).astype(int) for v in (x, y))
         number = iy * self.count + ix
         number += (self.one_sensor[number] & (z < 0)) * self.count**2
-        within = (abs(points_mm - self.centre_mm[number]) - tolerance_mm <= self.size_mm[number] / 2).T
+        centre, size = self.centre_mm.take(number, axis=0), self.size_mm.take(number, axis=0)
+        within = (abs(points_mm - centre) - tolerance_mm <= size / 2).T
         return np.where(self.exists[number] & within[0] & within[1] & within[2], number, NO_CRYSTAL)
