@@ -58,20 +58,27 @@ def run(
     detector = detector or ("kapae-pet" if is_phantom(source) or analysis == "image" else "kapae")
     spare_inputs([Path(output)] if output else [], detector)
     execution = Execution(threads, scheduler, parts, force)
-    physics: dict[str, Any] = {"engine": engine, "decay": decay, "cpt": cpt, "position": position, "device": device}
     made = stream(
         source,
         events,
         detector=detector,
+        engine=engine,
+        decay=decay,
+        cpt=cpt,
+        position=position,
         activity_bq=activity_bq,
         seed=seed,
+        device=device,
         threads=execution.task_threads,
-        **physics,
     )
     if analysis == "digitize":
         return made.stored(Target(output, execution))
     options: dict[str, Any] = {} if model is None else {_MODEL_OPTIONS[analysis]: model}
-    options |= {"parts": parts} if analysis in _TABLES else {"seed": seed} if analysis == "asymmetry" else {}
-    options |= {"attenuation": source} if analysis == "image" and is_phantom(source) else {}
+    if analysis in _TABLES:
+        options["parts"] = parts
+    elif analysis == "asymmetry":
+        options["seed"] = seed
+    elif analysis == "image" and is_phantom(source):
+        options["attenuation"] = source
     function = getattr(import_module("psloc"), analysis)
     return function(made, output, threads=threads, scheduler=scheduler, force=force, **options)

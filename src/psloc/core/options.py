@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 from psloc.core.errors import InputError
@@ -52,6 +53,17 @@ class OnCluster(Local, total=False):
 
 class InParts(OnCluster, total=False):
     parts: bool
+
+
+class Simulated(InParts, total=False):
+    """With the keywords that `simulate` and `run` share."""
+
+    engine: EngineName
+    decay: Decay
+    cpt: float
+    position: Sequence[float] | None
+    seed: int | None
+    device: Device
 
 
 def choose(name: str, value: str, choices: Any) -> Any:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack, overload
 
 import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.core.options import MAX_EVENTS, Decay, Device, EngineName, whole_number
+from psloc.core.options import MAX_EVENTS, Decay, Device, EngineName, Simulated, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset, Generated, piece_rows
 from psloc.data.folder import seed_for
@@ -87,6 +88,15 @@ def deposits(engine: Engine, events: float, first_event: int, threads: int | Non
     return Stream(provenance, engine, range(first, first + count), threads)
 
 
+class _Options(Simulated, total=False):
+    detector: DetectorLike
+    first_event: int
+
+
+@overload
+def simulate(source: SourceLike, events: float, output: None = None, **options: Unpack[_Options]) -> pa.Table: ...
+@overload
+def simulate(source: SourceLike, events: float, output: PathLike, **options: Unpack[_Options]) -> Path: ...
 @checked
 def simulate(
     source: SourceLike,

@@ -2,11 +2,13 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Unpack, overload
 
 import pyarrow as pa
 
 from psloc.core.description import differences
 from psloc.core.errors import InputError
+from psloc.core.options import InParts
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.folder import seed_for
@@ -28,6 +30,16 @@ def _digitised(digitiser: Digitiser, data: Dataset, threads: int | None) -> Chun
     return run(digitiser, chunks, data.rows, threads, "Digitising")
 
 
+class _Options(InParts, total=False):
+    detector: DetectorLike | None
+    activity_bq: float | None
+    seed: int | None
+
+
+@overload
+def digitize(deposits: Data, output: None = None, **options: Unpack[_Options]) -> pa.Table: ...
+@overload
+def digitize(deposits: Data, output: PathLike, **options: Unpack[_Options]) -> Path: ...
 @checked
 def digitize(
     deposits: Data,

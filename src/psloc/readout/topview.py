@@ -21,10 +21,7 @@ def view_side(detector: Detector) -> int:
 
 
 def pixels(hits: Hits, detector: Detector, cut: Cut) -> Hits:
-    """The lit pixels of each top view, numbered iy × count + ix.
-
-    A cap is summed with the one facing it. z is dropped.
-    """
+    """The hits as seen along z: facing caps are summed in the upper one, z is 0, and the cut is applied."""
     row, places = hits.row, detector.geometry.pixels
     pixel, energy = detector.geometry.pixel[hits.crystal], hits.energy_kev.copy()
     caps = np.flatnonzero(detector.geometry.one_sensor[hits.crystal])
