@@ -23,6 +23,8 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            show_overloads: false
+            heading_level: 3
             separate_signature: true
             show_signature_annotations: true
 

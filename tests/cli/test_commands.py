@@ -34,6 +34,7 @@ PSLOC = [sys.executable, "-m", "psloc"]
         "docs/scaling.md",
         "docs/designing.md",
         "docs/runs.md",
+        "docs/api.md",
     ],
 )
 def test_the_tutorials_run(cli, tmp_path, page):
