@@ -48,7 +48,9 @@ def test_a_hit_table_as_people_save_it(tmp_path, text):
         (CLEAN.replace("100", "-100"), "negative"),
         (CLEAN.replace("1,7,", "1,200,"), "crystal 200"),
         (CLEAN.replace("1,7,", "1,7.5,"), "whole number"),
-        (CLEAN + "5,6\n", "2 cells"),
+        (CLEAN + "5,6\n", "line 5 has 2 cells"),
+        (CLEAN + "\n\n5,été\n", "line 7 has 2 cells"),
+        (CLEAN.replace("100", "1é0"), "energy_kev has '1.0'"),
         ("event;crystal;energy_kev\n1;5;1,274\n", "decimal or thousands"),
         ("event;crystal;energy_kev\n1;5;1.274\n1;6;0,5\n", "ambiguous"),
         (CLEAN.split("\n", 1)[1], "no header"),
@@ -60,6 +62,14 @@ def test_a_hit_table_as_people_save_it(tmp_path, text):
 def test_a_bad_hit_table_names_its_fault(tmp_path, text, cause):
     (tmp_path / "hits.csv").write_bytes(text.encode("latin-1"))
     with pytest.raises(psloc.InputError, match=cause):
+        psloc.read(tmp_path / "hits.csv")
+
+
+@pytest.mark.parametrize("delimiter", ",; ")
+def test_a_ragged_line_is_numbered_across_blocks(tmp_path, monkeypatch, delimiter):
+    monkeypatch.setattr("psloc.ingest.formats.text._BLOCK_CHARACTERS", 10)
+    (tmp_path / "hits.csv").write_text((CLEAN + "\n" * 40 + "5,6\n").replace(",", delimiter))
+    with pytest.raises(psloc.InputError, match="line 45 has 2 cells"):
         psloc.read(tmp_path / "hits.csv")
 
 

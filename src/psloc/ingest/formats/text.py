@@ -25,7 +25,7 @@ NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"[+-]?\d+")
 _GEANT4_COLUMN = re.compile(r"(?P<type>(unsigned )?\S+)\s+(?P<name>.+)")
-_BLOCK_BYTES = 1 << 22
+_BLOCK_CHARACTERS = 1 << 20
 # A failed cast is slow, so these few are tried first.
 _TRIAL_CELLS = 50
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a")
@@ -113,58 +113,57 @@ class Delimited:
         names = [name or f"column {number}" for number, name in enumerate(names, 1)]
         return cls(path, delimiter, names, header + 1, bool(commas))
 
-    def _ragged(self, line: int | None, cells: int, text: str) -> str:
+    def _ragged(self, line: int, cells: int, text: str) -> InputError:
         if text.startswith("#class"):
-            return f"line {line} begins another table. Import the tables as separate files"
-        return f"line {line} has {cells} cells, not {len(self.columns)}: {text[:80]!r}"
-
-    def _between_blanks(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.RecordBatch]:
-        """A last line that is short and has no line end is from a job that was killed, and is dropped."""
-        with reading(self.path, "text"), self.path.open(encoding="utf-8-sig", errors="replace") as file:
-            first = 1 + sum(1 for _ in islice(file, self.skipped_lines))
-            while lines := file.readlines(_BLOCK_BYTES):
-                text = pc.utf8_trim(pa.array(lines), " \t\n\x1a")
-                rows, filled = pc.ascii_split_whitespace(text), pc.binary_length(text).to_numpy() > 0
-                lengths = pc.list_value_length(rows).to_numpy()
-                tally.skip("empty rows", np.count_nonzero(~filled))
-                if filled[-1] and lengths[-1] < len(self.columns) and not lines[-1].endswith("\n"):
-                    tally.skip("cut off at the file's end", 1)
-                    filled[-1] = False
-                for row in np.flatnonzero(filled & (lengths != len(self.columns)))[:1].tolist():
-                    raise InputError(f"{self.path}: {self._ragged(first + row, lengths[row], lines[row].strip())}")
-                rows, first = rows.filter(filled), first + len(lines)
-                yield pa.record_batch({name: pc.list_element(rows, self.columns.index(name)) for name in columns})
+            return InputError(f"{self.path}: line {line} begins another table. Import the tables as separate files")
+        return InputError(f"{self.path}: line {line} has {cells} cells, not {len(self.columns)}: {text[:80]!r}")
 
     def cells(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.RecordBatch]:
         """The named columns as trimmed text. Rows with nothing in them are dropped."""
-        return (self._between_blanks if self.delimiter == " " else self._between_delimiters)(columns, tally)
+        split = self._between_blanks if self.delimiter == " " else self._between_delimiters
+        with reading(self.path, "text"), self.path.open(encoding="utf-8-sig", errors="replace") as file:
+            first_line = 1 + sum(1 for _ in islice(file, self.skipped_lines))
+            while text := file.read(_BLOCK_CHARACTERS) + file.readline():
+                yield split(text, first_line, columns, tally)
+                first_line += text.count("\n")
 
-    def _between_delimiters(self, columns: Sequence[str], tally: Tally) -> Iterator[pa.RecordBatch]:
-        faults: list[str] = []
+    def _between_blanks(self, text: str, first_line: int, columns: Sequence[str], tally: Tally) -> pa.RecordBatch:
+        """A last line that is short and has no line end is from a job that was killed, and is dropped."""
+        lines = pc.utf8_trim(pa.array(text.removesuffix("\n").split("\n")), " \t\x1a")
+        rows, filled = pc.ascii_split_whitespace(lines), pc.binary_length(lines).to_numpy() > 0
+        lengths = pc.list_value_length(rows).to_numpy()
+        tally.skip("empty rows", np.count_nonzero(~filled))
+        if filled[-1] and lengths[-1] < len(self.columns) and not text.endswith("\n"):
+            tally.skip("cut off at the file's end", 1)
+            filled[-1] = False
+        for row in np.flatnonzero(filled & (lengths != len(self.columns)))[:1].tolist():
+            raise self._ragged(first_line + row, lengths[row], lines[row].as_py())
+        rows = rows.filter(filled)
+        return pa.record_batch({name: pc.list_element(rows, self.columns.index(name)) for name in columns})
 
-        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+    def _between_delimiters(self, text: str, first_line: int, columns: Sequence[str], tally: Tally) -> pa.RecordBatch:
+        ragged, data, types = [], text.encode(), dict.fromkeys(columns, pa.string())
+
+        def skip(row: pyarrow.csv.InvalidRow) -> str:
             if row.text.strip(f' \t"{self.delimiter}\x1a'):
-                faults.append(self._ragged(row.number, row.actual_columns, row.text))
-                return "error"
+                ragged.append(row)
             return "skip"
 
-        lines = pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.skipped_lines, column_names=self.columns)
-        cells = pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=on_ragged)
-        types = dict.fromkeys(columns, pa.string())
-        as_text = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
-        try:
-            with pyarrow.csv.open_csv(self.path, lines, cells, as_text) as batches:
-                for batch in batches:
-                    trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-                    longest = pc.max_element_wise(*map(pc.binary_length, trimmed))
-                    # Where cells hold lists, a row of empty cells is an event with no hits.
-                    filled = pc.greater_equal(longest, 0 if self.list_columns else 1)
-                    tally.skip("empty rows", filled.false_count)
-                    yield pa.record_batch(trimmed, batch.schema.names).filter(filled)
-        except pa.ArrowInvalid as error:
-            if not faults and ("Empty CSV" in str(error) or "Could not skip" in str(error)):
-                return
-            raise InputError(f"{self.path}: {faults[0] if faults else error}") from None
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=self.columns, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, invalid_row_handler=skip),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+        )
+        for row in ragged[:1]:
+            lines_before = f"\n{text}\n".partition(f"\n{row.text}\n")[0].count("\n")
+            raise self._ragged(first_line + lines_before, row.actual_columns, row.text)
+        trimmed = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
+        longest = pc.max_element_wise(*map(pc.binary_length, trimmed))
+        # Where cells hold lists, a row of empty cells is an event with no hits.
+        filled = pc.greater_equal(longest, 0 if self.list_columns else 1)
+        tally.skip("empty rows", filled.false_count)
+        return pa.record_batch(trimmed, table.schema.names).filter(filled)
 
     def _lists(self, text: pa.Array, column: str) -> pa.Array:
         pieces = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), self.list_delimiter)
