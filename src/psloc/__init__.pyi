@@ -25,8 +25,8 @@ from .ingest.raw.calibrate.calibrate import calibrate as calibrate
 from .ingest.raw.channel_map import channel_map as channel_map
 from .models.train import train as train
 from .paper.reproduce import reproduce as reproduce
+from .readout.acquisition import stream as stream
 from .readout.digitize import digitize as digitize
-from .readout.stream import stream as stream
 from .setup.load_detector import load_detector as load_detector
-from .setup.load_source import load_phantom as load_phantom
+from .setup.source import load_phantom as load_phantom
 from .version import __version__ as __version__

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, overload
+
+import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.core.options import Analysis, Decay, Device, EngineName, choose
+from psloc.core.options import Analysis, Decay, Device, EngineName, Simulated, choose
 from psloc.data.arguments import checked
 from psloc.data.folder import seed_for
 from psloc.data.output import PathLike
@@ -15,15 +17,60 @@ from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target
 from psloc.models.card import Model
-from psloc.readout.stream import stream
+from psloc.readout.acquisition import stream
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.load_source import SourceLike, is_phantom
+from psloc.setup.source import SourceLike, is_phantom
+
+if TYPE_CHECKING:
+    from psloc.analyses.pet.result import Image
+    from psloc.analyses.positronium.asymmetry.result import Asymmetry
+    from psloc.analyses.positronium.lifetime.result import Lifetimes
 
 # The option under which each analysis takes a model.
 _MODEL_OPTIONS = {"locate": "method", "image": "method", "classify": "model", "asymmetry": "model"}
-_TABLES = ("digitize", "locate", "classify")
+_Table = Literal["digitize", "locate", "classify"]
 
 
+class _Options(Simulated, total=False):
+    detector: DetectorLike | None
+    model: str | Path | Model | None
+    activity_bq: float | None
+
+
+@overload
+def run(
+    analysis: _Table, source: SourceLike, events: float, output: None = None, **options: Unpack[_Options]
+) -> pa.Table: ...
+@overload
+def run(analysis: _Table, source: SourceLike, events: float, output: PathLike, **options: Unpack[_Options]) -> Path: ...
+@overload
+def run(
+    analysis: Literal["lifetime"],
+    source: SourceLike,
+    events: float,
+    output: PathLike | None = None,
+    **options: Unpack[_Options],
+) -> "Lifetimes": ...
+@overload
+def run(
+    analysis: Literal["asymmetry"],
+    source: SourceLike,
+    events: float,
+    output: PathLike | None = None,
+    **options: Unpack[_Options],
+) -> "Asymmetry": ...
+@overload
+def run(
+    analysis: Literal["image"],
+    source: SourceLike,
+    events: float,
+    output: PathLike | None = None,
+    **options: Unpack[_Options],
+) -> "Image": ...
+@overload
+def run(
+    analysis: Analysis, source: SourceLike, events: float, output: PathLike | None = None, **options: Unpack[_Options]
+) -> Any: ...
 @checked
 def run(
     analysis: Analysis,
@@ -53,7 +100,7 @@ def run(
     analysis, seed = choose("analysis", analysis, Analysis), seed_for(output, seed)
     if model is not None and analysis not in _MODEL_OPTIONS:
         raise InputError(f"{analysis} takes no model")
-    if parts and analysis not in _TABLES:
+    if parts and analysis not in get_args(_Table):
         raise InputError(f"{analysis} writes no table, so it has no parts")
     detector = detector or ("kapae-pet" if is_phantom(source) or analysis == "image" else "kapae")
     spare_inputs([Path(output)] if output else [], detector)
@@ -74,7 +121,7 @@ def run(
     if analysis == "digitize":
         return made.stored(Target(output, execution))
     options: dict[str, Any] = {} if model is None else {_MODEL_OPTIONS[analysis]: model}
-    if analysis in _TABLES:
+    if analysis in get_args(_Table):
         options["parts"] = parts
     elif analysis == "asymmetry":
         options["seed"] = seed

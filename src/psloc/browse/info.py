@@ -18,7 +18,7 @@ from psloc.ingest.raw.calibration import Calibration
 from psloc.models.card import Model
 from psloc.models.matching import SHIPPED_MODELS
 from psloc.setup.load_detector import PRESETS, load_detector
-from psloc.setup.load_source import is_nifti, is_phantom_file, load_phantom
+from psloc.setup.source import is_nifti, is_phantom_file, load_phantom
 
 
 def _is_model(path: Path) -> bool:

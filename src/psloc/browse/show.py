@@ -23,8 +23,7 @@ from psloc.report.detector import detector_figure
 from psloc.report.style import Figure, rendered
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, DetectorLike, load_detector
-from psloc.setup.load_source import SourceLike, is_phantom_file, load_phantom
-from psloc.setup.phantom import Phantom
+from psloc.setup.source import Phantom, SourceLike, is_phantom_file, load_phantom
 from psloc.version import __version__
 
 # So many events on each side of the wanted one go to the model too, so that its guard has something to judge.

@@ -180,7 +180,9 @@ def export(
 
 @commands.command()
 def info(
-    file: Annotated[str, Argument(help="Any file that psloc reads.")], layout: o.Layout = None, json: o.Json = False
+    file: Annotated[str, Argument(help="Any file that psloc reads, a preset or a shipped model.")],
+    layout: o.Layout = None,
+    json: o.Json = False,
 ) -> None:
     """Describe a file."""
     print_result(psloc.info(file, layout=layout), json)

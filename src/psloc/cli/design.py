@@ -50,7 +50,7 @@ def run(
         **execution,
     )
     if not isinstance(made, Path):
-        print_result(made.results if analysis == "image" else made, json)
+        print_result(getattr(made, "results", made), json)
 
 
 @commands.command()

@@ -18,7 +18,7 @@ from psloc.core.errors import InputError
 from psloc.core.options import ModelKind
 from psloc.physics.nuclides import nuclides
 from psloc.setup.load_detector import PRESETS
-from psloc.setup.load_source import PHANTOMS
+from psloc.setup.source import PHANTOMS
 
 Given = ParamSpec("Given")
 Made = TypeVar("Made")

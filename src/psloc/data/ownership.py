@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from psloc.core.columns import TRUTH
 from psloc.core.errors import OutputError
 from psloc.core.options import CHANNELS_PER_BOARD
-from psloc.setup.phantom import Phantom
+from psloc.setup.source import Phantom
 
 # How much of a file's start and end is searched for a mark.
 _SEARCHED_BYTES = 1 << 16

@@ -14,7 +14,7 @@ from psloc.core.errors import InputError
 from psloc.core.options import MAX_EVENTS, Decay, Level
 from psloc.data.runs import Run
 from psloc.setup.detector import Detector
-from psloc.setup.load_source import Source
+from psloc.setup.source import Source
 from psloc.version import __version__
 
 FORMAT_VERSION = 1

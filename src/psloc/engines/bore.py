@@ -8,7 +8,7 @@ from psloc.engines.solids import Solid, Solids
 from psloc.geometry.shapes import BOX, CYLINDER
 from psloc.physics.materials import BODY_MATERIALS
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 
 def require_scanner(detector: Detector) -> None:

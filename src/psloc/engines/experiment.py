@@ -11,7 +11,7 @@ from psloc.data.calibration_file import FILE_NAME, read_calibration
 from psloc.data.dataset import Dataset, is_parquet
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, DetectorLike, load_detector
-from psloc.setup.load_source import Source, SourceLike, load_source
+from psloc.setup.source import Source, SourceLike, load_source
 
 if TYPE_CHECKING:
     from psloc.engines.solids import Solids

@@ -21,7 +21,7 @@ from psloc.data.running.jobs import TableJob, Target
 from psloc.engines.engine import Engine, Simulator
 from psloc.engines.experiment import Experiment
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.load_source import SourceLike
+from psloc.setup.source import SourceLike
 
 MAX_IN_MEMORY = 10**8
 # A part of Geant4's has this many times fewer decays, so that it still takes seconds or minutes.

@@ -18,7 +18,7 @@ from psloc.physics.constants import ELECTRON_KEV
 from psloc.physics.materials import BODY_MATERIALS, NITROGEN, Material
 from psloc.physics.photons import attenuation
 from psloc.setup.detector import Detector
-from psloc.setup.phantom import Phantom
+from psloc.setup.source import Phantom
 
 # Matter is sampled on a grid of about this many cells, which are no finer than this.
 GRID_CELLS, FINEST_MM = 3_000_000, 0.02

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
@@ -33,7 +33,7 @@ from psloc.ingest.tables.truth import with_truth_by_number, with_truth_by_time
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
 from psloc.setup.load_detector import DetectorLike, load_detector
-from psloc.setup.load_source import SourceLike, is_phantom, load_phantom
+from psloc.setup.source import SourceLike, is_phantom, load_phantom
 
 
 def _copied(job: ImportJob) -> Iterator[pa.RecordBatch]:
@@ -163,6 +163,29 @@ def _for_a_worker(target: Target, options: ImportOptions) -> tuple[Target, Impor
     return local, replace(options, files=files, truth=truth, like=like, source=source)
 
 
+class _Options(TypedDict, total=False):
+    detector: DetectorLike | None
+    source: SourceLike | None
+    position: Sequence[float] | None
+    level: ImportLevel | None
+    like: Data | None
+    calibration: PathLike | Calibration | None
+    columns: Mapping[str, str] | Sequence[str]
+    tables: str | Sequence[str]
+    layout: str | None
+    truth: Data | Sequence[Data] | None
+    window_ns: float | None
+    delayed: bool
+    same_run: bool
+    scheduler: Any
+    parts: bool
+    force: bool
+
+
+@overload
+def read(files: Data | Sequence[Data], output: None = None, **options: Unpack[_Options]) -> pa.Table: ...
+@overload
+def read(files: Data | Sequence[Data], output: PathLike, **options: Unpack[_Options]) -> Path: ...
 @checked
 def read(
     files: Data | Sequence[Data],

@@ -22,7 +22,7 @@ from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import load_detector
-from psloc.setup.load_source import SourceLike, load_source
+from psloc.setup.source import SourceLike, load_source
 
 
 @dataclass(frozen=True, kw_only=True)

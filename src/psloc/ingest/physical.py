@@ -15,7 +15,7 @@ from psloc.physics.constants import ELECTRON_KEV
 from psloc.physics.nuclides import nuclides
 from psloc.readout.building import LONGEST_WINDOW_NS
 from psloc.setup.detector import Annihilation, Detector
-from psloc.setup.load_source import Source
+from psloc.setup.source import Source
 
 # An event may exceed a decay's energy by so many standard deviations of the resolution. Deposits get some too, since a
 # table that is imported as deposits may have been smeared.

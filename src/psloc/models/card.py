@@ -18,7 +18,7 @@ from psloc.models.fingerprint import damaged_guard
 from psloc.models.task import Task, task_of
 from psloc.report.result import Shown, TextRows
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 from psloc.version import __version__
 
 if TYPE_CHECKING:

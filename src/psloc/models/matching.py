@@ -14,8 +14,7 @@ from psloc.models.task import task_of
 from psloc.physics.nuclides import nuclides
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, load_detector
-from psloc.setup.load_source import Source, require_point
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource, Source, require_point
 
 SHIPPED = Path(__file__).parent / "shipped"
 SHIPPED_MODELS = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}

@@ -25,7 +25,7 @@ from psloc.models.network import Network, best_device, network_class, torch_thre
 from psloc.models.supply import Supply, engine_supply, examples_of, file_supply, rounds_for
 from psloc.models.task import Budget, Plan, Progress, task_of
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.load_source import SourceLike, require_point
+from psloc.setup.source import SourceLike, require_point
 
 LEAST_EXAMPLES, MAX_FILE_EVENTS = 20, 20_000_000
 # Each fault is tried on one decay for so many examples trained on, within these bounds: a short training stays short.

@@ -9,7 +9,7 @@ from psloc.analyses.locate.evaluate import Columns, rmse_ratio, score, squared_e
 from psloc.analyses.locate.results import Score
 from psloc.core.options import CUTS, Cut
 from psloc.paper.result import CUT_NAMES, Finding
-from psloc.report.rounding import with_error
+from psloc.report.result import with_error
 from psloc.report.style import isotope
 
 # The XY RMSE in mm with the ">2σ" cut, from Jegal et al. (2022).

@@ -19,7 +19,7 @@ from psloc.paper.result import CUT_NAMES, HitSpectrum, Reproduction
 from psloc.readout.topview import cut_window, top_views
 from psloc.report.detector import detector_figure
 from psloc.report.page import Page, Rows, as_csv
-from psloc.report.rounding import with_error
+from psloc.report.result import with_error
 from psloc.report.style import BLUE, GREEN, GREY, ORANGE, RED, SKY, isotope, panels, styled
 from psloc.setup.detector import Detector
 

@@ -14,7 +14,7 @@ from psloc.kernels.jit import kernel
 from psloc.physics.nuclides import nuclides
 from psloc.readout.building import FILM, ROW, Window, in_windows, triggers
 from psloc.setup.detector import Detector
-from psloc.setup.load_source import Source
+from psloc.setup.source import Source
 
 # Each block of this many decays fills its own stretch of time at random, so an event depends on no other block.
 BLOCK = 2048

@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 from psloc.core.options import as_json
 from psloc.data.output import PathLike, write_files
 from psloc.data.ownership import voucher_for
-from psloc.report.rounding import with_error as with_error
 from psloc.report.style import rendered
 from psloc.version import __version__
 

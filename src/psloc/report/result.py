@@ -123,3 +123,9 @@ class Shown:
 
 class Result(Shown, Row):
     """A `Row` that a public function returns. What `figure` needs beyond the entries is kept in private attributes."""
+
+
+def with_error(value: float, error: float) -> str:
+    """Both to the error's second digit."""
+    digits = max(0, 1 - int(f"{error:e}".split("e")[1])) if 0 < error < 1e9 else 2
+    return f"{value:.{digits}f}\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{error:.{digits}f}"

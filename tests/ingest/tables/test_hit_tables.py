@@ -10,7 +10,7 @@ import psloc
 from psloc.ingest.physical import physical_events, released_kev
 from psloc.ingest.tables.numbering import offsets
 from psloc.ingest.tally import Tally
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 KAPAE = psloc.load_detector()
 F18 = PointSource(nuclide="F18")

@@ -1,6 +1,7 @@
 """Figures of positions: their maps, an event's posterior, and their errors."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from matplotlib.patches import Rectangle
 from psloc.analyses.locate.evaluate import REGION_SHARE
 from psloc.analyses.locate.maps import Maps
 from psloc.analyses.locate.results import LineResiduals
-from psloc.report.style import GREY, RED, panels, styled
+from psloc.report.style import COLOURS, GREY, RED, panels, styled
 
 
 @styled
@@ -59,16 +60,19 @@ def coverage_figure(rows: Mapping[str, Mapping[str, Any]], lines: Mapping[str, L
     figure, grid = panels(1, 3, 3.3)
     left, along, across = grid[0]
     left.axhline(0, color=GREY, lw=0.8)
+    colour = dict(zip({**lines, **rows}, cycle(COLOURS)))
     for label, row in rows.items():
         level, covered = np.array([(float(level), covered) for level, covered in row["coverage"].items()]).T
         error = np.sqrt(level * (1 - level) / row["events"])
-        left.errorbar(100 * level, 100 * (covered - level), 100 * error, marker="o", ms=3, label=label)
+        left.errorbar(100 * level, 100 * (covered - level), 100 * error, marker="o", ms=3, c=colour[label], label=label)
     reach = max(3, *np.abs(left.get_ylim()))
     left.set(xlabel="nominal coverage (%)", ylabel="coverage error (points)", ylim=(-reach, reach), title="Coverage")
     span = 3 * max((residuals[0].std() for residuals in lines.values()), default=1)
     for label, residuals in lines.items():
         for axes, values in zip((along, across), residuals, strict=True):
-            axes.hist(values, np.linspace(-span, span, 61), histtype="step", density=True, label=label)
+            axes.hist(
+                values, np.linspace(-span, span, 61), histtype="step", density=True, color=colour[label], label=label
+            )
     for axes, title in ((along, "Along the photons' line"), (across, "Across it")):
         axes.set(xlabel="residual (mm)", ylabel="events per mm, normalised", title=title)
     for axes in (left, across):

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Unpack, get_args, overload
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from psloc.analyses.locate.tasks import CORNERS
 from psloc.core.columns import ANALYSED, Hits, answered, answers_batch, numbers, without_pile_up
 from psloc.core.errors import InputError
-from psloc.core.options import Cut, Locator, choose
+from psloc.core.options import Cut, InParts, Locator, choose
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import Chunks, PathLike
@@ -80,6 +80,17 @@ def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: 
     return apply(estimate, model, data, check, threads, "Locating")
 
 
+class _Options(InParts, total=False):
+    method: str | Path | Model
+    cut: Cut | None
+    regions: bool
+    check: bool
+
+
+@overload
+def locate(events: Data, output: None = None, **options: Unpack[_Options]) -> pa.Table: ...
+@overload
+def locate(events: Data, output: PathLike, **options: Unpack[_Options]) -> Path: ...
 @checked
 def locate(
     events: Data,

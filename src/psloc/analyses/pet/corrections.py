@@ -22,7 +22,7 @@ from psloc.models.fingerprint import causes_of, departures
 from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import MAX_ACTIVITY_BQ, Activity
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 # Outside the body map the image starts at this share, so that activity there can still appear.
 _OUTSIDE = 0.003

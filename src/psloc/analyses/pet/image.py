@@ -24,7 +24,7 @@ from psloc.engines.solids import Solid, Solids, require_room
 from psloc.models.card import Model
 from psloc.physics.nuclides import nuclide_name, nuclides
 from psloc.setup.detector import Detector
-from psloc.setup.load_source import SourceLike, is_nifti, load_phantom
+from psloc.setup.source import SourceLike, is_nifti, load_phantom
 
 
 def body_map(attenuation: SourceLike, detector: Detector) -> Solids | None:

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from psloc.report.result import Result, Row, Shown, TextRows, entry
-from psloc.report.rounding import with_error
+from psloc.report.result import Result, Row, Shown, TextRows, entry, with_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,7 +11,7 @@ from psloc.kernels.jit import inline, kernel, single
 from psloc.kernels.vectors import Vector, cross, dot, moved, scaled
 from psloc.physics import constants
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 ELECTRON_KEV = single(constants.ELECTRON_KEV)
 MAX_CLUSTERS = 8

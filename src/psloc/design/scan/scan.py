@@ -23,12 +23,11 @@ from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import each_of
 from psloc.data.running.resume import Study, Work
 from psloc.engines.experiment import Experiment
-from psloc.readout.stream import stream
-from psloc.report.result import Result, Row, TextRows, entry
-from psloc.report.rounding import with_error
+from psloc.readout.acquisition import stream
+from psloc.report.result import Result, Row, TextRows, entry, with_error
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
-from psloc.setup.load_source import require_point
+from psloc.setup.source import require_point
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

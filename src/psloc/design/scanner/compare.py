@@ -16,7 +16,7 @@ from psloc.data.running.chunks import thread_count
 from psloc.design.scanner.figures_of_merit import PhantomStudy, ScannerDesign
 from psloc.engines.bore import require_scanner
 from psloc.physics.nuclides import nuclide_name
-from psloc.readout.stream import stream
+from psloc.readout.acquisition import stream
 from psloc.report.result import Result, TextRows, entry
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector

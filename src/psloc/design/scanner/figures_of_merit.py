@@ -17,11 +17,9 @@ from psloc.data.running.execution import Execution
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.physics.constants import FWHM_PER_SIGMA
-from psloc.readout.acquisition import Acquisition
-from psloc.readout.stream import stream
+from psloc.readout.acquisition import Acquisition, stream
 from psloc.readout.timeline import Activity
-from psloc.report.result import Row, entry
-from psloc.report.rounding import with_error
+from psloc.report.result import Row, entry, with_error
 
 POINT_DECAYS, RATE_DECAYS = 200_000, 131_072
 ACTIVITIES_BQ = np.geomspace(1e4, 3e7, 15)

@@ -18,7 +18,7 @@ from psloc.engines.geant4.engine import baseline_rate
 from psloc.engines.simulate import deposits
 from psloc.report.result import Result, Row, TextRows, entry
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.load_source import SourceLike
+from psloc.setup.source import SourceLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -20,7 +20,7 @@ from psloc.data.output import PathLike, check_files, whole_files
 from psloc.data.ownership import voucher_for
 from psloc.ingest.export.readers import side_file
 from psloc.models.card import Model
-from psloc.models.matching import SHIPPED
+from psloc.models.matching import SHIPPED_MODELS
 
 
 def _plain(data: Dataset) -> Iterator[pa.RecordBatch]:
@@ -98,10 +98,9 @@ def _with_companions(path: Path) -> list[Path]:
 def _write_onnx(given: Any, path: Path) -> None:
     from psloc.models.onnx import onnx_bytes
 
-    shipped = {file.stem: file for file in SHIPPED.glob("*.safetensors")}
-    if not isinstance(given, Model) and str(given) not in shipped and not Path(given).is_file():
-        raise InputError(f"{given} is neither a model file nor a shipped model ({', '.join(sorted(shipped))})")
-    model = given if isinstance(given, Model) else Model.load(shipped.get(str(given), given))
+    if not isinstance(given, Model) and str(given) not in SHIPPED_MODELS and not Path(given).is_file():
+        raise InputError(f"{given} is neither a model file nor a shipped model ({', '.join(SHIPPED_MODELS)})")
+    model = given if isinstance(given, Model) else Model.load(SHIPPED_MODELS.get(str(given), given))
     path.write_bytes(onnx_bytes(model))
 
 

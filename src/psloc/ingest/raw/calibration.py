@@ -14,7 +14,7 @@ from psloc.data.output import PathLike
 from psloc.ingest.raw.channel_map import Channel, check_map
 from psloc.report.result import Shown, TextRows
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

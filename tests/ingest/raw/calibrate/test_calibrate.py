@@ -13,7 +13,7 @@ from psloc.data.dataset import Dataset
 from psloc.ingest.raw.calibrate import measure
 from psloc.ingest.raw.calibrate.templates import Templates
 from psloc.ingest.raw.calibration import Calibration
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 STORED = DATA / "format-1" / "calibration.json"
 SMALL = Calibration.load(STORED).detector.with_readout(gain_spread=0.0)

@@ -23,7 +23,7 @@ from psloc.engines.experiment import MAX_CPT
 from psloc.models.card import Model
 from psloc.readout.building import Window
 from psloc.setup.detector import Detector
-from psloc.setup.load_source import require_point
+from psloc.setup.source import require_point
 
 # A response must differ from zero, and a C from the physical range, by this many standard errors to count as different.
 SIGNIFICANT = 4

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from psloc.analyses.positronium.asymmetry.result import Asymmetry
 from psloc.report.page import Page
-from psloc.report.rounding import with_error
+from psloc.report.result import with_error
 from psloc.report.style import GREY, panels, styled
 
 

@@ -2,13 +2,14 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Unpack, overload
 
 import pyarrow as pa
 
 from psloc.analyses.positronium.selection import Selection
 from psloc.core.columns import answered, answers_batch
 from psloc.core.errors import InputError
-from psloc.core.options import resolve_seed
+from psloc.core.options import InParts, resolve_seed
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_report
@@ -19,6 +20,19 @@ from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model
 
 
+class _Options(InParts, total=False):
+    model: str | Path | Model | None
+    three_photon_share: float | None
+    timing: bool | None
+    report: PathLike | None
+    check: bool
+    seed: int | None
+
+
+@overload
+def classify(events: Data, output: None = None, **options: Unpack[_Options]) -> pa.Table: ...
+@overload
+def classify(events: Data, output: PathLike, **options: Unpack[_Options]) -> Path: ...
 @checked
 def classify(
     events: Data,

@@ -5,8 +5,7 @@ from matplotlib.figure import Figure
 
 from psloc.analyses.positronium.classify.share import EDGES, ShareFit
 from psloc.report.page import Page
-from psloc.report.result import Result, Row, TextRows, entry
-from psloc.report.rounding import with_error
+from psloc.report.result import Result, Row, TextRows, entry, with_error
 from psloc.report.style import BLUE, GREY, ORANGE, panels, styled
 
 

@@ -10,8 +10,7 @@ from scipy.special import softmax
 from psloc.analyses.positronium.lifetime.fit import LifetimeFit
 from psloc.analyses.positronium.lifetime.model import Binned, Parameters, residuals
 from psloc.physics.constants import FWHM_PER_SIGMA
-from psloc.report.result import Result, Row, TextRows, entry
-from psloc.report.rounding import with_error
+from psloc.report.result import Result, Row, TextRows, entry, with_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

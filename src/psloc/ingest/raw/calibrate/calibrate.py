@@ -26,7 +26,7 @@ from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
 from psloc.report.result import Row, entry
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.load_source import require_point
+from psloc.setup.source import require_point
 
 DETECTOR_FILE = "detector.toml"
 PRODUCTS = (FILE_NAME, DETECTOR_FILE)

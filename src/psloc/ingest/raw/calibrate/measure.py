@@ -32,9 +32,9 @@ from psloc.ingest.raw.events import Amplitudes
 from psloc.ingest.raw.run import RawRun
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
 from psloc.readout.building import Window, by_time
-from psloc.readout.smearing import FILM_VARIANCE_PER_KEV
+from psloc.readout.digitiser import FILM_VARIANCE_PER_KEV
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 # These limits are all assumed. The templates have as many decays as the run has events, within this range.
 LEAST_EVENTS, TEMPLATE_DECAYS = 1000, (2e6, 1e7)

@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from psloc.ingest.raw.calibrate.measure import Attempt
 from psloc.ingest.raw.calibrate.spectra import SpectrumFit
 from psloc.ingest.raw.calibration import Calibration
-from psloc.report.page import Page, with_error
+from psloc.report.page import Page
+from psloc.report.result import with_error
 from psloc.report.style import BLUE, GREY, ORANGE, RED, panels, styled
 
 PER_FIGURE, PER_ROW = 72, 8

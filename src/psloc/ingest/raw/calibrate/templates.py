@@ -10,7 +10,7 @@ from psloc.engines.experiment import Experiment
 from psloc.ingest.raw.calibrate.spectra import KEV, histogram, histograms
 from psloc.readout.acquisition import Acquisition
 from psloc.setup.detector import Detector
-from psloc.setup.point_source import PointSource
+from psloc.setup.source import PointSource
 
 # The hits that set a bar's z scale and its delay, and the bins of their times after the trigger.
 WINDOW_KEV, TIMES_NS = (200.0, 1400.0), np.arange(-50, 300, 0.25)

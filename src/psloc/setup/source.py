@@ -1,21 +1,49 @@
-"""A source from a nuclide's name, a phantom's name or file, or a mapping."""
+"""Point sources and phantoms, and how they are read from a name, a file or a mapping."""
 
 import hashlib
 import reprlib
 from collections.abc import Mapping, Sequence, Set
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from psloc.core.description import read_toml
+from psloc.core.description import Description, Number, read_toml
 from psloc.core.errors import InputError
 from psloc.geometry.shapes import Region
 from psloc.physics.nuclides import nuclide_name
-from psloc.setup.phantom import Phantom
-from psloc.setup.point_source import PointSource
+
+MAX_REGIONS = 256
+
+NuclideName = Annotated[str, AfterValidator(nuclide_name)]
+
+
+class PointSource(Description):
+    """A nuclide at rest at one place."""
+
+    kind: Literal["point"] = "point"
+    nuclide: NuclideName
+    position_mm: tuple[Number, Number, Number] = (0.0, 0.0, 0.0)
+
+    def __str__(self) -> str:
+        if not any(self.position_mm):
+            return self.nuclide
+        return f"{self.nuclide} at ({', '.join(f'{value:g}' for value in self.position_mm)}) mm"
+
+
+class Phantom(Description):
+    """Where regions overlap, the later one holds. Its name is only a label."""
+
+    kind: Literal["phantom"] = "phantom"
+    name: str = Field("custom", max_length=200)
+    nuclide: NuclideName = "F18"
+    regions: tuple[Region, ...] = Field(min_length=1, max_length=MAX_REGIONS)
+
+    def __str__(self) -> str:
+        return f"{self.nuclide} in the phantom {self.name}"
+
 
 Source = Annotated[PointSource | Phantom, Field(discriminator="kind")]
 SourceLike = PointSource | Phantom | Mapping[str, Any] | str | PathLike[str]
