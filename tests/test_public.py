@@ -18,6 +18,8 @@ PROGRAM = """
 from pathlib import Path
 from typing import assert_type
 
+import numpy as np
+
 import psloc
 
 events = psloc.digitize(psloc.simulate("Na22", 1e4, detector="kapae-aerogel"))
@@ -27,6 +29,8 @@ assert_type(psloc.evaluate(psloc.locate(events)).rmse[1].rmse_mm, float)
 assert_type(psloc.lifetime(events).components[0].lifetime_ns, float)
 assert_type(psloc.run("asymmetry", "Na22", 1e6).coefficient, float)
 assert_type(psloc.image(events).results.total, float)
+psloc.evaluate(psloc.locate(events)).figure().savefig("scores.pdf")
+assert_type(psloc.train(source="F18", position=np.zeros(3)), psloc.Model)
 psloc.simulate("F18", 1e4, sed=1)  # call-overload
 psloc.locate(events, cut="3sigma")  # call-overload
 psloc.train(minutes="five")  # arg-type

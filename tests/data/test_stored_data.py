@@ -11,7 +11,7 @@ from safetensors import safe_open
 import psloc
 from psloc.data.dataset import Dataset
 from psloc.ingest.raw.calibration import Calibration
-from psloc.models.card import Model
+from psloc.models.card import Model, Seen, was_seen
 
 FIRST = DATA / "format-1"
 # Each table's level, its rows, and the origin that 0.1.0 gave it.
@@ -94,6 +94,14 @@ def test_a_model_marks_no_event_of_another_seed():
     others = psloc.digitize(psloc.simulate("F18", 300, decay=then.decay, seed=2), seed=1)
     found = psloc.locate(others, method=FIRST / "posterior.safetensors")
     assert "in_training" not in found.column_names or not column(found, "in_training").any()
+
+
+def test_a_model_marks_its_events_when_their_run_is_imported_again():
+    then = Dataset(FIRST / "run.parquet").provenance
+    now = Dataset(psloc.read(FIRST / "raw/run.bin", calibration=FIRST / "calibration.json", window_ns=500)).provenance
+    seen = Seen(origin=then.origin, first_event=0, last_event=99)
+    card, event = Model.load(FIRST / "cnn.safetensors").card.model_copy(update={"seen": seen}), np.arange(200)
+    assert 60 < was_seen(card, now, event).sum() == was_seen(card, then, event).sum() < 80
 
 
 def test_a_calibration_opens_whole_and_gives_the_events_that_it_did():

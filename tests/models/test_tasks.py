@@ -86,9 +86,10 @@ def test_the_shared_code_names_no_kind():
 
 
 def test_every_kind_opens_without_pytorch_or_numba():
-    paths = [str(next(SHIPPED.glob(f"{kind}-*"))) for kind in MODEL_TASKS]
+    paths = list(map(str, SHIPPED.glob("*.safetensors")))
     code = (
         "import sys; from psloc.models.card import Model; [str(Model.load(path)) for path in sys.argv[1:]];"
+        "from psloc.models.task import MODEL_TASKS, task_of; list(map(task_of, MODEL_TASKS));"
         "assert not {'torch', 'numba', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, *paths], check=True)

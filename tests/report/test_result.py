@@ -31,7 +31,9 @@ RESULT = Widths(widths=[Width(label="[red]<script>" + "x" * 200, width_mm=1.2345
 
 def test_it_is_still_a_dictionary():
     (row,) = RESULT["widths"]
-    assert (row.width_mm, row.gain, row.units) == (row["width_mm"], None, {"width_mm": "mm"})
+    assert (row.width_mm, row.gain) == (row["width_mm"], None)
+    assert row.units == {"label": "", "width_mm": "mm", "gain": "", "values": ""}
+    assert RESULT.to_dict() == RESULT and type(RESULT.to_dict()["widths"][0]) is dict
     assert list(row) == list(pd.DataFrame(RESULT.widths)) == ["label", "width_mm", "values"]
     assert json.loads(json.dumps(RESULT)) == RESULT
     assert pickle.loads(pickle.dumps(RESULT)).widths[0].width_mm == row.width_mm
@@ -54,3 +56,7 @@ def test_the_repr_is_short_and_users_text_stays_text():
     assert note.startswith("The first is [red]")
     assert "<script>" not in RESULT._repr_html_()
     assert RESULT._repr_html_().count("&lt;script&gt;") == 2
+
+
+def test_a_control_character_does_not_reach_the_terminal():
+    assert str(Widths(widths=[Width(label="a\x1b[31m", width_mm=1, settings=None)])).endswith("The first is a?[31m.")

@@ -1,6 +1,6 @@
 """`run`: from a simulation to an analysis's result in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, overload
@@ -83,7 +83,7 @@ def run(
     engine: EngineName = "fast",
     decay: Decay = "physical",
     cpt: float = 0.0,
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     activity_bq: float | None = None,
     seed: int | None = None,
     device: Device = "cpu",

@@ -112,7 +112,7 @@ class Info(Result):
         yield from self.conditions.lines() if self.conditions else ()
         yield from (("", note) for note in self.file_notes or ())
         if self.training:
-            yield "", "trained on {examples:,} events in {seconds:.0f} s".format(**self.training)
+            yield "", "trained on {examples:,} examples in {seconds:.0f} s".format(**self.training)
         for step in self.history or ():
             details = {"seed": step["seed"], **step["settings"], "from": " ".join(step["inputs"]) or None}
             stated = ", ".join(f"{key} {value}" for key, value in details.items() if value is not None)
@@ -124,7 +124,7 @@ class Info(Result):
     def notes(self) -> list[str]:
         return [text for label, text in self._lines() if not label]
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         (_, title), *lines = self._lines()
         return "\n".join([title, *(f"{label}: {text}" if label else text for label, text in lines)])
 

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from psloc.cli import analyse, data, design
-from psloc.cli.printing import printable
 from psloc.core.errors import PslocError
+from psloc.report.result import printable
 from psloc.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -1,7 +1,6 @@
 """The errors that users see. Each message says what was wrong and what to do."""
 
 import importlib.util
-from collections.abc import Mapping
 from typing import Any
 
 
@@ -24,7 +23,7 @@ class SetupError(PslocError):
 class FitError(InputError):
     """A fit that does not describe the data. `results` has what it came to, to look at and not to quote."""
 
-    def __init__(self, message: str, results: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, message: str, results: Any = None) -> None:
         super().__init__(message)
         self.results = results
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, Literal, TypedDict, get_args
 
 from psloc.core.errors import InputError
@@ -61,7 +61,7 @@ class Simulated(InParts, total=False):
     engine: EngineName
     decay: Decay
     cpt: float
-    position: Sequence[float] | None
+    position: Collection[float] | None
     seed: int | None
     device: Device
 

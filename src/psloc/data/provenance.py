@@ -115,12 +115,17 @@ class Provenance(Description):
     @property
     def origin(self) -> str:
         """The same for two tables in which equal event numbers mean the same decay."""
+        return self._origin_without()
+
+    @property
+    def origins(self) -> set[str]:
+        """With the one that psloc 0.1.0 gave the same import, and that its models store. It made no digest."""
+        return {self.origin, self._origin_without("digest")}
+
+    def _origin_without(self, *keys: str) -> str:
         first = self.history[0] if self.history else Step(command="")
-        settings = {
-            key: value
-            for key, value in first.settings.items()
-            if key not in ("events", "first_event", "device", "options_digest")
-        }
+        ignored = ("events", "first_event", "device", "options_digest", *keys)
+        settings = {key: value for key, value in first.settings.items() if key not in ignored}
         identity = [_described(self.detector, self.source), self.decay, first.seed, settings, first.inputs]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -1,7 +1,7 @@
 """Everything that an engine needs to know, checked."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -50,7 +50,7 @@ class Experiment(NamedTuple):
         cls,
         detector: DetectorLike | None,
         source: SourceLike,
-        position: Sequence[float] | None = None,
+        position: Collection[float] | None = None,
         decay: str = "physical",
         cpt: float = 0.0,
     ) -> "Experiment":

@@ -1,6 +1,6 @@
 """`simulate`: either engine, from a detector and a source to deposits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack, overload
@@ -107,7 +107,7 @@ def simulate(
     engine: EngineName = "fast",
     decay: Decay = "physical",
     cpt: float = 0.0,
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     seed: int | None = None,
     first_event: int = 0,
     device: Device = "cpu",

@@ -16,7 +16,7 @@ SOLID = np.dtype(
     [
         *((name, np.int32) for name in ("shape", "medium", "first_voxel")),
         ("voxels", np.int32, (3,)),
-        # The running share of the activity, counting what later solids cover.
+        # The share of all activity in this solid and those before it, as if no later solid covered any.
         ("up_to", np.float32),
         *((name, np.float32, (3, 4)) for name in ("to_world", "to_unit")),
     ],
@@ -46,7 +46,7 @@ def _mapped(matrix: np.ndarray, point: Vector) -> Vector:
 def in_unit_shape(shape: int, point: Vector) -> bool:
     x, y, z = point
     across = x * x + y * y + (z * z if shape == BALL else 0.0)
-    return (max(max(abs(x), abs(y)), abs(z)) < 1.0) & ((shape >= BOX) | (across < 1.0))
+    return (max(max(abs(x), abs(y)), abs(z)) < 1.0) & ((shape == BOX) | (shape == VOXELS) | (across < 1.0))
 
 
 @inline

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from psloc.core.description import AnyCase, Description, Number
@@ -22,20 +23,23 @@ def geant4_solid(unit: int, x: float, y: float, z: float) -> tuple[str, tuple[fl
 
 
 class Shape(NamedTuple):
+    """`size_keys` give the sides of its box along x, y and z: three keys, or one that has three numbers."""
+
     unit: int
-    needed_keys: tuple[str, ...]
+    size_keys: tuple[str, ...]
+    other_needed_keys: tuple[str, ...] = ()
     optional_keys: tuple[str, ...] = ("centre_mm", "material", "density_g_cm3", "activity_bq_per_ml", "activity_bq")
 
 
 ShapeName = Literal["point", "sphere", "cylinder", "ellipsoid", "box", "voxels"]
 SHAPES: dict[ShapeName, Shape] = {
-    "point": Shape(POINT, ("activity_bq",), ("centre_mm",)),
-    "sphere": Shape(BALL, ("diameter_mm",)),
-    "cylinder": Shape(CYLINDER, ("diameter_mm", "length_mm")),
+    "point": Shape(POINT, (), ("activity_bq",), ("centre_mm",)),
+    "sphere": Shape(BALL, ("diameter_mm", "diameter_mm", "diameter_mm")),
+    "cylinder": Shape(CYLINDER, ("diameter_mm", "diameter_mm", "length_mm")),
     "ellipsoid": Shape(BALL, ("diameters_mm",)),
     "box": Shape(BOX, ("size_mm",)),
     "voxels": Shape(
-        VOXELS, ("file",), ("centre_mm", "material", "density_g_cm3", "attenuation_file", "activity_bq", "digest")
+        VOXELS, (), ("file",), ("centre_mm", "material", "density_g_cm3", "attenuation_file", "activity_bq", "digest")
     ),
 }
 Size = Annotated[Number, Field(ge=0.01, le=5000)]
@@ -60,7 +64,8 @@ class Region(Description):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        _, needed, optional = SHAPES[self.shape]
+        _, sizes, others, optional = SHAPES[self.shape]
+        needed = (*dict.fromkeys(sizes), *others)
         given = self.model_dump(exclude_defaults=True, exclude={"shape"})
         if min(self.activity_bq or 0, self.activity_bq_per_ml or 0) < 0:
             raise ValueError("an activity can't be negative")
@@ -85,7 +90,6 @@ class Region(Description):
         return Material(named.formula, self.density_g_cm3 or named.density_g_cm3)
 
     @property
-    def extent_mm(self) -> tuple[float, float, float]:
+    def extent_mm(self) -> np.ndarray:
         """The sides of the box around it, which are 0 for a point and unknown for voxels."""
-        across = self.diameter_mm or 0.0
-        return self.diameters_mm or self.size_mm or (across, across, self.length_mm or across)
+        return np.hstack([getattr(self, key) for key in SHAPES[self.shape].size_keys] or [0.0] * 3)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -166,7 +166,7 @@ def _for_a_worker(target: Target, options: ImportOptions) -> tuple[Target, Impor
 class _Options(TypedDict, total=False):
     detector: DetectorLike | None
     source: SourceLike | None
-    position: Sequence[float] | None
+    position: Collection[float] | None
     level: ImportLevel | None
     like: Data | None
     calibration: PathLike | Calibration | None
@@ -193,7 +193,7 @@ def read(
     *,
     detector: DetectorLike | None = None,
     source: SourceLike | None = None,
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     level: ImportLevel | None = None,
     like: Data | None = None,
     calibration: PathLike | Calibration | None = None,

@@ -1,7 +1,7 @@
 """An import's options, its opened files with their detector, source and level, and what they are converted to."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,7 @@ class ImportOptions:
     files: list[Data]
     detector: Detector | None
     source: SourceLike | None
-    position: Sequence[float] | None
+    position: Collection[float] | None
     level: Level | None
     like: Data | None
     calibration: Calibration | None

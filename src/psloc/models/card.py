@@ -101,7 +101,7 @@ def was_seen(card: Card, provenance: Provenance, event: np.ndarray) -> np.ndarra
     def learnt(number: np.ndarray) -> np.ndarray:
         return (number >= seen.first_event) & (number <= seen.last_event) & (part_of(number, card.seed) != TEST)
 
-    if seen.origin == provenance.origin:
+    if seen.origin in provenance.origins:
         return learnt(event)
     # The table that it was trained on may since have been joined to others, and renumbered.
     runs = [run for run in provenance.conditions.runs if run.origin == seen.origin]

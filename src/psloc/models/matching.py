@@ -104,11 +104,10 @@ def _is_alike(trained: Source, given: Source | None) -> bool:
 def _shipped_for(data: Dataset, kind: str, cut: str | None) -> Model:
     candidates = [Model.load(path) for name, path in SHIPPED_MODELS.items() if name.startswith(f"{kind}-")]
     faults = [mismatches(model.card, data.provenance, cut) for model in candidates]
-    if nearest := min(faults, key=len, default=["there is none"]):
-        raise InputError(
-            f"no shipped {kind} model fits {data.name} (against the nearest, {'; '.join(nearest)}). "
-            + _advice(data, kind, cut)
-        )
+    if all(faults):
+        nearest = min(faults, key=len, default=None)
+        against = f" (against the nearest, {'; '.join(nearest)})" if nearest else ""
+        raise InputError(f"no shipped {kind} model fits {data.name}{against}. {_advice(data, kind, cut)}")
     fitting = [model for model, found in zip(candidates, faults, strict=True) if not found]
     return max(fitting, key=lambda model: _is_alike(model.card.source, data.provenance.source))
 

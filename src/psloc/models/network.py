@@ -56,7 +56,7 @@ class Network(nn.Module):
     # Events that one pass takes: few enough to stay in the processor's cache, and a multiple of any vector's length.
     block = 2048
     # The fields of `Padded` that an exported graph takes.
-    onnx_inputs: tuple[str, ...]
+    onnx_inputs: tuple[str, ...] = ("crystal", "energy_kev", "z_mm", "trigger_kev")
 
     def __init__(self, card: Card) -> None:
         super().__init__()
@@ -108,7 +108,7 @@ class Network(nn.Module):
         return {name: values.cpu().numpy() for name, values in found.items()}
 
     def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
-        """Any last adjustment after training, on fresh events of the physical mixture."""
+        """Any last adjustment after training. `physical()` simulates fresh events in the physical decay mode."""
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         """Scores against truth: first one that is better when lower, and perhaps `coverage_gap`."""

@@ -117,7 +117,9 @@ class Task(ABC):
     # Whether it holds for one point source alone. If so it has a guard, whose limits are found on `trial_decays`.
     has_point_source = True
     trial_decays: tuple[Decay, ...] = ("2gamma",)
-    # Whether the readout's threshold is an input, so that it copes only with those that it has met.
+    # Whether the network applies any cut and inputs that its card states, as one on `HitFeatures` does.
+    takes_any_inputs = False
+    # Whether the readout's threshold is an input. If so, a model from a file holds only near that file's threshold.
     sees_threshold = True
     # The stored arrays that are above zero unless they are damaged.
     positive_arrays: tuple[str, ...] = ()
@@ -138,7 +140,9 @@ class Task(ABC):
 
     def refusal(self, inputs: Inputs, cut: Cut) -> str | None:
         """Why it can't be trained with these, if it can't."""
-        return None
+        if self.takes_any_inputs or (inputs, cut) == (self.default_inputs, "none"):
+            return None
+        return f"this model always sees the {self.default_inputs}, so it takes no --inputs or --cut"
 
     def damage(self, arrays: Arrays) -> Iterator[str]:
         """What is wrong with its stored arrays, beyond what is checked for every kind."""

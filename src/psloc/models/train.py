@@ -1,7 +1,7 @@
 """`train`: a model from a file of events, or straight from the engine."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def train(
     model: ModelKind = DEFAULT_MODEL,
     detector: DetectorLike | None = None,
     source: SourceLike | None = None,
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     cut: Cut | None = None,
     inputs: Inputs | None = None,
     recipe: Recipe = "quick",

@@ -1,6 +1,6 @@
 """An engine joined to a digitiser, and `stream`, whose events it makes as they are read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -74,7 +74,7 @@ def stream(
     engine: EngineName = "fast",
     decay: Decay = "physical",
     cpt: float = 0.0,
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     activity_bq: float | None = None,
     seed: int | None = None,
     first_event: int = 0,

@@ -2,9 +2,12 @@
 
 import base64
 import html
+import json
 import reprlib
 from collections.abc import Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+
+from psloc.core.options import as_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +55,7 @@ class Row(dict[str, Any]):
 
     def __init_subclass__(cls) -> None:
         cls.entries = cls.entries | {name: one for name, one in vars(cls).items() if isinstance(one, Entry)}
-        cls.units = {one.key: one.unit for one in cls.entries.values() if one.unit}
+        cls.units = {one.key: one.unit for one in cls.entries.values()}
         cls.meanings = {one.key: one.meaning for one in cls.entries.values()}
 
     def __init__(self, **given: Any) -> None:
@@ -61,6 +64,10 @@ class Row(dict[str, Any]):
             raise TypeError(f"{type(self).__name__} lacks, or does not take, {', '.join(sorted(wrong))}")
         for name in self.entries:
             setattr(self, name, given.get(name))
+
+    def to_dict(self) -> dict[str, Any]:
+        """A copy in plain dictionaries, lists and numbers, as in `results.json`."""
+        return json.loads(as_json(self))
 
     def __repr__(self) -> str:
         keys = [key for key, value in self.items() if value is not None]
@@ -72,6 +79,12 @@ def _short(value: Any) -> str:
     if isinstance(value, Sized) and not isinstance(value, str):
         return f"<{type(value).__name__} of {len(value)}>"
     return f"{value:.4g}" if isinstance(value, float) else reprlib.repr(value)
+
+
+def printable(text: object) -> str:
+    """Users' text, without the control characters that a terminal would act on."""
+    plain = str(text).replace("\N{NO-BREAK SPACE}", " ")
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in plain)
 
 
 def text_table(rows: TextRows) -> str:
@@ -107,8 +120,11 @@ class Shown:
         """The main picture, if there is one."""
         return None
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         return "\n".join(filter(None, [text_table(self.table()), *self.notes()]))
+
+    def __str__(self) -> str:
+        return printable(self._text())
 
     def _repr_html_(self) -> str:
         from psloc.report.page import html_table

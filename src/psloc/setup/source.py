@@ -2,7 +2,7 @@
 
 import hashlib
 import reprlib
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -112,7 +112,7 @@ def _three(position: Any) -> tuple[Any, ...]:
     return tuple(position)
 
 
-def load_source(source: SourceLike, position: Sequence[float] | None, half_size_mm: Sequence[float]) -> Source:
+def load_source(source: SourceLike, position: Collection[float] | None, half_size_mm: Sequence[float]) -> Source:
     """A phantom, or the point source that a nuclide's name and a position describe, within the array's outline."""
     if not isinstance(source, PointSource | Phantom | Mapping | str | PathLike):
         raise InputError(f"a source is a nuclide's name, such as F18, or a phantom, and not {reprlib.repr(source)}")

@@ -24,6 +24,11 @@ def test_scores_are_typed_and_stay_plain_data(evaluation):
     assert json.loads(json.dumps(evaluation)) == evaluation
 
 
+def test_without_a_model_the_picture_has_the_rmses(events):
+    result = psloc.evaluate(psloc.locate(events.slice(0, 1000), method="kmeans"))
+    assert [bar.get_width() for bar in result.figure().axes[0].patches] == [row.rmse_mm for row in result.rmse]
+
+
 def test_an_evaluation_shows_itself(evaluation):
     assert len(repr(evaluation)) < 120 and "posterior" in repr(evaluation)
     assert "(baseline)" in str(evaluation) and "XY RMSE (mm)" in str(evaluation)

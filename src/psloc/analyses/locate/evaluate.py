@@ -171,8 +171,8 @@ def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, 
 
         page = Page("Positions against the truth", "Tables of the same decays are scored on the same held-out events.")
         page.table("Errors are from a bootstrap. The first row always answers the centre.", result.table())
-        if figure := result.figure():
+        if residuals:
             caption = "Coverage error is observed minus nominal: zero for a calibrated posterior."
-            page.figure("coverage", caption, figure)
+            page.figure("coverage", caption, result.figure())
         page.write(output, result, force)
     return result

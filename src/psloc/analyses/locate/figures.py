@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 
 from psloc.analyses.locate.evaluate import REGION_SHARE
 from psloc.analyses.locate.maps import Maps
-from psloc.analyses.locate.results import LineResiduals
+from psloc.analyses.locate.results import LineResiduals, Score
 from psloc.report.style import COLOURS, GREY, RED, panels, styled
 
 
@@ -51,6 +51,15 @@ def posterior_figure(maps: Maps, rows: list[int]) -> Figure:
         draw_posterior(axes, maps, row)
         axes.set_title(f"Event {maps.event[row]}")
     grid[0, 0].legend()
+    return figure
+
+
+@styled
+def rmse_figure(labels: Sequence[str], rows: Sequence[Score]) -> Figure:
+    figure, ((axes,),) = panels(1, 1, 0.8 + 0.3 * len(rows))
+    axes.barh(labels, [row.rmse_mm for row in rows], xerr=[row.error_mm for row in rows], height=0.6)
+    axes.set_xlabel("XY RMSE (mm)")
+    axes.invert_yaxis()
     return figure
 
 

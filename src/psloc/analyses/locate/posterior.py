@@ -24,7 +24,6 @@ XY_WEIGHT, Z_WEIGHT, Z_WIDTH_WEIGHT = 2, 0.3, 0.02
 
 
 class Posterior(Network):
-    onnx_inputs = ("crystal", "energy_kev", "z_mm", "trigger_kev")
     corners: Tensor
     moments: Tensor
     spread_mm: Tensor

@@ -81,13 +81,13 @@ class Evaluation(Result):
         cells = zip(self.rmse, score_table(self.rmse), strict=True)
         return [{"file": row.file or "(baseline)"} | shown for row, shown in cells]
 
-    def figure(self) -> "Figure | None":
-        """The coverage, and the residuals about the photons' line. Only models give these."""
-        if not self._residuals:
-            return None
-        from psloc.analyses.locate.figures import coverage_figure
+    def figure(self) -> "Figure":
+        """For models, the coverage and the residuals about the photons' line. Without any, the RMSEs."""
+        from psloc.analyses.locate.figures import coverage_figure, rmse_figure
 
         labels = [f"{number}: {row.method}, {row.inputs or row.cut}" for number, row in enumerate(self.rmse, 1)]
+        if not self._residuals:
+            return rmse_figure(labels, self.rmse)
         posteriors = {label: row for label, row in zip(labels, self.rmse, strict=True) if row.coverage}
         return coverage_figure(posteriors, {labels[row]: one for row, one in self._residuals.items()})
 

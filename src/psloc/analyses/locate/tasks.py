@@ -39,6 +39,7 @@ class CnnTask(Task):
 
 class PosteriorTask(Task):
     network = "psloc.analyses.locate.posterior:Posterior"
+    takes_any_inputs = True
     positive_arrays = ("network.spread_mm",)
 
     def lots(self, card: Card) -> list[Lot]:

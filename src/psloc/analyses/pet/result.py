@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class HotSpot(Row):
-    excess: float = entry("The activity above its surroundings, in the image's total_units")
+    excess: float = entry("The activity above its surroundings, in the image's total_units", "Bq or decays")
     significance: float = entry("The excess over its statistical error", "σ")
     x_mm: float = entry("The centre's x", "mm")
     x_error_mm: float = entry("The statistical and systematic errors of x, in quadrature", "mm")
@@ -42,7 +42,7 @@ class LineWidth(Row):
 class Iterate(Row):
     updates: int = entry("The updates made so far", key="update")
     log_likelihood_per_line: float = entry("The mean over a sample of the lines of response, up to a constant")
-    peak: float = entry("The highest voxel after the post-filter, in the image's units")
+    peak: float = entry("The highest voxel after the post-filter, in the image's units", "Bq/ml or decays/ml")
 
 
 class FinderSettings(Row):
@@ -54,7 +54,7 @@ class FinderSettings(Row):
 
 class ImageResults(FinderSettings, Result):
     voxel_units: str = entry("Bq/ml, or decays/ml if the events have no times", key="units")
-    total: float = entry("The activity in the whole image at the first event, in total_units")
+    total: float = entry("The activity in the whole image at the first event, in total_units", "Bq or decays")
     total_units: str = entry("Bq or decays")
     hot_spots: list[HotSpot] = entry("The strongest first")
     events: int = entry("Those in the scan")
@@ -108,7 +108,7 @@ class ImageResults(FinderSettings, Result):
 
         return convergence_figure(self)
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         """With a sentence for each hot spot in place of the table."""
         (summary, *others), spots = self.notes(), []
         for spot in self.hot_spots:
@@ -130,7 +130,7 @@ class Image(Shown, _ImageFields):
         shape = " × ".join(map(str, self.values.shape))
         return f"Image({shape} voxels in {self.results.voxel_units}, {self.results!r})"
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         return str(self.results)
 
     def table(self) -> TextRows:

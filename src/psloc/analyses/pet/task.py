@@ -1,6 +1,6 @@
 """How the model of first interactions is trained and checked."""
 
-from psloc.core.options import Cut, Decay, Inputs
+from psloc.core.options import Decay
 from psloc.engines.engine import Engine
 from psloc.models.card import Card
 from psloc.models.task import Budget, Lot, Plan, Task
@@ -27,8 +27,3 @@ class InteractionsTask(Task):
         from psloc.engines.bore import filled_bore
 
         return Engine(filled_bore(card.detector, card.source.nuclide, with_water=True), seed, with_firsts=True)
-
-    def refusal(self, inputs: Inputs, cut: Cut) -> str | None:
-        if (inputs, cut) == ("hits", "none"):
-            return None
-        return "the interactions model sees all the hits, so it takes no --inputs or --cut"

@@ -8,6 +8,7 @@ class ClassifierTask(Task):
     network = "psloc.analyses.positronium.classifier:Classifier"
     baseline = "a constant probability"
     trains_on_files = False
+    takes_any_inputs = True
     degraded_share = 0.25
     trial_decays = ("2gamma", "3gamma")
     positive_arrays = ("network.met",)

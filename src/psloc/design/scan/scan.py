@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ from psloc.setup.source import require_point
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Vary = Mapping[str, Sequence[Any]] | Sequence[str] | str
+Vary = Mapping[str, Collection[Any]] | Sequence[str] | str
 
 MAX_POINTS = 1000
 # A value in a list on the command line: an array in brackets, or anything up to a comma.
@@ -188,7 +188,7 @@ def scan(
     output: PathLike | None = None,
     *,
     detector: DetectorLike = "kapae",
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     model: Locator = "posterior",
     decays: float = 2e6,
     events: float = 2e5,

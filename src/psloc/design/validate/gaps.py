@@ -56,7 +56,7 @@ class Histograms(NamedTuple):
 
 
 class Gap(Row):
-    observable: str = entry("A key of OBSERVABLES")
+    observable: str = entry("What is compared, such as hit_energy")
     gap: float | None = entry("The Kolmogorov–Smirnov distance, or None if either sample lacks the observable")
     allowed: float = entry("The largest gap that agrees, at these sample sizes")
     agrees: bool = entry("Whether there is a gap, and it is allowed")

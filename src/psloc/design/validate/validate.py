@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from psloc.core.columns import MEASURED
@@ -101,7 +101,7 @@ def validate(
     *,
     detector: DetectorLike | None = None,
     source: SourceLike | None = None,
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     decay: Decay = "physical",
     events: float = 100_000,
     device: Device = "cpu",

@@ -19,8 +19,8 @@ Block = dict[str, np.ndarray]
 
 # A digitiser's reader gives these columns.
 SINGLES = ("board", "channel", "time_ps", "amplitude", "flags")
-# A column that a table of hits makes when it is asked for: the number of the file's row, from 0. Where the rows hold
-# lists, an empty list then gives one hit of zeros, which FILLER marks. No file's column can have these names.
+# Two columns that no file has. `as_blocks` adds them when ENTRY is asked for. ENTRY is each hit's row in the file, from
+# 0. A row whose lists are empty then gives one hit of zeros, so that its event is not lost, and FILLER marks that hit.
 ENTRY, FILLER = "\0entry", "\0filler"
 # Geant4's code for an optical photon, and the columns that may give a particle's name in place of its code.
 OPTICAL_PHOTON = -22

@@ -13,7 +13,7 @@ from psloc.ingest.formats.records import Records
 
 # The layout of tables of hits in which event numbers or clocks that start again belong to another run.
 SEPARATE_RUNS = "separate-runs"
-# Enough for a signature, and for the zero byte that a packed record has in its channel's number if nowhere else.
+# Enough for a signature, and for one packed record. Such a record always has a zero byte, and text never has.
 _HEAD_BYTES = 64
 # A digitiser's text may have a title of so many lines.
 _HEAD_LINES = 50

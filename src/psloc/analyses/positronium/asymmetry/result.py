@@ -61,7 +61,7 @@ class Asymmetry(Result):
     def __repr__(self) -> str:
         return f"Asymmetry({'failed, ' if self.failure else ''}{self.headline()})"
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         return "\n".join(self.notes())
 
     def table(self) -> TextRows:

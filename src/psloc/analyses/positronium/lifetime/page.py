@@ -85,8 +85,7 @@ def lifetime_page(lead: str, result: Lifetimes) -> Page:
     if len(result.gaussians) > 1:
         page.table("The resolution's Gaussians.", [one.cells() for one in result.gaussians])
     caption = "The spectrum, the fit and its parts, from time zero: the peak on the left, the whole range on the right."
-    if figure := result.figure():
-        page.figure("lifetime", caption, figure)
+    page.figure("lifetime", caption, result.figure())
     columns = {"start_ns": result.edges_ns[:-1], "stop_ns": result.edges_ns[1:]}
     columns |= {name: result[name] for name in ("counts", "curve", "residuals", "pulls")}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

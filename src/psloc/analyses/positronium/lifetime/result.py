@@ -139,10 +139,11 @@ class Lifetimes(Result):
     def notes(self) -> list[str]:
         return [f"Failed fit: {self.failure}.", *self.sentences()] if self.failure else self.sentences()
 
-    def figure(self) -> "Figure | None":
+    def figure(self) -> "Figure":
         from psloc.analyses.positronium.lifetime.page import lifetime_figure
 
-        return lifetime_figure(self, *self._drawn) if self._drawn else None
+        assert self._drawn
+        return lifetime_figure(self, *self._drawn)
 
 
 def _quantities(fit: LifetimeFit, values: Parameters) -> list[dict[str, Any]]:

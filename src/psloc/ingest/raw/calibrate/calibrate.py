@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,7 @@ def calibrate(
     *,
     source: str,
     detector: DetectorLike = "kapae",
-    position: Sequence[float] | None = None,
+    position: Collection[float] | None = None,
     channel_map: PathLike | None = None,
     tables: str | Sequence[str] = (),
     layout: str | None = None,
