@@ -126,13 +126,18 @@ def _is_of_old_rehearsal(companion: Path, truth: Path) -> bool:
 
 
 def _vouches(marked: Path, companion: Path) -> bool:
-    """psloc 0.1.0 listed no checksums. Its reports and images vouch by name, and a run's truth by content."""
+    """psloc 0.1.0 listed no checksums. Its reports and images vouch by name, and a run's truth by content.
+
+    A placeholder vouches only for other placeholders.
+    """
     if not is_ours(marked):
         return False
     ends = b"".join(_ends_of(marked))
     if listed := re.search(_VOUCHER.encode() + rb"([0-9a-f ]*)\.", ends):
         return checksum(companion).encode() in listed[1].split()
-    return _is_of_old_rehearsal(companion, marked) if ends.startswith(b"PAR1") else not _PLACEHOLDER.fullmatch(ends)
+    if _PLACEHOLDER.fullmatch(ends):
+        return bool(_PLACEHOLDER.fullmatch(_ends_of(companion)[0]))
+    return _is_of_old_rehearsal(companion, marked) if ends.startswith(b"PAR1") else True
 
 
 def _files_among(inputs: Any) -> Iterator[Path]:
