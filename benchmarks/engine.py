@@ -48,7 +48,7 @@ def gaps(_: Path) -> None:
     from psloc.design.validate.validate import speed_ratio
     from psloc.engines.experiment import Experiment
 
-    stored = np.load(ROOT / "tests" / "data" / "geant4.npz")
+    stored = np.load(ROOT / "tests" / "fixtures" / "geant4.npz")
     for case, (detector, source, position) in CASES.items():
         ours = psloc.simulate(source, 1e6, detector=detector, position=position, decay="2gamma", seed=2, threads=1)
         geant4 = gaps.Histograms(DECAYS, {name: stored[f"{case}/{name}"] for name in gaps.OBSERVABLES})
