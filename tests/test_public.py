@@ -49,8 +49,7 @@ def test_a_function_spells_out_its_options(function):
     options = {name: hints[name] for name, one in parameters.items() if one.kind is one.KEYWORD_ONLY}
     for overload in get_overloads(function):
         (declared,) = get_args(overload.__annotations__["options"])
-        # Dask's Client is not imported for a type's sake, so a scheduler is anything.
-        assert get_type_hints(declared) == options | {"scheduler": Any}
+        assert get_type_hints(declared) == options
 
 
 def test_mypy_checks_a_users_program(tmp_path):

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, overload
 import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.core.options import Analysis, Decay, Device, EngineName, Simulated, choose
+from psloc.core.options import Analysis, Decay, Device, EngineName, Scheduler, Simulated, choose
 from psloc.data.arguments import checked
 from psloc.data.folder import seed_for
 from psloc.data.output import PathLike
 from psloc.data.ownership import spare_inputs
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target
 from psloc.models.card import Model

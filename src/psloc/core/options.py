@@ -19,6 +19,8 @@ Analysis = Literal["digitize", "locate", "classify", "lifetime", "asymmetry", "i
 Recipe = Literal["quick", "paper"]
 # Each sees what the one before it does, and more.
 Inputs = Literal["image", "crystals", "crystals+z", "hits"]
+# A scheduler's address, or a `dask.distributed.Client`, which is not imported for a type's sake.
+Scheduler = str | Any
 
 # The kinds of model, and where each one's `Task` is. It is imported when it is needed.
 ModelKind = Literal["cnn", "posterior", "classifier", "interactions"]
@@ -48,7 +50,7 @@ class Local(TypedDict, total=False):
 
 
 class OnCluster(Local, total=False):
-    scheduler: Any
+    scheduler: Scheduler | None
 
 
 class InParts(OnCluster, total=False):

@@ -8,14 +8,13 @@ from typing import Unpack, overload
 import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.core.options import MAX_EVENTS, Decay, Device, EngineName, Simulated, whole_number
+from psloc.core.options import MAX_EVENTS, Decay, Device, EngineName, Scheduler, Simulated, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset, Generated, piece_rows
 from psloc.data.folder import seed_for
 from psloc.data.output import Chunks, PathLike
 from psloc.data.provenance import Conditions, Provenance, Step
 from psloc.data.running.chunks import run, split
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
 from psloc.engines.engine import Engine, Simulator

@@ -14,12 +14,12 @@ from typing import Any, TypedDict, Unpack, overload
 import pyarrow as pa
 
 from psloc.core.errors import InputError
-from psloc.core.options import ImportLevel, as_list, choose
+from psloc.core.options import ImportLevel, Scheduler, as_list, choose
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data
 from psloc.data.output import Chunks, PathLike, real_path
 from psloc.data.provenance import COUNTS_KEY, Conditions, Provenance, Step
-from psloc.data.running.cluster import Scheduler, on_cluster
+from psloc.data.running.cluster import on_cluster
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target
 from psloc.ingest.job import Converted, ImportJob, ImportOptions
@@ -177,7 +177,7 @@ class _Options(TypedDict, total=False):
     window_ns: float | None
     delayed: bool
     same_run: bool
-    scheduler: Any
+    scheduler: Scheduler | None
     parts: bool
     force: bool
 

@@ -73,19 +73,23 @@ class Network(nn.Module):
 
     @classmethod
     def restored(cls, model: Model) -> Self:
-        stored = {name: values for name, values in model.arrays.items() if name.startswith("network.")}
-        network = cls.shaped_for(model.card, model.part("network."))
-        if layout_of(stored) != layout_of(network.arrays()):
+        stored = model.part("network.")
+        network = cls.shaped_for(model.card, stored)
+        if layout_of(stored) != layout_of(network._weights()):
             raise InputError(f"{model.name} is damaged: its weights do not fit its settings")
-        network.load(stored)
+        network.load(model.arrays)
         return network.to(best_device()).eval()
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def _weights(self) -> Arrays:
+        """On the CPU these share the network's memory."""
+        return {name: values.cpu().numpy() for name, values in self.state_dict().items()}
+
     def arrays(self) -> Arrays:
-        return {f"network.{name}": values.cpu().numpy().copy() for name, values in self.state_dict().items()}
+        return {f"network.{name}": values.copy() for name, values in self._weights().items()}
 
     def load(self, arrays: Arrays) -> None:
         self.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in self.state_dict()})

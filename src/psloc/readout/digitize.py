@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from psloc.core.description import differences
 from psloc.core.errors import InputError
-from psloc.core.options import InParts
+from psloc.core.options import InParts, Scheduler
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.folder import seed_for
 from psloc.data.kept import overall_share
 from psloc.data.output import Chunks, PathLike
 from psloc.data.running.chunks import run
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
 from psloc.engines.experiment import Experiment

@@ -10,13 +10,12 @@ import pyarrow as pa
 from psloc.analyses.locate.tasks import CORNERS
 from psloc.core.columns import ANALYSED, Hits, answered, answers_batch, numbers, without_pile_up
 from psloc.core.errors import InputError
-from psloc.core.options import Cut, InParts, Locator, choose
+from psloc.core.options import Cut, InParts, Locator, Scheduler, choose
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import Chunks, PathLike
 from psloc.data.provenance import Step
 from psloc.data.running.chunks import run
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model, was_seen

@@ -66,13 +66,17 @@ class Posterior(Network):
             raise InputError(f"{model.name} is damaged: its cells do not have its detector's symmetry")
         return network
 
+    def _heads(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        return self.logits(hidden).float(), self.depth(hidden).float()
+
     def _estimate(self, events: Padded) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The columns of means and widths, the probabilities in each event's own frame, and that frame."""
         each, whole, frame = self.features(events)
         with reduced_precision(self.device):
             hidden = self.backbone(each, whole)
         # In bfloat16 many cells would tie.
-        probability, depth = self.logits(hidden.float()).softmax(1), self.depth(hidden.float())
+        logits, depth = self._heads(hidden.float())
+        probability = logits.softmax(1)
         moments, (z, log_sigma_z) = probability @ self.moments, depth.unbind(1)
         mean = torch.cat([moments[:, :2], z[:, None] * self.spread_mm[1]], 1)
         variance = (moments[:, 2:] - moments[:, :2] ** 2).clamp(min=0)
@@ -100,8 +104,7 @@ class Posterior(Network):
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
         """Each term is least at the true posterior: cross-entropy, the errors of its means, and that of z's width."""
         each, whole, cell, truth = examples
-        hidden = self.backbone(each, whole)
-        logits, depth = self.logits(hidden).float(), self.depth(hidden).float()
+        logits, depth = self._heads(self.backbone(each, whole))
         with reduced_precision(self.device, False):
             log_probability = logits.log_softmax(1)
             cross_entropy = nn.functional.nll_loss(log_probability, cell)

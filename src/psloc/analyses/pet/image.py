@@ -10,14 +10,13 @@ from psloc.analyses.pet.imager import Imager
 from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
 from psloc.analyses.pet.result import Image
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import UPDATES, as_json, resolve_seed, whole_number
+from psloc.core.options import UPDATES, Scheduler, as_json, resolve_seed, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.kept import HARMLESS_LOSS, cut_failure, kept
 from psloc.data.nifti import Volume, volume_bytes
 from psloc.data.output import PathLike, check_files, check_report, write_files
 from psloc.data.ownership import voucher_for
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.engines.bore import require_scanner
 from psloc.engines.solids import Solid, Solids, require_room

@@ -61,6 +61,8 @@ class Imager:
         # The gains' errors are known only as a spread, and a simulation would add others than the scan's own.
         self.detector = detector.with_readout(gain_spread=0.0)
         self.nuclide, self.finder, self.grid, self.seed, self.threads = nuclide, finder, grid, seed, threads
+        # Its threads end when the imager and its system matrices are let go.
+        self._pool = ThreadPoolExecutor(threads)
         engine = Engine(filled_bore(self.detector, nuclide, with_water=False), private_seed(seed, "blank scan"))
         self.blank_decays = decays_for(events, _BLANK_SHARE / len(detector.symmetries()), _MOST_BLANK_DECAYS)
         blank = self.simulated(Acquisition(engine), self.blank_decays)
@@ -93,8 +95,7 @@ class Imager:
         smoothed away there.
         """
         grid, geometry = self.grid, self.detector.geometry
-        # The pool's threads end when the matrix is let go.
-        matrix = SystemMatrix(grid, psf, unit_mm(self.detector), ThreadPoolExecutor(self.threads))
+        matrix = SystemMatrix(grid, psf, unit_mm(self.detector), self._pool)
         bore = grid.share_within(geometry.cavity_half_size_mm)
         noisy = matrix.back_ratio(bore * (self.blank_decays / bore.sum()), self.blank_lines)
         noisy = _symmetrised(noisy, self.detector)

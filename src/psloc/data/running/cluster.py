@@ -8,12 +8,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from psloc.core.errors import InputError, SetupError, require_extra
+from psloc.core.options import Scheduler
 from psloc.data.running.chunks import Made, in_order
 from psloc.data.running.watch import KEPT, Watch
 from psloc.version import __version__
-
-# A scheduler's address, or a `dask.distributed.Client`.
-Scheduler = str | Any
 
 CONNECT_S = 15
 # Tasks that wait in the scheduler: enough for an adaptive cluster to grow, and few enough to keep the client small.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from psloc.core.options import Scheduler
 from psloc.data.running.chunks import thread_count
-from psloc.data.running.cluster import Scheduler
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ import numpy as np
 from psloc.analyses.locate.results import Score
 from psloc.core.columns import numbers
 from psloc.core.errors import InputError
-from psloc.core.options import Locator, as_list, choose, private_seed, resolve_seed, whole_number
+from psloc.core.options import Locator, Scheduler, as_list, choose, private_seed, resolve_seed, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Dataset
 from psloc.data.output import PathLike
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import each_of
 from psloc.data.running.resume import Study, Work

@@ -93,15 +93,16 @@ def _renumbered(files: Sequence[Opened], hits: HitTables, numbering: Numbering) 
     for group in numbering.numbers:
         of_file[group.file].append(group)
         of_run[group.file, group.run, group.part].append(group)
+    every_group, runs = list(numbering.numbers), sorted(of_run)
     known = [] if hits.tables[0].row_is_event else [role for role in ("run", "thread") if role in hits.roles]
     old_and_new = lru_cache(maxsize=1)(partial(_old_and_new, numbering))
     for index, file in enumerate(files):
         for block in _blocks(file, hits.job, "event"):
-            groups, stated = list(numbering.numbers), tuple(role for role in known if role in block)
+            groups, stated = every_group, tuple(role for role in known if role in block)
             if numbering.is_renumbered and len(files) == len(hits.job.files) and len(of_file) > 1:
                 groups = of_file[index]
             elif numbering.is_renumbered and len(files) == len(of_run) > 1 and "run" not in stated:
-                groups = of_run[sorted(of_run)[index]]
+                groups = of_run[runs[index]]
             key, found, lookup = block["key"], np.zeros(len(block["key"]), bool), old_and_new(tuple(groups), stated)
             for name, rows in rows_of_groups(*grouped(block, stated)):
                 if name in lookup:

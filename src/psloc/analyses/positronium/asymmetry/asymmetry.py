@@ -11,12 +11,11 @@ from psloc.analyses.positronium.asymmetry.result import Asymmetry, Coefficient, 
 from psloc.analyses.positronium.asymmetry.simulations import Simulations
 from psloc.analyses.positronium.selection import Selection
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import resolve_seed, whole_number
+from psloc.core.options import Scheduler, resolve_seed, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.kept import cut_failure, kept
 from psloc.data.output import PathLike, check_report
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import results_of
 from psloc.engines.experiment import MAX_CPT

@@ -9,12 +9,11 @@ import pyarrow as pa
 from psloc.analyses.positronium.selection import Selection
 from psloc.core.columns import answered, answers_batch
 from psloc.core.errors import InputError
-from psloc.core.options import InParts, resolve_seed
+from psloc.core.options import InParts, Scheduler, resolve_seed
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_report
 from psloc.data.provenance import Step
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
 from psloc.models.card import Model

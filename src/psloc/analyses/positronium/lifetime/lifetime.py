@@ -14,11 +14,10 @@ from psloc.analyses.positronium.lifetime.model import LifetimeModel
 from psloc.analyses.positronium.lifetime.result import Lifetimes
 from psloc.analyses.positronium.lifetime.search import MOST_COMPONENTS, MOST_GAUSSIANS
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import as_list, whole_number
+from psloc.core.options import Scheduler, as_list, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset, is_parquet
 from psloc.data.output import PathLike, check_report
-from psloc.data.running.cluster import Scheduler
 from psloc.data.running.execution import Execution
 from psloc.ingest.formats.spectra import array_spectrum, read_spectra, table_spectra
 from psloc.ingest.formats.spectrum_text import Spectra, Spectrum
