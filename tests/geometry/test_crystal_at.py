@@ -10,7 +10,7 @@ import psloc
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.geometry import locate
 from psloc.engines.fast.world import build_geometry
-from psloc.geometry.crystals import NO_CRYSTAL
+from psloc.geometry.lattice import NO_CRYSTAL
 
 POINTS = 3000
 # The engine works in single precision, so it may place a point this near to a face, as a share of the detector's size,

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import psloc
-from psloc.geometry.crystals import NO_CRYSTAL
+from psloc.geometry.lattice import NO_CRYSTAL
 
 
 @st.composite

@@ -103,7 +103,7 @@ class Info(Result):
         yield from ((key, str(self[key])) for key in _SHOWN_AS_THEY_ARE if self.get(key))
         if self.detector:
             detector = Detector.model_validate(self.detector)
-            yield "detector", f"{detector.name} ({detector.crystals.in_words()})"
+            yield "detector", f"{detector.name} ({detector.in_words()})"
         if self.source and self.source["kind"] == "point":
             yield "source", "{} at ({:g}, {:g}, {:g}) mm".format(self.source["nuclide"], *self.source["position_mm"])
         elif self.source:

@@ -11,6 +11,8 @@ COLUMNS = {
     "event": pa.int64(),
     "crystal": pa.list_(pa.int32()),
     "energy_kev": pa.list_(pa.float32()),
+    "x_mm": pa.list_(pa.float32()),
+    "y_mm": pa.list_(pa.float32()),
     "z_mm": pa.list_(pa.float32()),
     "trigger_kev": pa.float32(),
     "time_ps": pa.int64(),
@@ -27,8 +29,9 @@ COLUMNS = {
     "true_overlap": pa.bool_(),
 }
 HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
-# With the times, which not every table has.
-OF_HITS = (*HIT_COLUMNS, "time_ns")
+XY = ("x_mm", "y_mm")
+# With the times, x and y, which not every table has.
+OF_HITS = (*HIT_COLUMNS, "time_ns", *XY)
 MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")
 TRUE_POSITION = ("true_x_mm", "true_y_mm", "true_z_mm")
 TRUTH = (*TRUE_POSITION, "true_photons")
@@ -68,20 +71,28 @@ class Hits(NamedTuple):
         kept = np.flatnonzero(keep)
         return Hits(offsets, *(values.take(kept) for values in self[1:]))
 
-    def columns(self, time_ns: np.ndarray | None = None) -> dict[str, pa.Array]:
-        """The list columns, with the hits' times if they are given."""
+    def columns(self, time_ns: np.ndarray | None = None, xy_mm: np.ndarray | None = None) -> dict[str, pa.Array]:
+        """The list columns, with the hits' times, and their rows of x and y, if those are given."""
         flat = dict(zip(HIT_COLUMNS, self[1:], strict=True)) | ({} if time_ns is None else {"time_ns": time_ns})
+        flat |= {} if xy_mm is None else dict(zip(XY, xy_mm.T, strict=True))
         return {
             name: pa.ListArray.from_arrays(self.offsets, values[: self.offsets[-1]]) for name, values in flat.items()
         }
 
 
 def measured_columns(
-    event: np.ndarray, hits: Hits, trigger_kev: np.ndarray, time_ns: np.ndarray | None
+    event: np.ndarray, hits: Hits, trigger_kev: np.ndarray, time_ns: np.ndarray | None, xy_mm: np.ndarray | None = None
 ) -> dict[str, Any]:
     """The columns that every event table begins with, in their order."""
-    lists = hits.columns(time_ns)
+    lists = hits.columns(time_ns, xy_mm)
     return {"event": event, **{name: lists[name] for name in HIT_COLUMNS}, "trigger_kev": trigger_kev} | lists
+
+
+def hit_xy(events: pa.RecordBatch) -> np.ndarray | None:
+    """Each hit's x and y as a row, if the table has them."""
+    if not set(XY) <= set(events.schema.names):
+        return None
+    return np.array([numbers(events[name].flatten()) for name in XY]).T
 
 
 def numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -116,7 +127,8 @@ def answered(column: str, answers: pa.RecordBatch) -> int:
 def keep_hits(events: pa.RecordBatch, keep: np.ndarray) -> pa.RecordBatch:
     """The same events, with only the hits that are True in `keep`."""
     time_ns = numbers(events["time_ns"].flatten())[keep] if "time_ns" in events.schema.names else None
-    return with_columns(events, Hits.of(events).where(keep).columns(time_ns))
+    xy_mm = hit_xy(events)
+    return with_columns(events, Hits.of(events).where(keep).columns(time_ns, None if xy_mm is None else xy_mm[keep]))
 
 
 def without_pile_up(events: pa.RecordBatch) -> pa.RecordBatch:

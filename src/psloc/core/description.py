@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
 
 from psloc.core.errors import InputError
 
@@ -21,7 +21,13 @@ def _not_boolean(value: Any) -> Any:
 
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Count = Annotated[int, BeforeValidator(_not_boolean)]
+NonNegative = Annotated[Number, Field(ge=0, le=10_000)]
 AnyCase = BeforeValidator(lambda word: str(word).strip().lower())
+
+
+def added(default: Any, **limits: Any) -> Any:
+    """A key that is only written where it is used, so that a file without it is as psloc 0.1.0 wrote it."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)
 
 
 class Description(BaseModel):
@@ -63,6 +69,18 @@ class Description(BaseModel):
             raise InputError(f"{where}: {'; '.join(faults)}") from None
 
 
+def some_keys_of(whole: type[Description], module: str) -> type[Description]:
+    """A description that has any of `whole`'s keys, with the same limits. Its dump has only those that were given.
+
+    `module` must keep it under the name of `whole` with "Own" before it, so that it can be sent to a worker.
+    """
+    keys: dict[str, Any] = {
+        name: (Annotated[field.annotation, Field(), *field.metadata] | None, added(None))
+        for name, field in whole.model_fields.items()
+    }
+    return create_model(f"Own{whole.__name__}", __base__=Description, __module__=module, **keys)
+
+
 def read_toml(path: Path, what: str) -> dict[str, Any]:
     """The tables of a detector or phantom file. One that gives no `name` has the file's."""
     if path.stat().st_size > MAX_TOML_BYTES:
@@ -85,6 +103,14 @@ def differences(first: BaseModel, second: BaseModel) -> list[str]:
         ours, theirs = getattr(first, key), getattr(second, key)
         if isinstance(ours, BaseModel) and isinstance(theirs, BaseModel):
             found += [f"{key}.{inner}" for inner in differences(ours, theirs)]
+        elif isinstance(ours, BaseModel) or isinstance(theirs, BaseModel):
+            found.append(f"[{key}] is {'given' if ours else 'absent'}, not {'given' if theirs else 'absent'}")
+        elif isinstance(ours, tuple) and any(isinstance(one, BaseModel) for one in (*ours, *(theirs or ()))):
+            if len(ours) != len(theirs):
+                found.append(f"the number of [[{key}]] is {len(ours)}, not {len(theirs)}")
+            else:
+                for index, pair in enumerate(zip(ours, theirs, strict=True)):
+                    found += [f"{key}.{index}.{inner}" for inner in differences(*pair)]
         elif ours != theirs:
             found.append(f"{key} is {ours}, not {theirs}")
     return found

@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import COLUMNS, MEASURED, OF_HITS, numbers, with_columns
+from psloc.core.columns import COLUMNS, MEASURED, OF_HITS, XY, numbers, with_columns
 from psloc.core.errors import InputError
 from psloc.setup.detector import Detector
 
 
 def conformed(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
     """`batch` with each of our columns in its declared type."""
-    # In a table of positions, z_mm is one number.
-    ours = set(COLUMNS) - (set() if "crystal" in batch.schema.names else {"z_mm"})
+    # In a table of positions, each coordinate is one number.
+    ours = set(COLUMNS) - (set() if "crystal" in batch.schema.names else {*XY, "z_mm"})
     changed = {}
     for field in batch.schema:
         if field.name in ours and field.type != (wanted := COLUMNS[field.name]):
@@ -24,7 +24,7 @@ def conformed(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
 
 def check_events(batch: pa.RecordBatch, detector: Detector | None, name: str) -> None:
     """Refuse nulls, lists that differ in length, unknown crystals, and energies that are no numbers."""
-    present = [column for column in (*MEASURED, "time_ns") if column in batch.schema.names]
+    present = [column for column in dict.fromkeys((*MEASURED, *OF_HITS)) if column in batch.schema.names]
     for column in present:
         if batch[column].null_count:
             raise InputError(f"{name}: the column {column} has empty (null) rows")

@@ -12,6 +12,7 @@ from psloc.setup.source import PointSource
 
 
 def require_scanner(detector: Detector) -> None:
+    detector.square_array("imaging")
     if (
         detector.trigger.kind != "coincidence"
         or not detector.geometry.cavity_half_size_mm[0]

@@ -1,11 +1,17 @@
 """The arrays that an engine fills, and the chunk of deposits that they become."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.core.columns import TRUE_POSITION, Hits, measured_columns
+
+if TYPE_CHECKING:
+    from psloc.engines.experiment import Experiment
+
+# A deposit this long after its decay is an isomer's. It is a hit of its own, even in a crystal that has a prompt one.
+LATE_NS = 1e6
 
 FLOATS = ("trigger_kev", *TRUE_POSITION, "true_delay_ns", "true_spin_normal", "true_normal_z")
 TRIGGER_KEV, X_MM, DELAY_NS, SPIN_NORMAL, NORMAL_Z = 0, 1, 4, 5, 6
@@ -24,6 +30,8 @@ class Decays(NamedTuple):
     energy_kev: np.ndarray
     z_mm: np.ndarray
     time_ns: np.ndarray
+    x_mm: np.ndarray
+    y_mm: np.ndarray
     floats: np.ndarray
     codes: np.ndarray
     # By decay, the `FIRSTS`. It has no rows unless they are wanted.
@@ -31,26 +39,28 @@ class Decays(NamedTuple):
 
     @classmethod
     def empty(cls, rows: int, room: int, with_firsts: bool = False) -> "Decays":
-        energy, z, time = np.empty((3, room), np.float32)
+        energy, z, time, x, y = np.empty((5, room), np.float32)
         floats, codes = np.zeros((len(FLOATS), rows), np.float32), np.zeros((len(CODES), rows), np.int8)
         firsts = np.full((rows if with_firsts else 0, len(FIRSTS)), np.nan, np.float32)
-        return cls(np.zeros(rows + 1, np.int32), np.empty(room, np.int32), energy, z, time, floats, codes, firsts)
+        offsets, crystal = np.zeros(rows + 1, np.int32), np.empty(room, np.int32)
+        return cls(offsets, crystal, energy, z, time, x, y, floats, codes, firsts)
 
     def with_more_room(self) -> "Decays":
-        crystal, energy, z, time = (np.resize(column, 2 * len(column)) for column in self[1:5])
-        return self._replace(crystal=crystal, energy_kev=energy, z_mm=z, time_ns=time)
+        return Decays._make([self.offsets, *(np.resize(column, 2 * len(column)) for column in self[1:7]), *self[7:]])
 
-    def batch(self, events: range, timed: bool) -> pa.RecordBatch:
-        """Without `timed`, the columns that only positronium fills are left out."""
+    def batch(self, events: range, experiment: "Experiment") -> pa.RecordBatch:
+        """With only those of the columns that the experiment fills."""
+        hits, physical = Hits(*self[:4]), experiment.has_positronium
         columns = measured_columns(
             np.arange(events.start, events.stop),
-            Hits(*self[:4]),
+            hits,
             self.floats[TRIGGER_KEV],
-            self.time_ns if timed else None,
+            self.time_ns if experiment.has_times else None,
+            np.array([self.x_mm[: hits.offsets[-1]], self.y_mm[: hits.offsets[-1]]]).T if experiment.has_xy else None,
         )
         if len(self.firsts):
             columns |= dict(zip(FIRSTS, self.firsts.T, strict=True))
         annihilated = pa.array(self.codes[PHOTONS] > 0).buffers()[1]
-        for name, values in list(zip(FLOATS, self.floats, strict=True))[X_MM : None if timed else DELAY_NS]:
+        for name, values in list(zip(FLOATS, self.floats, strict=True))[X_MM : None if physical else DELAY_NS]:
             columns[name] = pa.Array.from_buffers(pa.float32(), len(events), [annihilated, pa.py_buffer(values)])
-        return pa.record_batch(columns | dict(zip(CODES if timed else CODES[:1], self.codes, strict=False)))
+        return pa.record_batch(columns | dict(zip(CODES if physical else CODES[:1], self.codes, strict=False)))

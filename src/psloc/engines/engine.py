@@ -62,7 +62,7 @@ class Engine:
 
     def __call__(self, decays: range) -> pa.RecordBatch:
         if not decays:
-            return Decays.empty(0, 0).batch(decays, self.experiment.has_times)
+            return Decays.empty(0, 0).batch(decays, self.experiment)
         return self.started()(decays)
 
 

@@ -59,20 +59,33 @@ class Experiment(NamedTuple):
             raise InputError(f"the CPT coefficient must lie within ±{MAX_CPT}, not {cpt}")
         if cpt and mode == "2gamma":
             raise InputError("a CPT violation needs three-photon decays, and the decay mode 2gamma has none")
-        placed, solids = load_source(source, position, described.geometry.half_size_mm), None
+        placed, solids = load_source(source, position, described.source_limits_mm), None
         if placed.kind == "phantom":
             from psloc.engines.solids import Solids
 
             solids = Solids.of(placed, described)
             solids.require_activity()
+        elif placed.kind == "intrinsic":
+            from psloc.engines.intrinsic import intrinsic_solids
+
+            solids = intrinsic_solids(described)
         return cls(described, placed, mode, float(cpt), solids)
 
     @property
     def activity_bq(self) -> float | None:
-        """A phantom's own. A point source has none."""
+        """A phantom's own, or the crystals'. A point source has none."""
         return self.solids.activity_bq if self.solids else None
 
     @property
-    def has_times(self) -> bool:
-        """The paper's mode has no positronium, and so no times."""
+    def has_positronium(self) -> bool:
         return self.decay != "2gamma"
+
+    @property
+    def has_times(self) -> bool:
+        """Only the paper's mode in the paper's kind of detector has none."""
+        return self.has_positronium or not self.detector.crystals
+
+    @property
+    def has_xy(self) -> bool:
+        """Whether its deposits have each hit's x and y. Arrays always do, so that any readout can be tried on them."""
+        return not self.detector.crystals or self.detector.measures_xy

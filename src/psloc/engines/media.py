@@ -1,9 +1,16 @@
-"""The media that a detector and a phantom are made of, numbered alike in both engines."""
+"""A medium is a material, together with what positrons do in it."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-NAMES = ("gas", "film", "aerogel", "wrap", "crystal")
-GAS, FILM, AEROGEL, WRAP, CRYSTAL = map(np.uint32, range(len(NAMES)))
-# A phantom's materials follow the detector's.
-FIRST_BODY, MAX_BODY_MATERIALS = len(NAMES), 8
-MEDIA = FIRST_BODY + MAX_BODY_MATERIALS
+from psloc.physics.annihilation import Annihilation
+from psloc.physics.materials import Material
+
+# The first medium is the gas, and there are at most this many.
+GAS, MEDIA = np.uint32(0), 64
+
+
+class Medium(NamedTuple):
+    material: Material
+    annihilation: Annihilation | None

@@ -1,6 +1,7 @@
 """How a stopped positron annihilates. Both engines take their photons from here."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from psloc.core.options import Decay
 from psloc.engines.decays import DIRECT, ORTHO, PARA
 from psloc.engines.experiment import Experiment
-from psloc.engines.media import MAX_BODY_MATERIALS, MEDIA, NAMES
+from psloc.engines.media import MEDIA, Medium
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, kernel, routine, single
 from psloc.kernels.random import bit_fraction, draw, keyed, normal_pair, uniform
@@ -42,13 +43,13 @@ class End(NamedTuple):
     photons: Photons
 
 
-def build_rules(experiment: Experiment) -> np.ndarray:
+def build_rules(experiment: Experiment, media: Sequence[Medium]) -> np.ndarray:
     described = experiment.detector.positronium
     rules = np.zeros(1, RULES)
     rules["mode"] = get_args(Decay).index(experiment.decay)
     rules["spin_retained"], rules["cpt"] = described.spin_retained, experiment.cpt
-    for medium, name in enumerate(NAMES + ("body",) * MAX_BODY_MATERIALS):
-        fate = getattr(described, name)
+    for medium, (_, fate) in enumerate(media):
+        assert fate
         rules["acollinearity_rad"][0, medium] = math.radians(fate.acollinearity_fwhm_deg) / constants.FWHM_PER_SIGMA
         rules["up_to_state"][0, medium, DIRECT:] = (
             1 - fate.para_fraction - fate.ortho_fraction,

@@ -1,4 +1,4 @@
-"""A phantom's regions as solids, with their voxel maps read and their materials numbered."""
+"""A phantom's regions and a detector's solids, with their voxel maps read and their media numbered."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,12 +10,15 @@ import numpy as np
 from psloc.core.errors import InputError
 from psloc.data.nifti import Volume, read_volume
 from psloc.data.output import PathLike
-from psloc.engines.media import FIRST_BODY, GAS, MAX_BODY_MATERIALS
+from psloc.engines.media import GAS, MEDIA, Medium
+from psloc.geometry.lattice import Lattice
+from psloc.geometry.overlaps import TOUCHING_MM, Body, Boxes
 from psloc.geometry.points import CLEAR, SOLID, SolidTable, count_uncovered, fill_decay_points, paint
 from psloc.geometry.shapes import POINT, SHAPES, UNIT_ML, VOXELS, Region
 from psloc.kernels.random import stage_key
+from psloc.physics.annihilation import Annihilation
 from psloc.physics.constants import ELECTRON_KEV
-from psloc.physics.materials import BODY_MATERIALS, NITROGEN, Material
+from psloc.physics.materials import AIR, BODY_MATERIALS, Material
 from psloc.physics.photons import attenuation
 from psloc.setup.detector import Detector
 from psloc.setup.source import Phantom
@@ -28,15 +31,21 @@ _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 
 
 class Solid(NamedTuple):
-    """`to_world` maps the unit shape. Voxels have `weights` for their activity, and `labels` that index `materials`."""
+    """`to_world` maps the unit shape. Voxels have `weights` for their activity, and `labels` that index `materials`.
+
+    `hole` is a tube's inner radius over its outer. With a `lattice`, the solid is repeated in each of its crystals.
+    """
 
     label: str
     shape: int
     to_world: np.ndarray
     activity_bq: float
     materials: tuple[Material, ...] = ()
+    annihilation: Annihilation | None = None
     weights: np.ndarray | None = None
     labels: np.ndarray | None = None
+    hole: float = 0.0
+    lattice: Lattice | None = None
 
     @classmethod
     def of_voxels(
@@ -49,9 +58,10 @@ class Solid(NamedTuple):
             raise InputError(f"{label} is empty: all its voxels are 0")
         spans = np.array([np.flatnonzero(used.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))])
         part = tuple(slice(first, last + 1) for first, last in spans)
-        to_index = _stretch(np.ptp(spans, axis=1) + 1, spans.mean(axis=1))
+        to_index = stretch(np.ptp(spans, axis=1) + 1, spans.mean(axis=1))
         activity_bq = float(volume.values.sum(dtype=float)) * volume.voxel_ml
-        return cls(label, VOXELS, volume.affine @ to_index, activity_bq, materials, volume.values[part], labels[part])
+        to_world = volume.affine @ to_index
+        return cls(label, VOXELS, to_world, activity_bq, materials, None, volume.values[part], labels[part])
 
     @classmethod
     def of_attenuation(cls, path: PathLike) -> "Solid":
@@ -64,7 +74,7 @@ class Solid(NamedTuple):
             )
         labels = np.where(density > LEAST_DENSITY, (DENSITIES - 1e-3) * density / density.max(), CLEAR).astype(np.int8)
         means = [density[labels == n].mean() if (labels == n).any() else 0 for n in range(DENSITIES)]
-        materials = tuple(Material(water.formula, round(float(mean), 3)) if mean else NITROGEN for mean in means)
+        materials = tuple(Material(water.formula, round(float(mean), 3)) if mean else AIR for mean in means)
         return cls.of_voxels(str(path), Volume(np.zeros_like(density), volume.affine), labels, materials)
 
     @property
@@ -73,21 +83,39 @@ class Solid(NamedTuple):
         corners = _CORNERS @ self.to_world[:3, :3].T + self.to_world[:3, 3]
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
+    @property
+    def body(self) -> Body:
+        low, high = self.bounds
+        return Body(self.label, self.shape, (low + high) / 2, (high - low) / 2, 0.0, self.hole * (high - low)[0] / 2)
+
+    def surface_points(self) -> np.ndarray:
+        """Of voxels: the corners of those that hold something and lie at the edge of what does, moved just inside."""
+        assert self.labels is not None
+        used = np.pad((self.labels != CLEAR) | (self.weights is not None and self.weights > 0), 1)
+        buried = np.logical_and.reduce([np.roll(used, step, axis) for axis in range(3) for step in (-1, 1)])
+        corners = (np.argwhere(used & ~buried)[:, None] - 0.5 + 0.4999 * _CORNERS).reshape(-1, 3)
+        return (2 * corners / self.labels.shape - 1) @ self.to_world[:3, :3].T + self.to_world[:3, 3]
+
     def meets(self, bounds: np.ndarray) -> bool:
         return bool((self.bounds[0] < bounds[1] - 1e-6).all() and (bounds[0] < self.bounds[1] - 1e-6).all())
 
 
-def _stretch(sides: Sequence[float] | np.ndarray, centre: Sequence[float] | np.ndarray) -> np.ndarray:
+def stretch(sides: Sequence[float] | np.ndarray, centre: Sequence[float] | np.ndarray) -> np.ndarray:
     matrix = np.diag([*np.divide(sides, 2), 1.0])
     matrix[:3, 3] = centre
     return matrix
 
 
-def _solids_of(region: Region, label: str) -> list[Solid]:
+def solids_of(region: Region, label: str, detector: Detector | None) -> list[Solid]:
+    """The detector gives the defaults for positronium."""
+    fate = detector.positronium.of(region.material, region.positronium) if detector else None
     if region.file is None:
-        unit, to_world = SHAPES[region.shape].unit, _stretch(region.extent_mm, region.centre_mm)
-        activity_bq = region.activity_bq or (region.activity_bq_per_ml or 0) * UNIT_ML[unit] * np.linalg.det(to_world)
-        return [Solid(label, unit, to_world, activity_bq, () if unit == POINT else (region.substance,))]
+        unit, to_world = SHAPES[region.shape].unit, stretch(region.extent_mm, region.centre_mm)
+        hole = region.inner_diameter_mm / (region.diameter_mm or 1)
+        materials = () if unit == POINT else (region.substance,)
+        volume_ml = UNIT_ML[unit] * np.linalg.det(to_world) * (1 - hole**2)
+        activity_bq = region.activity_bq or (region.activity_bq_per_ml or 0) * volume_ml
+        return [Solid(label, unit, to_world, activity_bq, materials, fate, hole=hole)]
     volume = read_volume(region.file, "activity")
     if region.attenuation_file:
         found = [Solid.of_attenuation(region.attenuation_file), Solid.of_voxels(region.file, volume)]
@@ -96,36 +124,46 @@ def _solids_of(region: Region, label: str) -> list[Solid]:
         found = [Solid.of_voxels(region.file, volume, labels, (region.substance,))]
     if region.activity_bq is not None:
         found[-1] = found[-1]._replace(activity_bq=region.activity_bq)
-    return [solid._replace(to_world=_stretch((2, 2, 2), region.centre_mm) @ solid.to_world) for solid in found]
+    shift = stretch((2, 2, 2), region.centre_mm)
+    return [solid._replace(to_world=shift @ solid.to_world, annihilation=fate) for solid in found]
+
+
+def _first_met(solid: Solid, boxes: Boxes) -> Body | None:
+    """A voxel map's box may overlap, as long as its contents do not."""
+    if solid.shape != VOXELS:
+        return boxes.first_met_by(solid.body)
+    near = [box for box in boxes.members if Boxes([box]).first_met_by(solid.body)]
+    points = solid.surface_points() if near else np.empty((0, 3))
+    for box in near:
+        if box.holds(points).any() or Solids([solid]).media_at(list(box.centre_mm[:, None])).any():
+            return box
+    return None
 
 
 def require_room(solid: Solid, detector: Detector) -> None:
-    """A solid must lie in the cavity, and clear of the film and its aerogel."""
-    half, reach = np.array(detector.geometry.cavity_half_size_mm), abs(solid.bounds).max(axis=0)
-    if (beyond := reach > half + 1e-4).any():
-        axis = int(beyond.argmax())
-        open_end = axis == 2 and half[2] == detector.geometry.half_size_mm[2]
-        advice = ". For an open bore, use --detector kapae-pet" if detector.film_half_mm else ""
-        raise InputError(
-            f"{solid.label} {'sticks out of the bore' if open_end else 'overlaps the crystals'}: it reaches "
-            f"{reach[axis]:g} mm along {'xyz'[axis]}, and the cavity of {detector.name} ends at {half[axis]:g} mm"
-            f"{advice}"
-        )
-    side, (low, high) = detector.trigger.side_mm / 2, detector.stack_z_mm
-    if high > low and solid.materials and solid.meets(np.array([[-side, -side, low], [side, side, high]])):
-        raise InputError(f"{solid.label} overlaps the film or the aerogel of {detector.name}: try --detector kapae-pet")
+    """A phantom must be clear of the modules, and its matter of the film and its aerogel."""
+    advice = ". For an open bore, use --detector kapae-pet" if detector.crystals and detector.film_half_mm else ""
+    if met := _first_met(solid, detector.modules):
+        half, reach, where = detector.geometry.cavity_half_size_mm, abs(solid.bounds).max(axis=0), ""
+        if detector.crystals:
+            axis = int((reach > np.add(half, TOUCHING_MM)).argmax())
+            where = f": it reaches {reach[axis]:g} mm along {'xyz'[axis]}, and the cavity ends at {half[axis]:g} mm"
+        raise InputError(f"{solid.label} overlaps {met.label} of {detector.name}{where}{advice}")
+    if solid.materials and _first_met(solid, Boxes(detector.stack)):
+        raise InputError(f"{solid.label} overlaps the film or the aerogel of {detector.name}{advice}")
 
 
 class Solids:
-    """Where they overlap, the later one holds. `materials` are the media from FIRST_BODY on."""
+    """Where they overlap, the later one holds. `media` begins with `first_media`, of which the first is the gas."""
 
-    def __init__(self, members: Sequence[Solid]) -> None:
+    def __init__(self, members: Sequence[Solid], first_media: Sequence[Medium] = (Medium(AIR, None),)) -> None:
         self.members = tuple(members)
-        self.materials = list(dict.fromkeys(m for solid in members for m in solid.materials if m != NITROGEN))
-        if len(self.materials) > MAX_BODY_MATERIALS:
+        own = (Medium(one, solid.annihilation) for solid in members for one in solid.materials if one != AIR)
+        self.media = list(dict.fromkeys((*first_media, *own)))
+        if len(self.media) > MEDIA:
             raise InputError(
-                f"the phantom has {len(self.materials)} materials, and {MAX_BODY_MATERIALS} are the most "
-                f"(an attenuation map counts for up to {DENSITIES})"
+                f"there are {len(self.media)} materials, and {MEDIA} are the most (an attenuation map counts for "
+                f"up to {DENSITIES}, and a material counts again with other positronium)"
             )
 
     @classmethod
@@ -134,7 +172,9 @@ class Solids:
         members = [
             solid
             for number, region in enumerate(phantom.regions, 1)
-            for solid in _solids_of(region, f"region {number} of the phantom {phantom.name}, a {region.shape},")
+            for solid in solids_of(
+                region, f"region {number} of the phantom {phantom.name}, a {region.shape},", detector
+            )
         ]
         if detector:
             for solid in members:
@@ -147,7 +187,7 @@ class Solids:
 
     def media_of(self, solid: Solid) -> np.ndarray:
         """By label, with CLEAR last so that it is its own index."""
-        media = [GAS if one == NITROGEN else FIRST_BODY + self.materials.index(one) for one in solid.materials]
+        media = [GAS if one == AIR else self.media.index(Medium(one, solid.annihilation)) for one in solid.materials]
         return np.array([*media, CLEAR], np.int8)
 
     @cached_property
@@ -158,6 +198,11 @@ class Solids:
         for row, solid in zip(rows, self.members, strict=True):
             row["shape"], row["medium"] = solid.shape, self.media_of(solid)[0]
             row["to_world"], row["to_unit"] = solid.to_world[:3], np.linalg.pinv(solid.to_world)[:3]
+            row["hole"] = solid.hole
+            if lattice := solid.lattice:
+                row["ring"], row["first_turn"] = lattice.ring, lattice.angle_deg / 360
+                row["counts"] = lattice.count, lattice.blocks
+                row["pitches_mm"] = lattice.pitch_mm, lattice.block_pitch_mm
             if solid.labels is not None:
                 row["voxels"], row["first_voxel"] = solid.labels.shape, sum(map(len, media))
                 sums = np.cumsum(np.zeros(solid.labels.size) if solid.weights is None else solid.weights, dtype=float)

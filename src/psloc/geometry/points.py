@@ -1,10 +1,12 @@
 """Kernels that say which solid a point lies in, and that draw points in solids."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from psloc.geometry.shapes import BALL, BOX, POINT, VOXELS
+from psloc.kernels.functions import on_circle, turned_by
 from psloc.kernels.jit import Record, inline, kernel, routine, single
 from psloc.kernels.random import bit_field, bit_fraction, draw, keyed
 from psloc.kernels.vectors import Vector
@@ -18,6 +20,12 @@ SOLID = np.dtype(
         ("voxels", np.int32, (3,)),
         # The share of all activity in this solid and those before it, as if no later solid covered any.
         ("up_to", np.float32),
+        # A tube's inner radius over its outer.
+        ("hole", np.float32),
+        # A solid with a `ring` stands for every crystal of a lattice. The two rows are for crystals and for blocks.
+        ("ring", np.int32),
+        ("first_turn", np.float32),
+        *((name, np.float32, (2, 3)) for name in ("counts", "pitches_mm")),
         *((name, np.float32, (3, 4)) for name in ("to_world", "to_unit")),
     ],
     align=True,
@@ -43,16 +51,17 @@ def _mapped(matrix: np.ndarray, point: Vector) -> Vector:
 
 
 @inline
-def in_unit_shape(shape: int, point: Vector) -> bool:
+def in_unit_shape(shape: int, hole: float, point: Vector) -> bool:
     x, y, z = point
     across = x * x + y * y + (z * z if shape == BALL else 0.0)
-    return (max(max(abs(x), abs(y)), abs(z)) < 1.0) & ((shape == BOX) | (shape == VOXELS) | (across < 1.0))
+    within = (shape == BOX) | (shape == VOXELS) | (hole * hole <= across < 1.0)
+    return (max(max(abs(x), abs(y)), abs(z)) < 1.0) & within
 
 
 @inline
 def _medium_at(table: SolidTable, solid: Record, point: Vector) -> int:
     unit = _mapped(solid.to_unit, point)
-    if not in_unit_shape(solid.shape, unit):
+    if not in_unit_shape(solid.shape, solid.hole, unit):
         return CLEAR
     if solid.shape != VOXELS:
         return solid.medium
@@ -61,6 +70,29 @@ def _medium_at(table: SolidTable, solid: Record, point: Vector) -> int:
         count = solid.voxels[axis]
         voxel = voxel * count + min(np.int32(0.5 * (unit[axis] + 1.0) * single(count)), count - 1)
     return table.voxel_medium[solid.first_voxel + voxel]
+
+
+@inline
+def _offset_along(solid: Record, axis: int, bits: np.uint64) -> float:
+    offset = 0.0
+    for level in range(2):
+        count = solid.counts[level, axis]
+        index = min(np.floor(bit_fraction(bits, 32 * level, 23) * count), count - 1.0)
+        offset += (index - 0.5 * (count - 1.0)) * solid.pitches_mm[level, axis]
+    return offset
+
+
+@inline
+def _in_any_crystal(solid: Record, point: Vector, state: np.uint64) -> tuple[np.uint64, Vector]:
+    """The same place as `point` has in a crystal at the module's centre, in a crystal drawn from all the copies."""
+    state, x_bits = draw(state)
+    state, y_bits = draw(state)
+    state, z_bits = draw(state)
+    state, bits = draw(state)
+    x, y = point[0] + _offset_along(solid, 0, x_bits), point[1] + _offset_along(solid, 1, y_bits)
+    turn = solid.first_turn + np.floor(bit_fraction(bits, 0, 23) * single(solid.ring)) / single(solid.ring)
+    cosine, sine = turned_by(turn)
+    return state, (cosine * x - sine * y, sine * x + cosine * y, point[2] + _offset_along(solid, 2, z_bits))
 
 
 @inline
@@ -82,8 +114,13 @@ def _point_in(table: SolidTable, solid: Record, state: np.uint64) -> tuple[np.ui
             x = (x + single(low // (columns * layers))) / single(rows)
             y, z = (y + single(low // layers % columns)) / single(columns), (z + single(low % layers)) / single(layers)
         unit = (2.0 * x - 1.0, 2.0 * y - 1.0, 2.0 * z - 1.0)
-        if (solid.shape == VOXELS) | in_unit_shape(solid.shape, unit):
-            return state, _mapped(solid.to_world, unit)
+        if solid.hole > 0.0:
+            # Drawn directly, since trials would seldom meet a thin wall.
+            radius, (cosine, sine) = math.sqrt(x + (1.0 - x) * solid.hole * solid.hole), on_circle(y)
+            return state, _mapped(solid.to_world, (radius * cosine, radius * sine, unit[2]))
+        if (solid.shape == VOXELS) | in_unit_shape(solid.shape, 0.0, unit):
+            point = _mapped(solid.to_world, unit)
+            return _in_any_crystal(solid, point, state) if solid.ring else (state, point)
 
 
 @inline

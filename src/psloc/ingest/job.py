@@ -147,4 +147,4 @@ class ImportJob:
         named = options.source or (stored and stored.source) or (calibration and calibration.source)
         if options.position is not None and not named:
             raise InputError("a position needs a --source")
-        self.source = load_source(named, options.position, self.detector.geometry.half_size_mm) if named else None
+        self.source = load_source(named, options.position, self.detector.source_limits_mm) if named else None

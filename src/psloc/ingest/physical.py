@@ -11,10 +11,11 @@ from psloc.core.columns import Hits, numbers, true_positions
 from psloc.core.errors import InputError
 from psloc.core.options import Level
 from psloc.ingest.tally import Tally
+from psloc.physics.annihilation import Annihilation
 from psloc.physics.constants import ELECTRON_KEV
 from psloc.physics.nuclides import nuclides
 from psloc.readout.building import LONGEST_WINDOW_NS
-from psloc.setup.detector import Annihilation, Detector
+from psloc.setup.detector import Detector
 from psloc.setup.source import Source
 
 # An event may exceed a decay's energy by so many standard deviations of the resolution. Deposits get some too, since a

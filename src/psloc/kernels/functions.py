@@ -1,4 +1,4 @@
-"""The logarithm, sine and cosine in float32, as plain arithmetic that a loop can vectorise."""
+"""The logarithm, sine, cosine and arctangent in float32, as plain arithmetic that a loop can vectorise."""
 
 import numpy as np
 
@@ -28,3 +28,21 @@ def on_circle(fraction: float) -> tuple[float, float]:
     sine = half * (1.0 - h2 * (1 / 6 - h2 * (1 / 120 - h2 * (1 / 5040 - h2 * (1 / 362880 - h2 * (1 / 39916800))))))
     cosine = 1.0 - h2 * (1 / 2 - h2 * (1 / 24 - h2 * (1 / 720 - h2 * (1 / 40320 - h2 * (1 / 3678000)))))
     return 1.0 - 2.0 * sine * sine, 2.0 * sine * cosine
+
+
+@inline
+def turned_by(turns: float) -> tuple[float, float]:
+    """The cosine and sine of any number of turns."""
+    return on_circle(turns - np.floor(turns + 0.5) + 0.5)
+
+
+@inline
+def turns_of(x: float, y: float) -> float:
+    """The angle of a point in turns, from −½ to ½, to 4 × 10⁻⁷. The series is a least-squares fit to atan."""
+    t = min(abs(x), abs(y)) / max(max(abs(x), abs(y)), 1e-20)
+    t2 = t * t
+    last_terms = 0.0307543 - t2 * (0.01841878 - t2 * (0.00826804 - t2 * 0.00182478))
+    angle = t * (0.15915088 - t2 * (0.05292988 - t2 * last_terms))
+    angle = 0.25 - angle if abs(y) > abs(x) else angle
+    angle = 0.5 - angle if x < 0.0 else angle
+    return -angle if y < 0.0 else angle

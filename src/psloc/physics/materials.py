@@ -77,14 +77,36 @@ SCINTILLATORS = {
 POLYESTER = Material("C10H8O4", 1.4)
 PEN = Material("C14H10O4", 1.36)
 NITROGEN = Material("N2", 1.1652e-3)
-# What a phantom can be made of. The tissues are ICRU 44's, by atoms and without their trace elements.
+AIR = Material("N1.5617O0.4215Ar0.0094", 1.20479e-3)
+# What a phantom, a solid or a filler can be made of.
+# The tissues are ICRU 44's, by atoms and without their trace elements.
 _SOFT = "H101.2C11.9N2.4O44.3"
 BODY_MATERIALS = {
-    "air": NITROGEN,
+    "air": AIR,
     "water": Material("H2O", 1.0),
     "tissue": Material(_SOFT, 1.06),
     "lung": Material(_SOFT, 0.26),
     "fat": Material("H113.1C49.8N0.5O17.4", 0.95),
     "bone": Material("H33.7C12.9N3.0O27.2P3.3Ca5.6", 1.92),
     "pmma": Material("C5H8O2", 1.19),
+    "polyester": POLYESTER,
+    "polyethylene": Material("C2H4", 0.94),
+    "polycarbonate": Material("C16H14O3", 1.2),
+    "kapton": Material("C22H10N2O5", 1.42),
+    "quartz": Material("SiO2", 2.2),
+    "aerogel": Material("SiO2", 0.1),
+    "aluminium": Material("Al", 2.699),
+    "copper": Material("Cu", 8.96),
+    "steel": Material("Fe74Cr18Ni8", 8.0),
+    "tungsten": Material("W", 19.3),
+    "lead": Material("Pb", 11.35),
+    "vacuum": Material("N2", 1e-9),
 }
+_OTHER_SPELLINGS = {"aluminum": "aluminium", "mylar": "polyester", "acrylic": "pmma"}
+
+
+def matter_name(text: str) -> str | None:
+    """The key in BODY_MATERIALS that a user's word stands for, if there is one."""
+    name = text.strip().lower()
+    name = _OTHER_SPELLINGS.get(name, name)
+    return name if name in BODY_MATERIALS else None

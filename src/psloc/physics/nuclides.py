@@ -12,11 +12,22 @@ from psloc.core.errors import InputError
 from psloc.physics.constants import ELECTRON_KEV, FINE_STRUCTURE
 
 
+class Transition(Description):
+    """A step of a cascade that does not always give a prompt photon. An isomer's `half_life_s` delays it."""
+
+    kev: float
+    # The shares that give a conversion electron, from the K shell and from any other.
+    k_converted: float = 0.0
+    other_converted: float = 0.0
+    half_life_s: float = 0.0
+
+
 class Branch(Description):
-    """A β⁺ decay, or an electron capture if it has no endpoint, and the photons that follow it."""
+    """A β⁺ decay, a β⁻ decay if it `is_minus`, or an electron capture if it has no endpoint, and its cascade."""
 
     percent: float
     endpoint_kev: float | None = None
+    is_minus: bool = False
     photons_kev: tuple[float, ...] = ()
 
 
@@ -24,8 +35,20 @@ class Nuclide(Description):
     z: int
     mass_number: int
     half_life_s: float
-    k_capture: float
+    k_capture: float = 0.0
     branches: tuple[Branch, ...]
+    transitions: tuple[Transition, ...] = ()
+
+    def daughter_z(self, branch: Branch) -> int:
+        return self.z + 1 if branch.is_minus else self.z - 1
+
+    def cascade(self, branch: Branch) -> list[Transition]:
+        listed = {transition.kev: transition for transition in self.transitions}
+        return [listed.get(kev) or Transition(kev=kev) for kev in branch.photons_kev]
+
+    def spectrum(self, branch: Branch, kev: np.ndarray) -> np.ndarray:
+        """The branch's β spectrum, up to a factor."""
+        return beta_spectrum(self.daughter_z(branch) * (-1 if branch.is_minus else 1), branch.endpoint_kev or 0.0, kev)
 
 
 @cache

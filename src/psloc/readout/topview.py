@@ -17,7 +17,7 @@ def cut_window(detector: Detector, cut: Cut) -> tuple[float, float]:
 
 def view_side(detector: Detector) -> int:
     """The number of pixels along each side of the view."""
-    return detector.crystals.count
+    return detector.square_array("the paper's top view").count
 
 
 def pixels(hits: Hits, detector: Detector, cut: Cut) -> Hits:

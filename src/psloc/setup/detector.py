@@ -1,83 +1,37 @@
-"""The detector file's keys, their limits, and the sizes that follow from them. The defaults are the `kapae` preset."""
+"""The detector file's tables, and what follows from them. The defaults are the `kapae` preset."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from psloc.core.description import AnyCase, Count, Description, Number
-from psloc.geometry.crystals import CrystalTable, Triple
-from psloc.geometry.square import SquareArray
-from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA, ORTHO_LIFETIME_NS
-from psloc.physics.materials import SCINTILLATORS, Material, parse_formula
+from psloc.core.description import AnyCase, Description, NonNegative, Number, added
+from psloc.core.errors import InputError
+from psloc.geometry.crystals import CrystalTable
+from psloc.geometry.lattice import Triple
+from psloc.geometry.overlaps import Body, Boxes, modules_of
+from psloc.geometry.shapes import BOX, FARTHEST_MM, SHAPES, PassiveSolid, Region
+from psloc.geometry.symmetry import carries_onto_like
+from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
+from psloc.physics.materials import AIR, NITROGEN, SCINTILLATORS, Material
+from psloc.setup.arrays import Array, Crystals, Scintillating
+from psloc.setup.positronium import Positronium
+from psloc.setup.readout import ASSUMED_PDE, NOT_MEASURED, Readout
 
 BGO_FWHM = 0.24
-ASSUMED_PDE = 0.4
-
-NonNegative = Annotated[Number, Field(ge=0, le=10_000)]
-
-
-class Crystals(Description):
-    """The array of wrapped bars, and the caps that close its bore."""
-
-    material: str = Field("BGO", max_length=200)
-    density_g_cm3: Number | None = Field(None, ge=0.1, le=25)
-    light_yield_per_mev: Number | None = Field(None, gt=0)
-    count: Count = Field(14, ge=1, le=128)
-    width_mm: Number = Field(7.5, ge=0.1, le=500)
-    length_mm: Number = Field(150, ge=0.1, le=2000)
-    wrap_mm: Number = Field(0.075, ge=0, le=20)
-    bore: Count = Field(2, ge=0)
-    cap_length_mm: NonNegative = 50
-
-    @field_validator("material")
-    @classmethod
-    def _usual_spelling(cls, text: str) -> str:
-        return next((name for name in SCINTILLATORS if name.lower() == text.strip().lower()), text.strip())
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.material not in SCINTILLATORS:
-            if self.density_g_cm3 is None:
-                raise ValueError(
-                    f"unknown material {self.material!r}: choose from {', '.join(SCINTILLATORS)}, "
-                    "or give a formula together with density_g_cm3"
-                )
-            parse_formula(self.material)
-        if self.bore >= self.count or (self.count - self.bore) % 2:
-            raise ValueError(f"count − bore must be even and above 0, but count is {self.count} and bore {self.bore}")
-        if self.bore and 2 * self.cap_length_mm >= self.length_mm:
-            raise ValueError(
-                f"two caps of {self.cap_length_mm:g} mm (cap_length_mm) leave no cavity "
-                f"between bars of {self.length_mm:g} mm (length_mm)"
-            )
-        return self
-
-    @property
-    def substance(self) -> Material:
-        named = SCINTILLATORS.get(self.material)
-        if named is None:
-            return Material(self.material, self.density_g_cm3 or 0.0)
-        return Material(named.material.formula, self.density_g_cm3 or named.material.density_g_cm3)
-
-    def in_words(self) -> str:
-        sizes = f"{self.width_mm:g} × {self.length_mm:g} mm"
-        return f"{self.count} × {self.count} {self.material} of {sizes}, bore {self.bore}"
-
-
-@lru_cache(maxsize=32)
-def _table_of(crystals: Crystals) -> CrystalTable:
-    sizes = (crystals.width_mm, crystals.wrap_mm, crystals.length_mm, crystals.cap_length_mm)
-    return SquareArray.of(crystals.substance, crystals.count, crystals.bore, *map(float, sizes))
+MAX_CRYSTALS, MAX_MODULES, MAX_ARRAYS, MAX_SOLIDS = 1 << 20, 4096, 256, 256
+# The gas reaches at least this far from the origin, and this far beyond everything else.
+LEAST_WORLD_MM, WORLD_MARGIN_MM = 200.0, 50.0
 
 
 class Trigger(Description):
-    """A scintillating film at the origin, or a coincidence between crystals."""
+    """A scintillating film at the origin, a coincidence between two sums of crystals, or any single sum."""
 
-    kind: Annotated[Literal["film", "coincidence"], AnyCase] = "film"
+    kind: Annotated[Literal["film", "coincidence", "single"], AnyCase] = "film"
     thickness_mm: Number = Field(0.1, ge=0.001)
     side_mm: Number = Field(14, ge=0.01)
     threshold_kev: NonNegative = 20
@@ -90,117 +44,196 @@ class Aerogel(Description):
     density_g_cm3: Number = Field(0.1, ge=0.001, le=2.7)
 
 
-class Readout(Description):
-    """What the sensors make of a deposit."""
-
-    energy_fwhm: Number | None = Field(None, ge=0, le=1)
-    pde: Number = Field(ASSUMED_PDE, gt=0, le=1)
-    threshold_kev: NonNegative = 0
-    time_sigma_ns: NonNegative = 2
-    dead_crystals: tuple[Count, ...] = ()
-    gain_spread: Number = Field(0, ge=0, le=0.3)
-    z_sigma_mm: NonNegative = 10
-    integration_ns: NonNegative = 1000
-    dead_time_ns: Number = Field(0, ge=0, le=100_000)
-
-    @field_validator("dead_crystals")
-    @classmethod
-    def _as_a_set(cls, crystals: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted(set(crystals)))
+def _in_lower_case(table: Any) -> Any:
+    return {str(key).lower(): value for key, value in table.items()} if isinstance(table, Mapping) else table
 
 
-class Annihilation(Description):
-    """What a positron that stops in one medium does. Those that form no positronium annihilate directly."""
-
-    para_fraction: Number = Field(ge=0, le=1)
-    ortho_fraction: Number = Field(ge=0, le=1)
-    ortho_lifetime_ns: Number = Field(gt=0, le=ORTHO_LIFETIME_NS)
-    direct_lifetime_ns: Number = Field(gt=0, le=10_000)
-    para_lifetime_ns: Number = Field(0.125, gt=0, le=1)
-    acollinearity_fwhm_deg: Number = Field(0.5, ge=0, le=5)
-
-    @model_validator(mode="after")
-    def _fractions(self) -> Self:
-        if self.para_fraction + self.ortho_fraction > 1 + 1e-9:
-            raise ValueError("para_fraction and ortho_fraction add up to more than 1")
-        return self
+@lru_cache(maxsize=8)
+def _table_of(parts: tuple[Crystals | Array, ...], measured: tuple[tuple[bool, bool, bool], ...]) -> CrystalTable:
+    lattices = []
+    for number, (part, axes) in enumerate(zip(parts, measured, strict=True), 1):
+        label = f"array {number} ({part.material})" if isinstance(part, Array) else "the crystals"
+        lattices.append(replace(part.lattice(label), measured=axes))
+    return CrystalTable(lattices)
 
 
-def _assumed(para: float, ortho: float, ortho_ns: float, direct_ns: float) -> Annihilation:
-    return Annihilation(
-        para_fraction=para, ortho_fraction=ortho, ortho_lifetime_ns=ortho_ns, direct_lifetime_ns=direct_ns
-    )
+@lru_cache(maxsize=8)
+def _modules_of(table: CrystalTable) -> Boxes:
+    """Checked against one another."""
+    modules = Boxes([module for lattice in table.lattices for module in modules_of(lattice)])
+    for index, module in enumerate(() if table.lattices[0].hollow_mm else modules.members):
+        if met := modules.first_met_by(module, index + 1):
+            raise ValueError(f"{module.label} overlaps {met.label}: check centre_mm, ring and the modules' sizes")
+    return modules
 
 
-class Positronium(Description):
-    """Every default here is assumed.
+def body_of(region: Region, label: str) -> Body:
+    centre, inner_radius = np.array(region.centre_mm, float), region.inner_diameter_mm / 2
+    return Body(label, SHAPES[region.shape].unit, centre, region.extent_mm / 2, 0.0, inner_radius)
 
-    `spin_retained` is the share of a positron's polarisation that outlasts stopping.
-    """
 
-    spin_retained: Number = Field(0.9, ge=0, le=1)
-    gas: Annihilation = _assumed(0.06, 0.18, 137.0, 170.0)
-    film: Annihilation = _assumed(0.05, 0.15, 1.7, 0.35)
-    aerogel: Annihilation = _assumed(0.15, 0.45, 130.0, 0.45)
-    wrap: Annihilation = _assumed(0.07, 0.21, 1.65, 0.35)
-    crystal: Annihilation = _assumed(0.0, 0.0, 1.0, 0.2)
-    body: Annihilation = _assumed(0.09, 0.27, 1.8, 0.4)
+def _energy_fwhm(part: Scintillating, readout: Readout) -> float:
+    """At 511 keV: the stated one, or the paper's k/√(L·E·PDE) down to the material's intrinsic resolution."""
+    if readout.energy_fwhm is not None:
+        return readout.energy_fwhm
+    named = SCINTILLATORS.get(part.material)
+    light = part.light_yield_per_mev or (named.photons_per_mev if named else None)
+    if light is None:
+        raise ValueError("a material given as a formula needs readout.energy_fwhm or light_yield_per_mev")
+    law = BGO_FWHM * math.sqrt(SCINTILLATORS["BGO"].photons_per_mev * ASSUMED_PDE / (light * readout.pde))
+    return max(law, named.intrinsic_fwhm if named else 0.0)
 
-    @field_validator("gas", "film", "aerogel", "wrap", "crystal", "body", mode="before")
-    @classmethod
-    def _over_defaults(cls, given: Any, info: ValidationInfo) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        stated = {str(key).lower() for key in given}
-        defaults = cls.model_fields[info.field_name or ""].default.model_dump()
-        return {key: value for key, value in defaults.items() if key not in stated} | dict(given)
+
+@lru_cache(maxsize=32)
+def _readouts_of(parts: tuple[Crystals | Array, ...], shared: Readout) -> tuple[Readout, ...]:
+    readouts = []
+    for part in parts:
+        own = part.readout.model_dump() if isinstance(part, Array) and part.readout else {}
+        if "z_sigma_mm" in own and "position_sigma_mm" not in own:
+            own["position_sigma_mm"] = (*(shared.position_sigma_mm or NOT_MEASURED)[:2], own["z_sigma_mm"])
+        readout = shared.changed(own | {"dead_crystals": shared.dead_crystals})
+        if own:
+            Readout.parse(readout.model_dump() | own, "arrays.readout")
+        readouts.append(readout.changed({"energy_fwhm": _energy_fwhm(part, readout)}))
+    return tuple(readouts)
 
 
 class Detector(Description):
-    """A whole detector. Its name is only a label."""
+    """A whole detector, with either `crystals` or `arrays`. Its name is only a label."""
 
     name: str = Field("kapae", max_length=200)
-    crystals: Crystals = Crystals()
+    crystals: Crystals | None = Crystals()
     trigger: Trigger = Trigger()
     aerogel: Aerogel = Aerogel()
     readout: Readout = Readout()
     positronium: Positronium = Positronium()
+    arrays: tuple[Array, ...] = added((), max_length=MAX_ARRAYS)
+    solids: tuple[PassiveSolid, ...] = added((), max_length=MAX_SOLIDS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_from_kapae(cls, given: Any) -> Any:
+        """With `[[arrays]]` there is no square array, no film and no measured z, unless the file asks for them."""
+        tables = _in_lower_case(given)
+        if not isinstance(tables, dict) or len(tables) < len(given):
+            return given
+        for key in ("arrays", "solids"):
+            if isinstance(tables.get(key), Mapping):
+                raise ValueError(f"{key} is a list of tables: write [[{key}]], with two pairs of brackets")
+        if not tables.get("arrays"):
+            return given
+        trigger, readout = (_in_lower_case(tables.get(key, {})) for key in ("trigger", "readout"))
+        if isinstance(trigger, dict) and not trigger:
+            tables["trigger"] = {"kind": "coincidence" if _has_two_sums(tables["arrays"], readout) else "single"}
+        if isinstance(readout, dict) and readout.get("position_sigma_mm") is None:
+            tables["readout"] = readout | {"position_sigma_mm": (None, None, readout.get("z_sigma_mm"))}
+        return {"crystals": None} | tables
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        half_width, _, half_length = self.geometry.cavity_half_size_mm
-        low, high = self.stack_z_mm
-        if high > low and self.trigger.side_mm > 2 * half_width + 1e-9:
+        if bool(self.crystals) == bool(self.arrays):
+            has = "both" if self.arrays else "neither"
+            raise ValueError(f"a detector has either [crystals] or [[arrays]], and this one has {has}")
+        crystals, modules = sum(array.crystals for array in self.arrays), sum(array.ring for array in self.arrays)
+        if crystals > MAX_CRYSTALS or modules > MAX_MODULES:
+            raise ValueError(
+                f"the arrays have {crystals:,} crystals in {modules:,} modules, "
+                f"and the most are {MAX_CRYSTALS:,} and {MAX_MODULES:,}"
+            )
+        if max(self.geometry.half_size_mm) > FARTHEST_MM:
+            raise ValueError(f"the arrays reach over {FARTHEST_MM:,} mm from the origin, which is the limit")
+        self._require_room_for_stack()
+        for body in (*self.stack, *self.solid_bodies):
+            if met := self.modules.first_met_by(body):
+                raise ValueError(f"{body.label} overlaps {met.label}")
+        for solid in self.solids:
+            self.positronium.of(solid.material, solid.positronium)
+        for crystal in self.readout.dead_crystals:
+            if not self.geometry.has(crystal):
+                raise ValueError(f"readout.dead_crystals names {crystal}, and there is no such crystal")
+        if any(array.readout and "dead_crystals" in array.readout.model_dump() for array in self.arrays):
+            raise ValueError("dead_crystals belongs in [readout], since crystals are numbered through all the arrays")
+        _ = self.modules
+        return self
+
+    def _require_room_for_stack(self) -> None:
+        (half_width, _, half_length), (low, high) = self.geometry.cavity_half_size_mm, self.stack_z_mm
+        if self.crystals and high > low and self.trigger.side_mm > 2 * half_width + 1e-9:
             raise ValueError(
                 f"the film (trigger.side_mm = {self.trigger.side_mm:g}) is wider than "
                 f"the cavity ({2 * half_width:g} mm, from crystals.bore)"
             )
-        if max(-low, high) > half_length + 1e-9:
+        if self.crystals and max(-low, high) > half_length + 1e-9:
             raise ValueError(
                 f"the film and aerogel (thickness_mm) reach {max(-low, high):g} mm along z, "
                 f"but the cavity ends at {half_length:g} mm"
             )
-        for crystal in self.readout.dead_crystals:
-            if not self.geometry.has(crystal):
-                raise ValueError(f"readout.dead_crystals names {crystal}, and there is no such crystal")
-        known = self.crystals.material in SCINTILLATORS or self.crystals.light_yield_per_mev
-        if not known and self.readout.energy_fwhm is None:
-            raise ValueError("a material given as a formula needs readout.energy_fwhm or crystals.light_yield_per_mev")
-        return self
+        for solid in self.solid_bodies:
+            for slab in self.stack:
+                if (abs(solid.centre_mm - slab.centre_mm) + solid.half_mm <= slab.half_mm).all():
+                    raise ValueError(f"{solid.label} lies wholly within {slab.label}, which would take its place")
+
+    @property
+    def parts(self) -> tuple[Crystals | Array, ...]:
+        """Its arrays, or its one square array."""
+        return (self.crystals,) if self.crystals else self.arrays
+
+    @property
+    def readouts(self) -> tuple[Readout, ...]:
+        """For each of `parts`: `readout` with the array's own keys, and with `energy_fwhm` filled in."""
+        return _readouts_of(self.parts, self.readout)
 
     @property
     def geometry(self) -> CrystalTable:
-        return _table_of(self.crystals)
+        return _table_of(self.parts, tuple(tuple(map(math.isfinite, one.sigmas_mm)) for one in self.readouts))
+
+    @property
+    def modules(self) -> Boxes:
+        return _modules_of(self.geometry)
+
+    @property
+    def solid_bodies(self) -> list[Body]:
+        return [body_of(one, f"solid {n}, a {one.shape} of {one.material},") for n, one in enumerate(self.solids, 1)]
+
+    @property
+    def stack(self) -> list[Body]:
+        """Those of the aerogel's two slabs and the film that it has, in that order."""
+        half_side, film, (low, high) = self.trigger.side_mm / 2, self.film_half_mm, self.stack_z_mm
+        slabs = (("the aerogel", low, -film), ("the aerogel", film, high), ("the film", -film, film))
+        return [
+            Body(label, BOX, np.array([0, 0, (start + end) / 2]), np.array([half_side, half_side, (end - start) / 2]))
+            for label, start, end in slabs
+            if end > start
+        ]
+
+    def square_array(self, job: str) -> Crystals:
+        """For a job that knows only `[crystals]`."""
+        if self.crystals is None:
+            raise InputError(f"{job} is only for the square array of [crystals], and {self.name!r} has [[arrays]]")
+        return self.crystals
+
+    @property
+    def measures_xy(self) -> bool:
+        """Whether its events have `x_mm` and `y_mm`: a hit, or a sum's centroid, may then lie off a crystal's axis."""
+        return any(one.sum != "crystal" or min(one.sigmas_mm[:2]) < math.inf for one in self.readouts)
 
     def symmetries(self, source_mm: Triple = (0, 0, 0)) -> np.ndarray:
-        """Those of the crystals that also leave the source, the aerogel and the dead crystals as they are."""
-        dead, (lower, upper) = list(self.readout.dead_crystals), self.aerogel.thickness_mm
+        """Those of the crystals that also leave the source, the matter and the readout as they are."""
+        geometry, dead = self.geometry, list(self.readout.dead_crystals)
+        kinds = [(one.substance, one.positronium) for one in self.solids] + [(slab.label,) for slab in self.stack]
+        bodies, firsts = [*self.solid_bodies, *self.stack], geometry.starts[:-1]
+        readouts = np.array([self.readouts.index(one) for one in self.readouts])
+
+        def carried(matrix: np.ndarray, crystals: Any) -> np.ndarray:
+            return geometry.crystal_at(geometry.centre_mm[crystals] @ matrix.T)
+
         held = [
             matrix
-            for matrix in self.geometry.symmetries
-            if np.array_equal(matrix @ source_mm, source_mm)
-            and (matrix[2, 2] > 0 or lower == upper)
-            and (not dead or set(self.geometry.images(matrix)[dead]) == set(dead))
+            for matrix in geometry.symmetries
+            if np.allclose(matrix @ source_mm, source_mm, 1e-6, 1e-9)
+            and carries_onto_like(matrix, bodies, kinds)
+            and (not dead or set(carried(matrix, dead)) == set(dead))
+            and (not readouts.any() or (readouts[geometry.array[carried(matrix, firsts)]] == readouts).all())
         ]
         return np.array(held)
 
@@ -222,34 +255,56 @@ class Detector(Description):
         return Material("SiO2", self.aerogel.density_g_cm3)
 
     @property
+    def gas(self) -> Material:
+        return NITROGEN if self.crystals else AIR
+
+    @property
+    def source_limits_mm(self) -> Triple:
+        """A point source lies within a square array's outline, and anywhere near another detector."""
+        return self.geometry.half_size_mm if self.crystals and not self.solids else (FARTHEST_MM,) * 3
+
+    @property
     def world_half_mm(self) -> float:
-        """Half the side of the cube of nitrogen beyond which a particle is lost."""
-        return max(200.0, max(self.geometry.half_size_mm) + 50.0)
+        """Half the side of the cube of gas around the detector, which a source outside it widens."""
+        reach = [(abs(body.centre_mm) + body.half_mm).max() for body in (*self.solid_bodies, *self.stack)]
+        return max(LEAST_WORLD_MM, float(max(*self.geometry.half_size_mm, *reach)) + WORLD_MARGIN_MM)
 
     @property
     def energy_fwhm(self) -> float:
-        """At 511 keV: the stated one, or the paper's k/√(L·E·PDE) down to the material's intrinsic resolution."""
-        if self.readout.energy_fwhm is not None:
-            return self.readout.energy_fwhm
-        named = SCINTILLATORS.get(self.crystals.material)
-        light = self.crystals.light_yield_per_mev or SCINTILLATORS[self.crystals.material].photons_per_mev
-        law = BGO_FWHM * math.sqrt(SCINTILLATORS["BGO"].photons_per_mev * ASSUMED_PDE / (light * self.readout.pde))
-        return max(law, named.intrinsic_fwhm if named else 0.0)
+        """At 511 keV, in the first array."""
+        return self.readouts[0].energy_fwhm or 0.0
 
     @property
     def peak_sigma_kev(self) -> float:
-        """The standard deviation of the 511 keV peak."""
+        """The standard deviation of the 511 keV peak, in the first array."""
         return self.energy_fwhm * ELECTRON_KEV / FWHM_PER_SIGMA
 
     def with_readout(self, **keys: Any) -> "Detector":
-        return self.model_copy(update={"readout": self.readout.model_copy(update=keys)})
+        """An array's own keys still hold for it."""
+        return self.model_copy(update={"readout": self.readout.changed(keys)})
 
     def hardware(self) -> "Detector":
         """Only what decides where positrons stop and where energy goes, so that like detectors compare equal."""
-        crystals = self.crystals.model_dump() | {"light_yield_per_mev": 1.0}
-        crystals["density_g_cm3"] = self.crystals.substance.density_g_cm3
-        trigger = self.trigger.model_dump(
-            exclude={"threshold_kev"} | (set() if self.film_half_mm else {"thickness_mm"})
+        film = self.trigger.model_dump(exclude={"threshold_kev"} | (set() if self.film_half_mm else {"thickness_mm"}))
+        return Detector.model_construct(
+            name="",
+            crystals=self.crystals and self.crystals.hardware(),
+            arrays=tuple(array.hardware() for array in self.arrays),
+            solids=tuple(solid.model_copy(update={"positronium": None}) for solid in self.solids),
+            trigger=Trigger(**film | {"kind": "film" if self.film_half_mm else "coincidence"}),
+            aerogel=self.aerogel if any(self.aerogel.thickness_mm) else Aerogel(),
         )
-        aerogel = self.aerogel if any(self.aerogel.thickness_mm) else Aerogel()
-        return Detector(name="", crystals=Crystals(**crystals), trigger=Trigger(**trigger), aerogel=aerogel)
+
+    def in_words(self) -> str:
+        words = [part.in_words() for part in self.parts]
+        return "; ".join(words if len(words) <= 4 else [*words[:3], f"{len(words) - 3} more arrays"])
+
+
+def _has_two_sums(arrays: Any, readout: Any) -> bool:
+    """Whether a coincidence is possible. Tables that are at fault are refused later."""
+    try:
+        (only,) = (Array.model_validate(array) for array in arrays)
+        summed = (only.readout.model_dump() if only.readout else {}).get("sum") or Readout.model_validate(readout).sum
+    except (ValueError, TypeError):
+        return True
+    return {"crystal": only.crystals, "block": only.ring * math.prod(only.blocks), "module": only.ring}[summed] > 1

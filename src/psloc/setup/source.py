@@ -45,8 +45,18 @@ class Phantom(Description):
         return f"{self.nuclide} in the phantom {self.name}"
 
 
-Source = Annotated[PointSource | Phantom, Field(discriminator="kind")]
-SourceLike = PointSource | Phantom | Mapping[str, Any] | str | PathLike[str]
+class Intrinsic(Description):
+    """The crystals' own radioactivity."""
+
+    kind: Literal["intrinsic"] = "intrinsic"
+    nuclide: Literal["Lu176"] = "Lu176"
+
+    def __str__(self) -> str:
+        return "the crystals' own Lu176"
+
+
+Source = Annotated[PointSource | Phantom | Intrinsic, Field(discriminator="kind")]
+SourceLike = PointSource | Phantom | Intrinsic | Mapping[str, Any] | str | PathLike[str]
 
 PHANTOMS = {path.stem: path for path in sorted((Path(__file__).parent / "phantoms").glob("*.toml"))}
 # Analyze, DICOM, MetaImage, NRRD, MINC and FreeSurfer.
@@ -98,7 +108,14 @@ def is_phantom_file(path: Path) -> bool:
     return "regions" in map(str.lower, read_toml(path, "detector or phantom"))
 
 
+def is_intrinsic(source: SourceLike) -> bool:
+    kind = source.get("kind") if isinstance(source, Mapping) else getattr(source, "kind", source)
+    return isinstance(kind, str) and kind.strip().lower() == "intrinsic"
+
+
 def is_phantom(source: SourceLike) -> bool:
+    if is_intrinsic(source):
+        return False
     if isinstance(source, Mapping):
         return source.get("kind") != "point"
     return not isinstance(source, PointSource) and (
@@ -113,9 +130,13 @@ def _three(position: Any) -> tuple[Any, ...]:
 
 
 def load_source(source: SourceLike, position: Collection[float] | None, half_size_mm: Sequence[float]) -> Source:
-    """A phantom, or the point source that a nuclide's name and a position describe, within the array's outline."""
-    if not isinstance(source, PointSource | Phantom | Mapping | str | PathLike):
+    """A phantom, the crystals' own activity, or the point source that a nuclide's name and a position describe."""
+    if not isinstance(source, PointSource | Phantom | Intrinsic | Mapping | str | PathLike):
         raise InputError(f"a source is a nuclide's name, such as F18, or a phantom, and not {reprlib.repr(source)}")
+    if is_intrinsic(source):
+        if position is not None:
+            raise InputError("a position is for a point source, and the source intrinsic fills the crystals")
+        return Intrinsic()
     if is_phantom(source):
         if position is not None:
             raise InputError("a position is for a point source: move a phantom's regions with their centre_mm")
@@ -123,7 +144,7 @@ def load_source(source: SourceLike, position: Collection[float] | None, half_siz
     try:
         fields = {"nuclide": nuclide_name(source)} if isinstance(source, str) else dict(source)  # type: ignore[arg-type]
     except InputError as error:
-        raise InputError(f"{error}, or give a phantom ({', '.join(PHANTOMS)} or a TOML file)") from None
+        raise InputError(f"{error}, or give intrinsic or a phantom ({', '.join(PHANTOMS)} or a TOML file)") from None
     point = PointSource.parse(fields | ({} if position is None else {"position_mm": _three(position)}), "the source")
     if any(abs(place) >= half for place, half in zip(point.position_mm, half_size_mm, strict=True)):
         limits = ", ".join(f"±{half:g}" for half in half_size_mm)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.geometry.crystals import NO_CRYSTAL
+from psloc.geometry.lattice import NO_CRYSTAL
 from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet, in_any_case, twins
 from psloc.ingest.roles import HIT_ROLES, NUMBERING, PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
 from psloc.ingest.tally import Tally
