@@ -72,6 +72,7 @@ SCINTILLATORS = {
     "CsI": Scintillator(Material("CsI", 4.51), 54_000, 0.055),
     "NaI": Scintillator(Material("NaI", 3.667), 38_000, 0.065),
     "LaBr3": Scintillator(Material("LaBr3", 5.08), 63_000, 0.025),
+    "BaF2": Scintillator(Material("BaF2", 4.89), 10_000, 0.08),
     "plastic": Scintillator(Material("C9H10", 1.032), 10_000, 0.05),
 }
 POLYESTER = Material("C10H8O4", 1.4)
