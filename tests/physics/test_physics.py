@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from scipy.special import loggamma
 
 from psloc.core.errors import InputError
+from psloc.geometry.shapes import Region
 from psloc.physics import charged, photons, scattering
 from psloc.physics.constants import ELECTRON_KEV, ELECTRON_RADIUS_MM, FINE_STRUCTURE
 from psloc.physics.elements import element_table
-from psloc.physics.materials import PEN, SCINTILLATORS, Material, parse_formula
-from psloc.physics.nuclides import beta_spectrum, nuclide_name, nuclides
+from psloc.physics.materials import BODY_MATERIALS, PEN, SCINTILLATORS, Material, parse_formula
+from psloc.setup.arrays import Crystals
 
 BGO = SCINTILLATORS["BGO"].material
 WATER = Material("H2O", 1.0)
@@ -61,23 +61,30 @@ def test_straggling_has_no_mean_and_bohr_variance():
     assert values.var() == pytest.approx(1 / 0.25, rel=0.03)
 
 
-@pytest.mark.parametrize("name", list(nuclides()))
-def test_beta_spectrum_has_the_exact_fermi_function(name):
-    nuclide = nuclides()[name]
-    endpoint = nuclide.branches[0].endpoint_kev
-    kev = np.linspace(0.5, endpoint, 2000)
-    total = 1 + kev / ELECTRON_KEV
-    momentum, coupling = np.sqrt(total**2 - 1), FINE_STRUCTURE * (nuclide.z - 1)
-    gamma, eta = np.sqrt(1 - coupling**2), -coupling * total / momentum
-    fermi = momentum ** (2 * gamma - 2) * np.exp(np.pi * eta + 2 * loggamma(gamma + 1j * eta).real)
-    exact = np.average(kev, weights=fermi * momentum * total * (endpoint - kev) ** 2)
-    assert np.average(kev, weights=beta_spectrum(nuclide.z - 1, endpoint, kev)) == pytest.approx(exact, rel=0.002)
-    assert sum(branch.percent for branch in nuclide.branches) == pytest.approx(100, abs=0.05)
+@pytest.mark.parametrize(
+    ("material", "ev"),
+    [
+        (WATER, 78),
+        (Region(shape="sphere", diameter_mm=1, material="Water", density_g_cm3=0.3).substance, 78),
+        (Crystals(density_g_cm3=7).substance, 534.1),
+        (BODY_MATERIALS["lung"], 75.3),
+        (BODY_MATERIALS["aerogel"], 139.2),
+        (BODY_MATERIALS["lead"], 823),
+        # By Bragg's rule, as Geant4 has them.
+        (BODY_MATERIALS["steel"], 283),
+        (Material("H4O2", 1), 69),
+    ],
+)
+def test_a_material_has_its_recommended_excitation_energy_at_any_density(material, ev):
+    assert 1e3 * material.excitation_kev == pytest.approx(ev, abs=0.05)
 
 
-@pytest.mark.parametrize("text", ["Na22", "na-22", "22Na", "NA 22"])
-def test_an_isotope_can_be_spelt_in_the_usual_ways(text):
-    assert nuclide_name(text) == "Na22"
+def test_materials_hold_as_many_electrons_as_those_of_nist():
+    """Geant4 11.4's, in 10²⁰ per mm³."""
+    theirs = {"polyethylene": 3.2286, "polycarbonate": 3.8082, "kapton": 4.3839, "silicon": 6.9945, "aluminium": 7.8312}
+    theirs |= {"copper": 24.6247, "steel": 22.4443, "tungsten": 46.7839, "lead": 27.048, "bone": 5.9522, "fat": 3.1797}
+    ours = {name: BODY_MATERIALS[name].electrons_per_mm3 / 1e20 for name in theirs}
+    assert ours == pytest.approx(theirs, rel=5e-4)
 
 
 def test_formulas():

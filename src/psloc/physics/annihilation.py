@@ -32,4 +32,12 @@ def assumed(para: float, ortho: float, ortho_ns: float, direct_ns: float) -> Ann
 
 
 # Materials that form no positronium, with typical lifetimes in ns, which are assumed.
-DIRECT_ONLY_NS = {"aluminium": 0.163, "copper": 0.11, "steel": 0.107, "tungsten": 0.105, "lead": 0.194, "kapton": 0.382}
+DIRECT_ONLY_NS = {
+    "aluminium": 0.163,
+    "copper": 0.11,
+    "steel": 0.107,
+    "tungsten": 0.105,
+    "lead": 0.194,
+    "silicon": 0.218,
+    "kapton": 0.382,
+}

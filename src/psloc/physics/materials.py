@@ -49,7 +49,9 @@ class Material:
 
     @cached_property
     def excitation_kev(self) -> float:
-        """The mean excitation energy, by Bragg's rule."""
+        """The mean excitation energy: the recommended one if its formula has one, and otherwise by Bragg's rule."""
+        if self.formula in RECOMMENDED_EXCITATION_EV:
+            return RECOMMENDED_EXCITATION_EV[self.formula] / 1e3
         table = element_table("excitation_kev")
         total = sum(z * atoms * np.log(table[z - 1]) for z, atoms in self.atoms_per_mm3.items())
         return float(np.exp(total / self.electrons_per_mm3))
@@ -96,12 +98,37 @@ BODY_MATERIALS = {
     "kapton": Material("C22H10N2O5", 1.42),
     "quartz": Material("SiO2", 2.2),
     "aerogel": Material("SiO2", 0.1),
+    "silicon": Material("Si", 2.33),
     "aluminium": Material("Al", 2.699),
     "copper": Material("Cu", 8.96),
     "steel": Material("Fe74Cr18Ni8", 8.0),
     "tungsten": Material("W", 19.3),
     "lead": Material("Pb", 11.35),
     "vacuum": Material("N2", 1e-9),
+}
+# By formula, so that another density keeps the value. They are ICRU 37's, and ICRU 90's for water, as in
+# Geant4's table of NIST materials. An element's is in the element tables.
+_NAMED = BODY_MATERIALS | {name: scintillator.material for name, scintillator in SCINTILLATORS.items()}
+RECOMMENDED_EXCITATION_EV = {
+    _NAMED[name].formula: ev
+    for name, ev in {
+        "air": 85.7,
+        "water": 78.0,
+        "tissue": 75.3,
+        "fat": 63.2,
+        "bone": 110.0,
+        "pmma": 74.0,
+        "polyester": 78.7,
+        "polyethylene": 57.4,
+        "polycarbonate": 73.1,
+        "kapton": 79.6,
+        "quartz": 139.2,
+        "BGO": 534.1,
+        "CsI": 553.1,
+        "NaI": 452.0,
+        "BaF2": 375.9,
+        "plastic": 64.7,
+    }.items()
 }
 _OTHER_SPELLINGS = {"aluminum": "aluminium", "mylar": "polyester", "acrylic": "pmma"}
 
