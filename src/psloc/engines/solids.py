@@ -194,7 +194,7 @@ class Solids:
     def table(self) -> SolidTable:
         rows, media, shares = np.zeros(len(self.members), SOLID), [np.zeros(1, np.int8)], [np.zeros(1, np.uint32)]
         running = np.cumsum([solid.activity_bq for solid in self.members])
-        rows["up_to"] = running / (running[-1] or 1)
+        rows["up_to"] = running / (running.max(initial=0) or 1)
         for row, solid in zip(rows, self.members, strict=True):
             row["shape"], row["medium"] = solid.shape, self.media_of(solid)[0]
             row["to_world"], row["to_unit"] = solid.to_world[:3], np.linalg.pinv(solid.to_world)[:3]

@@ -31,7 +31,7 @@ def inline(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """A larger piece of a kernel, which stays a function of its own."""
-    return numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(_single_precision(function))
+    return numba.njit(forceinline=False, no_cfunc_wrapper=True, **_OPTIONS)(_single_precision(function))
 
 
 def kernel(function: Function) -> Function:

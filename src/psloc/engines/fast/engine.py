@@ -8,12 +8,12 @@ import pyarrow as pa
 from psloc.core.errors import InputError
 from psloc.engines.decays import Decays
 from psloc.engines.experiment import Experiment
+from psloc.engines.fast.navigation import FOUND
 from psloc.engines.fast.particles import BANK_SIZE, BATCH, LOG_SIZE, bank_types
 from psloc.engines.fast.records import ELECTRON, POSITRON
 from psloc.engines.fast.scoring import SCORES
 from psloc.engines.fast.waves import simulate_decays
-from psloc.engines.fast.world import build_geometry, build_shells, build_world
-from psloc.engines.positronium import build_rules
+from psloc.engines.fast.world import build_world
 from psloc.kernels.random import stage_key
 
 CACHE_LINE_BYTES = 64
@@ -33,19 +33,19 @@ class FastEngine:
     chunk_events = 1 << 17
 
     def __init__(self, experiment: Experiment, seed: int, with_firsts: bool = False) -> None:
-        self.geometry, self.shells = build_geometry(experiment), build_shells(experiment.detector)
-        self.tables, self.with_firsts = (build_world(experiment), build_rules(experiment)), with_firsts
-        self.key, self.timed = stage_key(seed, "simulate"), experiment.has_times
+        self.geometry, self.tables = build_world(experiment)
+        self.experiment, self.key, self.with_firsts = experiment, stage_key(seed, "simulate"), with_firsts
         self.local = threading.local()
 
     def _working_records(self) -> tuple[np.ndarray, ...]:
         if not hasattr(self.local, "records"):
-            self.local.records = tuple(map(_aligned_record, (*bank_types(BANK_SIZE), SCORES)))
+            self.local.records = tuple(map(_aligned_record, (*bank_types(BANK_SIZE), SCORES, FOUND)))
+            self.local.records[2]["with_xy"] = self.experiment.has_xy
         return self.local.records
 
     def tracks(self, event: int) -> dict[str, np.ndarray]:
         """Replay one decay. For each kind of particle, its steps as [step, start or end, axis] in mm."""
-        scores = self._working_records()[-1][0]
+        scores = self._working_records()[2][0]
         scores["tracing"], scores["traced"] = 1, 0
         self(range(event, event + 1))
         scores["tracing"] = 0
@@ -55,11 +55,11 @@ class FastEngine:
 
     def __call__(self, events: range) -> pa.RecordBatch:
         working = self._working_records()
-        working[-1]["last"] = 0
+        working[2]["last"] = 0
         out, done = Decays.empty(len(events), HITS_PER_DECAY * len(events) + SPARE_HITS, self.with_firsts), 0
-        fixed = (self.geometry, self.shells, (*self.tables, *working), self.key, events.start)
+        fixed = (self.geometry, (*self.tables, *working), self.key, events.start)
         while (done := simulate_decays(*fixed, done, out)) < len(events):
             out = out.with_more_room()
-        if any(record["overflowed"][0] for record in working):
+        if any(record["overflowed"][0] for record in working[:3]):
             raise InputError(f"decays cross over {LOG_SIZE // BATCH} crystals each, which is the fast engine's limit")
-        return out.batch(events, self.timed)
+        return out.batch(events, self.experiment)

@@ -14,8 +14,7 @@ from psloc.engines.decays import CODES, FLOATS, Decays
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.geometry import Geometry
 from psloc.engines.fast.history import CHARGED_STACK, NOTES, OVERFLOWED, PHOTON_STACK, Slots, follow_decay, pack_hits
-from psloc.engines.fast.world import build_geometry, build_shells, build_world
-from psloc.engines.positronium import build_rules
+from psloc.engines.fast.world import build_world
 from psloc.kernels.random import stage_key
 
 BLOCK_THREADS = 128
@@ -25,23 +24,12 @@ FIRST_SLOTS, MOST_SLOTS = 32, 512
 _SIMULATED = bool(config.ENABLE_CUDASIM)
 
 
-@cuda.jit(device=True)
-def _own_decay(geometry: Geometry, shells: Any, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
+@cuda.jit
+def decay_kernel(geometry: Geometry, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
     charged, photons = cuda.local.array(1, CHARGED_STACK), cuda.local.array(1, PHOTON_STACK)
     notes, row = cuda.local.array(1, NOTES), cuda.grid(1)
     if row < len(out.hits):
-        follow_decay(geometry, shells, (tables[0], tables[1], charged, photons, notes), key, first_event, row, out)
-
-
-# A launch can't pass None, so a point source has a kernel of its own that adds it.
-@cuda.jit
-def point_kernel(sizes: Any, shells: Any, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
-    _own_decay(Geometry(*(sizes + (None,))), shells, tables, key, first_event, out)  # noqa: RUF005
-
-
-@cuda.jit
-def phantom_kernel(geometry: Geometry, shells: Any, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
-    _own_decay(geometry, shells, tables, key, first_event, out)
+        follow_decay(geometry, (tables[0], tables[1], charged, photons, notes), key, first_event, row, out)
 
 
 @cuda.jit
@@ -63,7 +51,7 @@ def _to_host(array: Any) -> np.ndarray:
 
 
 def empty_slots(rows: int, slots: int, empty: Any) -> Slots:
-    floats = (empty((slots, rows), np.float32) for _ in range(3))
+    floats = (empty((*axes, slots, rows), np.float32) for axes in ((), (3,), ()))
     others = empty((len(FLOATS), rows), np.float32), empty((len(CODES), rows), np.int8)
     return Slots._make([empty(rows, np.int32), empty((slots, rows), np.int32), *floats, *others])
 
@@ -76,8 +64,7 @@ class GpuEngine:
     def __init__(self, experiment: Experiment, seed: int) -> None:
         if not cuda.is_available():
             raise SetupError("--device cuda needs an NVIDIA GPU with its driver, and there is none that works here")
-        self.kernel, arguments = launch_arguments(experiment, seed)
-        self.arguments, self.timed = _to_device(arguments), experiment.has_times
+        self.arguments, self.experiment = _to_device(launch_arguments(experiment, seed)), experiment
         self.slots, self.device_s, self.lock = FIRST_SLOTS, 0.0, threading.Lock()
         self.empty = np.empty if _SIMULATED else cuda.device_array
 
@@ -93,7 +80,7 @@ class GpuEngine:
         with self.lock:
             while True:
                 slots = empty_slots(len(events), self.slots, self.empty)
-                self._launch(self.kernel, len(events), *self.arguments, events.start, slots)
+                self._launch(decay_kernel, len(events), *self.arguments, events.start, slots)
                 hits = _to_host(slots.hits)
                 if hits.min() == OVERFLOWED or hits.max() > MOST_SLOTS:
                     raise InputError("decays in this detector make more particles than a GPU thread holds: use the CPU")
@@ -101,14 +88,12 @@ class GpuEngine:
                     break
                 self.slots *= 2
             offsets = np.cumulative_sum(hits, dtype=np.int32, include_initial=True)
-            columns = [self.empty(int(offsets[-1]) + 1, kind) for kind in (np.int32, *[np.float32] * 3)]
+            columns = [self.empty(int(offsets[-1]) + 1, kind) for kind in (np.int32, *[np.float32] * 5)]
             self._launch(pack_kernel, len(events), slots, (_to_device(offsets), *columns))
             filled = [_to_host(array) for array in (*columns, slots.floats, slots.codes)]
-        return Decays._make([offsets, *filled, np.empty((0, 0))]).batch(events, self.timed)
+        return Decays._make([offsets, *filled, np.empty((0, 0))]).batch(events, self.experiment)
 
 
-def launch_arguments(experiment: Experiment, seed: int) -> tuple[Any, tuple[Any, ...]]:
-    """The kernel, and those of its arguments that are the same for every chunk."""
-    geometry, tables = build_geometry(experiment), (build_world(experiment), build_rules(experiment))
-    rest = (build_shells(experiment.detector), tables, stage_key(seed, "simulate"))
-    return (phantom_kernel, (geometry, *rest)) if geometry.body else (point_kernel, (geometry[:-1], *rest))
+def launch_arguments(experiment: Experiment, seed: int) -> tuple[Any, ...]:
+    """Those of the kernel's arguments that are the same for every chunk."""
+    return (*build_world(experiment), stage_key(seed, "simulate"))

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psloc.engines.decays import CODES, DELAY_NS, FLOATS, TRIGGER_KEV
+from psloc.engines.decays import CODES, FLOATS, TRIGGER_KEV
 from psloc.engines.fast import particles as p
 from psloc.engines.fast import steps
-from psloc.engines.fast.geometry import TRIGGER, Geometry
-from psloc.engines.fast.photons import KShell
+from psloc.engines.fast.geometry import Geometry, locate, look_ahead
+from psloc.engines.fast.scoring import LATE, late_or_prompt
+from psloc.engines.fast.volumes import TRIGGER
 from psloc.kernels.jit import Record, inline, routine
+from psloc.kernels.vectors import Vector
 
 STACK = 32
 CHARGED_STACK, PHOTON_STACK = p.bank_types(STACK)
@@ -30,38 +32,38 @@ class Slots(NamedTuple):
     hits: np.ndarray
     crystal: np.ndarray
     energy_kev: np.ndarray
-    energy_z: np.ndarray
+    # By axis, the sum of energy times position.
+    moments: np.ndarray
     time_ns: np.ndarray
     floats: np.ndarray
     codes: np.ndarray
 
 
 @inline
-def _score(bank: Record, i: np.uint64, notes: Record, out: Slots, row: int, hits: int) -> int:
+def _score(bank: Record, i: np.uint64, at: Vector, ns: float, notes: Record, out: Slots, row: int, hits: int) -> int:
     """Add a particle's deposit to its crystal's hit. Returns the number of hits."""
-    channel, kev, kev_z = bank.channel[i], bank.scored[i], bank.scored_z[i]
-    bank.scored[i] = bank.scored_z[i] = 0.0
+    channel, kev = late_or_prompt(bank.channel[i], ns), bank.scored[i]
+    bank.scored[i] = 0.0
     if channel == TRIGGER:
         notes.floats[TRIGGER_KEV, 0] += kev
     if (channel == TRIGGER) | (kev <= 0.0) | (hits > len(out.crystal)):
         return hits
-    time = notes.floats[DELAY_NS, 0] if bank.row[i] & p.DELAYED else 0.0
-    for slot in range(hits):
-        if out.crystal[slot, row] == channel:
-            out.energy_kev[slot, row] += kev
-            out.energy_z[slot, row] += kev_z
-            out.time_ns[slot, row] = min(out.time_ns[slot, row], time)
-            return hits
-    if hits < len(out.crystal):
-        out.crystal[hits, row], out.time_ns[hits, row] = channel, time
-        out.energy_kev[hits, row], out.energy_z[hits, row] = kev, kev_z
-    return hits + 1
+    slot = 0
+    while slot < hits and out.crystal[slot, row] != channel:
+        slot += 1
+    if slot < len(out.crystal):
+        is_new = slot == hits
+        out.crystal[slot, row] = channel
+        out.time_ns[slot, row] = ns if is_new else min(out.time_ns[slot, row], ns)
+        out.energy_kev[slot, row] = kev + (0.0 if is_new else out.energy_kev[slot, row])
+        for axis in range(3):
+            out.moments[axis, slot, row] = kev * at[axis] + (0.0 if is_new else out.moments[axis, slot, row])
+    return max(hits, slot + 1)
 
 
 @routine
 def follow_decay(
     geometry: Geometry,
-    shells: tuple[KShell, KShell],
     records: tuple[np.ndarray, ...],
     key: np.uint64,
     first_event: int,
@@ -75,20 +77,25 @@ def follow_decay(
     while charged.count or photons.count:
         while charged.count:
             i = np.uint64(charged.count - 1)
-            steps.advance_charged(geometry, world, charged, i)
+            point, direction = p.ray(charged, i)
+            steps.advance_charged(world, charged, i, locate(geometry, point, direction))
             if charged.todo[i] & p.SCORE:
-                hits = _score(charged, i, notes, out, row, hits)
+                track = p.load_track(charged, i)
+                hits = _score(charged, i, track.scored_at, track.scored_ns, notes, out, row, hits)
             if charged.todo[i] & (p.SPECIAL | p.RARE):
-                steps.after_charged(geometry, world, rules, charged, photons, notes, i)
+                steps.after_charged(world, rules, charged, photons, notes, i)
             if charged.kev[i] < 0.0:
                 charged.count -= 1
                 p.store_track(charged, i, p.load_track(charged, np.uint64(charged.count)))
                 p.store(charged, i, p.load(charged, np.uint64(charged.count)))
         while photons.count and charged.count < STACK // 2:
             i = np.uint64(photons.count - 1)
-            steps.advance_photon(geometry, shells, world, photons, i)
+            point, direction = p.ray(photons, i)
+            steps.move_photon(world, photons, i, look_ahead(geometry, point, direction))
+            point = p.ray(photons, i)[0]
+            steps.land_photon(world, photons, i, locate(geometry, point, direction))
             if photons.todo[i] & p.SCORE:
-                hits = _score(photons, i, notes, out, row, hits)
+                hits = _score(photons, i, point, photons.ns[i], notes, out, row, hits)
             if photons.todo[i] & (p.SPECIAL | p.RARE):
                 steps.after_photon(world, charged, photons, i)
             photons.count -= photons.kev[i] < 0.0
@@ -101,8 +108,9 @@ def follow_decay(
 
 @routine
 def pack_hits(slots: Slots, row: int, offsets: np.ndarray, packed: Any) -> None:
-    """Move one decay's hits to their places in the columns crystal, energy, z and time."""
+    """Move one decay's hits to their places in the columns crystal, energy, z, time, x and y."""
     for slot in range(slots.hits[row]):
         hit, kev = offsets[row] + slot, slots.energy_kev[slot, row]
-        packed[0][hit], packed[1][hit] = slots.crystal[slot, row], kev
-        packed[2][hit], packed[3][hit] = slots.energy_z[slot, row] / kev, slots.time_ns[slot, row]
+        packed[0][hit], packed[1][hit] = slots.crystal[slot, row] & (LATE - 1), kev
+        packed[2][hit], packed[3][hit] = slots.moments[2, slot, row] / kev, slots.time_ns[slot, row]
+        packed[4][hit], packed[5][hit] = slots.moments[0, slot, row] / kev, slots.moments[1, slot, row] / kev

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from psloc.engines.fast import records as r
+from psloc.engines.media import MEDIA
 from psloc.physics import charged, photons, scattering
 from psloc.physics.elements import element_table
 from psloc.physics.materials import Material
@@ -27,7 +28,7 @@ END_KEV = 64.0
 _UNIT = np.linspace(0, 1, 33)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=MEDIA)
 def material_record(material: Material) -> np.ndarray:
     record = np.zeros((), r.MATERIAL)
     _fill_photon_angles(record, material)
@@ -61,11 +62,16 @@ def _fill_photon_angles(record: np.ndarray, material: Material) -> None:
 def _fill_k_shells(record: np.ndarray, material: Material) -> None:
     """A shell that the material lacks stays zero, and is never chosen."""
     for row, z in zip(record["k_shells"], fluorescent_elements(material), strict=False):
-        running = np.cumsum(element_table("k_line_chance")[z - 1])
-        row[:] = element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
+        row[:] = k_shell_of(z)
 
 
-@lru_cache(maxsize=16)
+def k_shell_of(z: int) -> tuple[float, ...]:
+    """The fields of a `KShell`."""
+    running = np.cumsum(element_table("k_line_chance")[z - 1])
+    return element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
+
+
+@lru_cache(maxsize=MEDIA)
 def interactions_per_mm(material: Material) -> np.ndarray:
     """The six running sums behind the `photon` table, by energy."""
     kev = r.row_energies(r.FINE)

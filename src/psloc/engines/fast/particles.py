@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psloc.engines.fast.geometry import Geometry, chord, in_array
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline
 from psloc.kernels.random import bit_fraction, draw
-from psloc.kernels.vectors import Vector, moved
+from psloc.kernels.vectors import Vector
 
 # Decays that are followed together, and particles that one vectorised loop takes.
 BATCH = 2048
@@ -20,34 +19,32 @@ LOG_SIZE = 512 * BATCH
 # What a step leaves to be done, as bits.
 NOTHING, SCORE, ENDED, SPECIAL, RARE = map(np.uint32, (0, 1, 2, 4, 8))
 MEDIUM_SHIFT = 4
-# Set in the row of the annihilation's photons and of all that they make, whose deposits come late.
-DELAYED_BIT = 15
-DELAYED = np.uint32(1 << DELAYED_BIT)
-ROW_MASK = np.uint32(DELAYED - 1)
-# Above that, each of the annihilation's photons has its number, from 1, until it first deposits in a crystal.
+# Above its row, each of the annihilation's photons has its number, from 1, until it first deposits in a crystal.
 NUMBER_SHIFT = 16
-UNNUMBERED = np.uint32((1 << NUMBER_SHIFT) - 1)
+ROW_MASK = np.uint32((1 << NUMBER_SHIFT) - 1)
 
 
 class Particle(NamedTuple):
-    """`row` is its decay's place in the batch, perhaps with the marks above. It has ended when `kev` is negative."""
+    """`row` is its decay's place in the batch, and `ns` the time since it. It has ended when `kev` is negative."""
 
     row: np.uint32
     state: np.uint64
     kev: float
     point: Vector
     direction: Vector
+    ns: float
 
 
 class Track(NamedTuple):
-    """What a charged particle carries besides. `scored` is its loss so far in this box, and `scored_z` that times z."""
+    """What a charged particle carries besides. `scored` is its loss so far in this crystal, with where and when."""
 
     species: np.uint32
     is_primary: bool
     to_hinge: float
     hard_paths: float
     scored: float
-    scored_z: float
+    scored_at: Vector
+    scored_ns: float
 
 
 def bank_types(size: int) -> tuple[np.dtype, np.dtype]:
@@ -62,19 +59,25 @@ def bank_types(size: int) -> tuple[np.dtype, np.dtype]:
         # The state is in halves, since one 64-bit field would halve the lanes.
         *fields(np.uint32, "state_low state_high row todo"),
         *fields(np.int32, "channel"),
-        *fields(np.float32, "kev x y z u v w scored scored_z"),
+        *fields(np.float32, "kev x y z u v w ns scored"),
     ]
+    of_track = fields(np.float32, "to_hinge hard_paths scored_x scored_y scored_z scored_ns")
     return (
-        np.dtype([*common, *fields(np.uint32, "kind"), *fields(np.float32, "to_hinge hard_paths")], align=True),
+        np.dtype([*common, *fields(np.uint32, "kind"), *of_track], align=True),
         np.dtype([*common, *fields(np.float32, "electron_kev electron_u electron_v electron_w draw")], align=True),
     )
 
 
 @inline
+def ray(bank: Record, i: np.uint64) -> tuple[Vector, Vector]:
+    return (bank.x[i], bank.y[i], bank.z[i]), (bank.u[i], bank.v[i], bank.w[i])
+
+
+@inline
 def load(bank: Record, i: np.uint64) -> Particle:
-    point, direction = (bank.x[i], bank.y[i], bank.z[i]), (bank.u[i], bank.v[i], bank.w[i])
+    point, direction = ray(bank, i)
     state = np.uint64(bank.state_high[i]) << np.uint64(32) | np.uint64(bank.state_low[i])
-    return Particle(bank.row[i], state, bank.kev[i], point, direction)
+    return Particle(bank.row[i], state, bank.kev[i], point, direction, bank.ns[i])
 
 
 @inline
@@ -85,7 +88,7 @@ def store_state(bank: Record, i: np.uint64, state: np.uint64) -> None:
 @inline
 def store(bank: Record, i: np.uint64, particle: Particle) -> None:
     store_state(bank, i, particle.state)
-    bank.row[i], bank.kev[i] = particle.row, particle.kev
+    bank.row[i], bank.kev[i], bank.ns[i] = particle.row, particle.kev, particle.ns
     bank.x[i], bank.y[i], bank.z[i] = particle.point
     bank.u[i], bank.v[i], bank.w[i] = particle.direction
 
@@ -93,14 +96,16 @@ def store(bank: Record, i: np.uint64, particle: Particle) -> None:
 @inline
 def load_track(bank: Record, i: np.uint64) -> Track:
     species, is_primary = np.uint32(bank.kind[i] & 1), bank.kind[i] > 1
-    return Track(species, is_primary, bank.to_hinge[i], bank.hard_paths[i], bank.scored[i], bank.scored_z[i])
+    at = (bank.scored_x[i], bank.scored_y[i], bank.scored_z[i])
+    return Track(species, is_primary, bank.to_hinge[i], bank.hard_paths[i], bank.scored[i], at, bank.scored_ns[i])
 
 
 @inline
 def store_track(bank: Record, i: np.uint64, track: Track) -> None:
     bank.kind[i] = track.species + 2 * track.is_primary
     bank.to_hinge[i], bank.hard_paths[i] = track.to_hinge, track.hard_paths
-    bank.scored[i], bank.scored_z[i] = track.scored, track.scored_z
+    bank.scored[i], bank.scored_ns[i] = track.scored, track.scored_ns
+    bank.scored_x[i], bank.scored_y[i], bank.scored_z[i] = track.scored_at
 
 
 @inline
@@ -112,14 +117,7 @@ def _new_place(bank: Record) -> np.uint64:
 
 
 @inline
-def emit_photon(geometry: Geometry, photons: Record, photon: Particle) -> None:
-    """Start a photon. One from outside the array is carried to it, or dropped if it misses."""
-    if not in_array(geometry, photon.point):
-        entry, across = chord(photon.point, photon.direction, geometry.half_array, geometry.half_length)
-        if across == 0.0:
-            return
-        point = moved(photon.point, photon.direction, entry)
-        photon = Particle(photon.row, photon.state, photon.kev, point, photon.direction)
+def emit_photon(photons: Record, photon: Particle) -> None:
     store(photons, _new_place(photons), photon)
 
 
@@ -128,5 +126,7 @@ def emit_charged(charged: Record, species: np.uint32, is_primary: bool, particle
     """Start an electron or a positron, which goes −ln(`survival`) mean free paths to its first hard event."""
     state, bits = draw(particle.state)
     place = _new_place(charged)
-    store(charged, place, Particle(particle.row, state, particle.kev, particle.point, particle.direction))
-    store_track(charged, place, Track(species, is_primary, bit_fraction(bits, 0, 23), -log(survival), 0.0, 0.0))
+    store(charged, place, particle)
+    store_state(charged, place, state)
+    track = Track(species, is_primary, bit_fraction(bits, 0, 23), -log(survival), 0.0, (0.0, 0.0, 0.0), 0.0)
+    store_track(charged, place, track)

@@ -5,6 +5,7 @@ import numpy as np
 from psloc.engines.media import MEDIA
 from psloc.kernels.functions import float_bits
 from psloc.kernels.jit import inline, single
+from psloc.setup.detector import MAX_ARRAYS
 
 ELECTRON, POSITRON = map(np.uint32, range(2))
 
@@ -18,8 +19,10 @@ ANGLES = 1 << ANGLE_BITS
 SLICES = 127
 BETA_SLICES = 2047
 KAPPA_OCTAVES = 10
-MAX_BRANCHES = 16
-MAX_CASCADE = 4
+MAX_BRANCHES = 128
+MAX_CASCADE = 6
+# One for each medium, for each array, and for voxel maps.
+ZONES = MEDIA + MAX_ARRAYS + 1
 
 
 def _rows(n: int) -> int:
@@ -61,10 +64,24 @@ def unpack_chances(word: np.uint32) -> tuple[float, float]:
 
 
 CERTAIN = 0xFFFF
+# A packed rate has 6 bits of exponent and 10 of mantissa, and reaches from 2**−47 to 2**15 per mm.
+_RATE_EXPONENT = 80 << 23
 
-# The words of `photon`: running sums of each process's chance where a flight ends. First come the absorptions that give
-# an X-ray of the medium's first element or of its second, then all absorptions, Compton, Rayleigh and pair production.
-K_SHELLS, PHOTOELECTRIC_AND_COMPTON, RAYLEIGH_AND_PAIR = range(3)
+
+def pack_rate(per_mm: np.ndarray) -> np.ndarray:
+    """In the low half of a word."""
+    return (np.clip(per_mm, 2.0**-46, 2.0**15).astype(np.float32).view(np.uint32) - _RATE_EXPONENT + 0x1000) >> 13
+
+
+@inline
+def unpack_rate(word: np.uint32) -> float:
+    return np.uint32(np.uint32(np.uint32(word & 0xFFFF) << 13) + np.uint32(_RATE_EXPONENT)).view(np.float32)  # type: ignore
+
+
+# The words of `photon`: running sums of each process's share. First come the absorptions that give an X-ray of the
+# medium's first element or of its second, then all absorptions, Compton and Rayleigh. The rest is pair production, so
+# the last half word has the total rate instead.
+K_SHELLS, PHOTOELECTRIC_AND_COMPTON, RAYLEIGH_AND_TOTAL = range(3)
 # The kinds of `photon_cosine`.
 PHOTOELECTRON, COMPTON, RAYLEIGH = map(np.uint32, range(3))
 # The words of `charged`: the step in mm and hard events per mm; the soft loss per mm and per mm²; Landau's ξ and κ
@@ -91,16 +108,25 @@ WORLD = np.dtype(
     [
         *((name, MATERIAL[name].base, (MEDIA, *MATERIAL[name].shape)) for name in MATERIAL.names or ()),
         ("photon", np.uint32, (MEDIA, _rows(FINE), 3)),
-        # The shortest mean free path in the array, packed with that in the cavity.
-        ("majorant_path_mm", np.uint32, (_rows(FINE),)),
+        # The shortest mean free path in each zone, packed with that in the gas.
+        ("majorant_path_mm", np.uint32, (ZONES, _rows(FINE))),
         ("straggling", np.float32, (KAPPA_OCTAVES + 1, ANGLES)),
+        # Half the side of the cube beyond which a particle is lost.
+        ("half_mm", np.float32),
+        # The medium of most crystals, and its `k_shells`.
+        ("main_medium", np.uint32),
+        ("main_shells", np.float32, (2, 6)),
         ("source", np.float32, (3,)),
         ("up_to_branch", np.float32, (MAX_BRANCHES,)),
-        ("cascade_kev", np.float32, (MAX_BRANCHES, MAX_CASCADE)),
+        # For each transition: its energy, the running shares that convert in the K shell and in any, and its delay.
+        ("cascade", np.float32, (MAX_BRANCHES, MAX_CASCADE, 4)),
         # All zero for a branch that is a capture.
         ("beta_kev", np.float32, (MAX_BRANCHES, BETA_SLICES + 1)),
-        # The share of captures that leave a K vacancy, and the daughter's X-ray.
-        *((name, np.float32) for name in ("k_capture", "k_edge_kev", "k_line_kev", "k_yield")),
+        ("beta_species", np.uint32, (MAX_BRANCHES,)),
+        # The share of captures that leave a K vacancy. By branch, the daughter's `KShell` and its chance of an X-ray.
+        ("k_capture", np.float32),
+        ("daughter_shell", np.float32, (MAX_BRANCHES, 6)),
+        ("k_yield", np.float32, (MAX_BRANCHES,)),
     ],
     align=True,
 )

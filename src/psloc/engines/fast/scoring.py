@@ -2,30 +2,36 @@
 
 import numpy as np
 
-from psloc.engines.decays import DELAY_NS, TRIGGER_KEV, Decays
-from psloc.engines.fast.geometry import TRIGGER
-from psloc.engines.fast.particles import BANK_SIZE, BATCH, DELAYED_BIT, LOG_SIZE, ROW_MASK
+from psloc.engines.decays import LATE_NS, TRIGGER_KEV, Decays
+from psloc.engines.fast.particles import BANK_SIZE, BATCH, LOG_SIZE, ROW_MASK
 from psloc.engines.fast.steps import note_fields
-from psloc.kernels.jit import Record, inline, routine
+from psloc.engines.fast.volumes import TRIGGER
+from psloc.kernels.jit import Record, inline, routine, single
 
-# The crystal numbers of the largest array.
-_CHANNELS = 2 * 128**2
-_DEPOSIT = [("row", np.uint16), ("channel", np.int16), ("kev", np.float32), ("kev_z", np.float32)]
+# A decay's hits are found in a hash table of this size, which is also the most deposits that it may have.
+SLOTS = 1 << 14
+# Set in the channel of an isomer's deposit.
+LATE = np.int32(1 << 30)
+_DEPOSIT = [("row", np.uint16), ("channel", np.int32), *((name, np.float32) for name in ("kev", "x", "y", "z", "ns"))]
+
+# The arrays of a bank that have a deposit's x, y, z and time.
+Whereabouts = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 SCORES = np.dtype(
     [
         ("count", np.int64),
         ("overflowed", np.int64),
+        ("with_xy", np.int64),
         # For a picture: whether to note each step, and those noted, as a kind (−1 for a photon), a start and an end.
         ("tracing", np.int64),
         ("traced", np.int64),
         ("steps", np.float32, (4096, 7)),
         *note_fields(BATCH),
-        # Working space: the places in a bank that need attention, each decay's place in `order`, and for each
-        # crystal the last decay to hit it (counted from 1) and that hit.
+        # Working space: the places in a bank that need attention, each decay's place in `order`, and in each
+        # slot the last decay to use it (counted from 1), with its channel and hit.
         ("chosen", np.uint32, (2, BANK_SIZE)),
         ("next_of_row", np.uint32, (BATCH + 1,)),
-        ("last", np.uint32, (_CHANNELS, 2)),
+        ("last", np.uint32, (SLOTS, 4)),
         ("options", np.uint32, (2,)),
         # The odd sizes spread the fields over the cache.
         *((name, np.uint32, (LOG_SIZE + 160,)) for name in ("order", "hit")),
@@ -36,20 +42,28 @@ SCORES = np.dtype(
 
 
 @inline
-def score(scores: Record, bank: Record, places: np.ndarray, count: int) -> None:
+def late_or_prompt(channel: np.int32, ns: float) -> np.int32:
+    return np.int32(channel | LATE * np.int32(ns > single(LATE_NS)))
+
+
+@inline
+def score(scores: Record, bank: Record, where: Whereabouts, places: np.ndarray, count: int) -> None:
     """Move what the particles at `places` have deposited into the log."""
     if scores.count + count > LOG_SIZE:
         scores.overflowed = 1
         return
-    entry = np.uint64(scores.count)
+    entry, (x, y, z, ns) = np.uint64(scores.count), where
     for index in range(count):
         i = places[np.uint64(index)]
         row, channel, kev = bank.row[i], bank.channel[i], bank.scored[i]
-        scores.row[entry], scores.channel[entry] = np.uint16(row), channel
-        scores.kev[entry], scores.kev_z[entry] = kev, bank.scored_z[i]
+        scores.row[entry], scores.channel[entry] = np.uint16(row), late_or_prompt(channel, ns[i])
+        scores.kev[entry], scores.z[entry], scores.ns[entry] = kev, z[i], ns[i]
+        if scores.with_xy:
+            scores.x[entry], scores.y[entry] = x[i], y[i]
         entry += np.uint64((channel != TRIGGER) & (kev > 0.0))
-        scores.floats[TRIGGER_KEV, row & ROW_MASK] += kev * np.float32(channel == TRIGGER)
-        bank.scored[i] = bank.scored_z[i] = 0.0
+        if channel == TRIGGER:
+            scores.floats[TRIGGER_KEV, row & ROW_MASK] += kev
+        bank.scored[i] = 0.0
     scores.count = entry
 
 
@@ -65,22 +79,35 @@ def trace(scores: Record, bank: Record, kinds: np.ndarray, is_charged: bool, aft
     scores.traced += after * count
 
 
+@inline
+def _weighted_means(scores: Record, logged: np.ndarray, hits: range, energy: np.ndarray, means: np.ndarray) -> None:
+    for hit in hits:
+        means[hit] = 0.0
+    for entry in range(scores.count):
+        means[hits.start + scores.hit[entry]] += scores.kev[entry] * logged[entry]
+    for hit in hits:
+        means[hit] /= energy[hit]
+
+
 @routine
 def sum_hits(scores: Record, out: Decays, first: int, rows: int) -> None:
     """Append one hit for each decay and crystal of the batch that begins at row `first` of `out`.
 
     A counting sort groups the log by decay and keeps its order, so the sums do not depend on the other decays.
     """
-    offsets, crystal, energy, z, time = out.offsets[first:], out.crystal, out.energy_kev, out.z_mm, out.time_ns
+    offsets, crystal, energy, time = out.offsets[first:], out.crystal, out.energy_kev, out.time_ns
     ends, first_row = scores.next_of_row, np.uint32(first + 1)
     ends[:] = 0
     for entry in range(scores.count):
-        ends[(scores.row[entry] & ROW_MASK) + np.uint64(1)] += 1
+        ends[scores.row[entry] + np.uint64(1)] += 1
     for row in range(rows):
+        if ends[row + 1] >= SLOTS:
+            scores.overflowed = 1
+            return
         ends[row + 1] += ends[row]
         offsets[row + 1] = 0
     for entry in range(scores.count):
-        row = scores.row[entry] & ROW_MASK
+        row = scores.row[entry]
         scores.order[ends[row]] = entry
         ends[row] += 1
 
@@ -89,25 +116,32 @@ def sum_hits(scores: Record, out: Decays, first: int, rows: int) -> None:
     free, options = np.uint64(0), scores.options
     for index in range(scores.count):
         entry = scores.order[index]
-        row, channel = scores.row[entry] & ROW_MASK, np.uint16(scores.channel[entry])
-        is_new = np.uint64(scores.last[channel, 0] != first_row + row)
-        options[0], options[1] = scores.last[channel, 1], free
+        row, channel = scores.row[entry], np.uint32(scores.channel[entry])
+        slot = scores.last[channel & np.uint32(SLOTS - 1)]
+        tried = channel
+        while min(np.uint32(slot[0] == first_row + row), slot[1] ^ channel):
+            tried = np.uint32(tried + 1)
+            slot = scores.last[tried & np.uint32(SLOTS - 1)]
+        is_new = np.uint64(slot[0] != first_row + row)
+        options[0], options[1] = slot[2], free
         hit = scores.hit[entry] = options[is_new]
         free += is_new
-        scores.last[channel, 0], scores.last[channel, 1] = first_row + row, hit
+        slot[0], slot[1], slot[2] = first_row + row, channel, hit
         offsets[row + np.uint64(1)] = free
     base, used = np.uint64(offsets[0]), 0
     for row in range(rows):
         used = max(used, offsets[row + 1])
         offsets[row + 1] = np.int64(base) + used
 
-    for hit in range(base, base + free):
-        energy[hit], z[hit], time[hit] = 0.0, 0.0, 1e30
+    hits = range(base, base + free)
+    for hit in hits:
+        energy[hit], time[hit] = 0.0, 1e30
     for entry in range(scores.count):
-        hit, row = base + scores.hit[entry], scores.row[entry]
-        crystal[hit] = scores.channel[entry]
+        hit = base + scores.hit[entry]
+        crystal[hit] = scores.channel[entry] & (LATE - 1)
         energy[hit] += scores.kev[entry]
-        z[hit] += scores.kev_z[entry]
-        time[hit] = min(time[hit], scores.floats[DELAY_NS, row & ROW_MASK] * np.float32(np.int32(row >> DELAYED_BIT)))
-    for hit in range(base, base + free):
-        z[hit] /= energy[hit]
+        time[hit] = min(time[hit], scores.ns[entry])
+    _weighted_means(scores, scores.z, hits, energy, out.z_mm)
+    if scores.with_xy:
+        _weighted_means(scores, scores.x, hits, energy, out.x_mm)
+        _weighted_means(scores, scores.y, hits, energy, out.y_mm)

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from psloc.engines.fast import records as r
-from psloc.engines.fast.geometry import Geometry, locate
-from psloc.engines.fast.particles import NUMBER_SHIFT, UNNUMBERED, Particle, emit_charged, emit_photon
+from psloc.engines.fast.particles import NUMBER_SHIFT, ROW_MASK, Particle, emit_charged, emit_photon
 from psloc.engines.fast.records import row_of, unpack_chances
 from psloc.engines.positronium import Photons
 from psloc.kernels.functions import log
@@ -22,24 +21,22 @@ ELECTRON_KEV = single(constants.ELECTRON_KEV)
 def child(parent: Particle, state: np.uint64, kev: float, direction: Vector) -> tuple[np.uint64, Particle]:
     """The parent's next state, and a particle that starts where it is, with random numbers of its own."""
     state, own = draw(state)
-    return state, Particle(np.uint32(parent.row & UNNUMBERED), own, kev, parent.point, direction)
+    return state, Particle(np.uint32(parent.row & ROW_MASK), own, kev, parent.point, direction, parent.ns)
 
 
 @inline
-def emit_photons(
-    geometry: Geometry, photons: Record, positron: Particle, state: np.uint64, made: Photons, numbered: bool
-) -> None:
+def emit_photons(photons: Record, positron: Particle, state: np.uint64, made: Photons, numbered: bool) -> None:
     """Start the two or three photons of an annihilation."""
     for index in range(3):
         kev, direction = made[index]
         if kev > 0.0:
             state, own = draw(state)
             row = np.uint32(positron.row | (index + 1 << NUMBER_SHIFT if numbered else 0))
-            emit_photon(geometry, photons, Particle(row, own, kev, positron.point, direction))
+            emit_photon(photons, Particle(row, own, kev, positron.point, direction, positron.ns))
 
 
 @inline
-def _annihilate_in_flight(geometry: Geometry, photons: Record, positron: Particle, state: np.uint64) -> None:
+def _annihilate_in_flight(photons: Record, positron: Particle, state: np.uint64) -> None:
     """Heitler's distribution of one photon's share of the energy, drawn from 1/share by rejection."""
     gamma = 1.0 + positron.kev / ELECTRON_KEV
     root = math.sqrt(gamma * gamma - 1.0)
@@ -56,7 +53,7 @@ def _annihilate_in_flight(geometry: Geometry, photons: Record, positron: Particl
     )
     second = recoil(positron.direction, root * ELECTRON_KEV, first, share * total)
     made = ((share * total, first), ((1.0 - share) * total, second), (0.0, first))
-    emit_photons(geometry, photons, positron, state, made, False)
+    emit_photons(photons, positron, state, made, False)
 
 
 @inline
@@ -66,16 +63,16 @@ def _secondary_kev(edges: np.ndarray, cut: float, most: float, fraction: float) 
 
 @routine
 def hard_event(
-    geometry: Geometry,
     world: Record,
     charged: Record,
     photons: Record,
     particle: Particle,
     species: np.uint32,
+    medium: int,
     may_annihilate: bool,
 ) -> tuple[np.uint64, float]:
     """Make the secondary. Returns the particle's state and energy, which is −1 if it has annihilated."""
-    kev, medium = particle.kev, locate(geometry, particle.point)[0]
+    kev = particle.kev
     row, coarse = world.charged[medium, species, row_of(kev, r.MEDIUM)], row_of(kev, r.COARSE)
     state, choice = uniform(particle.state)
     state, bits = draw(state)
@@ -89,7 +86,7 @@ def hard_event(
             beta, cosine = math.sqrt(kev * (kev + 2.0 * ELECTRON_KEV)) / (kev + ELECTRON_KEV), 2.0 * spare - 1.0
             way = turned(particle.direction, (cosine + beta) / (1.0 + beta * cosine), azimuth)
             state, photon = child(particle, state, taken, way)
-            emit_photon(geometry, photons, photon)
+            emit_photon(photons, photon)
     elif choice < up_to_knock_on:
         most = kev if species == r.POSITRON else 0.5 * kev
         taken = _secondary_kev(world.knock_on[medium, species, coarse], world.knock_on_cut_kev[medium], most, fraction)
@@ -99,7 +96,7 @@ def hard_event(
             state, electron = child(particle, state, taken, turned(particle.direction, cosine, azimuth))
             emit_charged(charged, r.ELECTRON, False, electron, spare)
     elif may_annihilate & (species == r.POSITRON):
-        _annihilate_in_flight(geometry, photons, particle, state)
+        _annihilate_in_flight(photons, particle, state)
         return state, -1.0
     return state, max(kev - taken, 0.0)
 

@@ -6,11 +6,12 @@ from psloc.engines import decays as d
 from psloc.engines.fast import particles as p
 from psloc.engines.fast import records as r
 from psloc.engines.fast.charged import step_charged
-from psloc.engines.fast.geometry import Geometry
+from psloc.engines.fast.geometry import Geometry, Stretch
 from psloc.engines.fast.nucleus import decay
 from psloc.engines.fast.particles import Particle, Track, load, load_track, store, store_track
-from psloc.engines.fast.photons import KShell, fluoresce, step_photon
+from psloc.engines.fast.photons import fluoresce, fly, interact
 from psloc.engines.fast.secondaries import emit_photons, hard_event, produce_pair
+from psloc.engines.fast.volumes import Place
 from psloc.engines.positronium import THREE_GAMMA, annihilate, back_to_back
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, single
@@ -45,24 +46,28 @@ def start_decay(
 
 
 @inline
-def advance_charged(geometry: Geometry, world: Record, bank: Record, i: np.uint64) -> None:
+def advance_charged(world: Record, bank: Record, i: np.uint64, place: Place) -> None:
     before = load(bank, i)
-    particle, track, channel, todo = step_charged(geometry, world, before, load_track(bank, i))
+    particle, track, todo = step_charged(world, before, load_track(bank, i), place)
     store(bank, i, particle)
     store_track(bank, i, track)
-    bank.channel[i] = channel
+    bank.channel[i] = place.channel
     bank.todo[i] = todo if before.kev >= 0.0 else p.NOTHING
 
 
 @inline
-def advance_photon(
-    geometry: Geometry, shells: tuple[KShell, KShell], world: Record, bank: Record, i: np.uint64
-) -> None:
-    before = load(bank, i)
-    photon, transfer, todo = step_photon(geometry, shells, world, before)
+def move_photon(world: Record, bank: Record, i: np.uint64, stretch: Stretch) -> None:
+    photon, bank.draw[i] = fly(world, load(bank, i), stretch)
     store(bank, i, photon)
-    bank.channel[i], bank.electron_kev[i], bank.draw[i] = transfer.channel, transfer.electron_kev, transfer.survival
-    bank.scored[i], bank.scored_z[i] = transfer.local_kev, transfer.local_kev * photon.point[2]
+
+
+@inline
+def land_photon(world: Record, bank: Record, i: np.uint64, place: Place) -> None:
+    before = load(bank, i)
+    photon, transfer, todo = interact(world, before, place, bank.draw[i])
+    store(bank, i, photon)
+    bank.channel[i], bank.scored[i] = place.channel, transfer.local_kev
+    bank.electron_kev[i], bank.draw[i] = transfer.electron_kev, transfer.survival
     bank.electron_u[i], bank.electron_v[i], bank.electron_w[i] = transfer.electron_direction
     bank.todo[i] = todo if before.kev >= 0.0 else p.NOTHING
 
@@ -76,7 +81,7 @@ def _note_annihilation(notes: Record, positron: Particle, state: int, photons: i
 
 @inline
 def _annihilate_at_rest(
-    geometry: Geometry, rules: Record, photons: Record, notes: Record, positron: Particle, track: Track, medium: int
+    rules: Record, photons: Record, notes: Record, positron: Particle, track: Track, medium: int
 ) -> None:
     """Only the decay's own positron forms positronium. One from a pair gives two plain photons."""
     if track.is_primary:
@@ -86,23 +91,21 @@ def _annihilate_at_rest(
         _note_annihilation(notes, positron, end.state, 3 if end.photons[2][0] > 0.0 else 2)
         notes.floats[d.DELAY_NS, row], notes.floats[d.SPIN_NORMAL, row] = end.delay_ns, end.spin_normal
         notes.floats[d.NORMAL_Z, row] = end.normal_z
-        made, positron = end.photons, Particle(np.uint32(row | p.DELAYED), state, 0.0, positron.point, spin)
+        made, positron = end.photons, Particle(row, state, 0.0, positron.point, spin, positron.ns + end.delay_ns)
     else:
         state, made = back_to_back(positron.state)
-    emit_photons(geometry, photons, positron, state, made, track.is_primary)
+    emit_photons(photons, positron, state, made, track.is_primary)
 
 
 @inline
-def after_charged(
-    geometry: Geometry, world: Record, rules: Record, charged: Record, photons: Record, notes: Record, i: np.uint64
-) -> None:
+def after_charged(world: Record, rules: Record, charged: Record, photons: Record, notes: Record, i: np.uint64) -> None:
     """Make the new particles that SPECIAL or RARE asks for."""
-    particle, track = load(charged, i), load_track(charged, i)
+    particle, track, medium = load(charged, i), load_track(charged, i), charged.todo[i] >> p.MEDIUM_SHIFT
     if charged.todo[i] & p.SPECIAL:
-        _annihilate_at_rest(geometry, rules, photons, notes, particle, track, charged.todo[i] >> p.MEDIUM_SHIFT)
+        _annihilate_at_rest(rules, photons, notes, particle, track, medium)
         return
     may_annihilate = (rules.mode != THREE_GAMMA) | (not track.is_primary)
-    state, charged.kev[i] = hard_event(geometry, world, charged, photons, particle, track.species, may_annihilate)
+    state, charged.kev[i] = hard_event(world, charged, photons, particle, track.species, medium, may_annihilate)
     state, survival = uniform(state)
     p.store_state(charged, i, state)
     charged.hard_paths[i] = -log(survival)
@@ -121,14 +124,14 @@ def after_photon(world: Record, charged: Record, photons: Record, i: np.uint64) 
         return
     state, own = draw(photon.state)
     if todo & p.RARE:
-        # The rest of the binding energy stays on the spot. The film has no lines, so it is never scored.
+        # The photoelectron also takes what the X-ray leaves of the binding energy.
         state, bits = draw(state)
-        photons.kev[i], electron_kev = fluoresce(world, todo >> p.MEDIUM_SHIFT, photon.kev, bits)
+        photons.kev[i] = fluoresce(world, todo >> p.MEDIUM_SHIFT, photon.kev, bits)
+        electron_kev = photon.kev - photons.kev[i]
     p.store_state(photons, i, state)
-    if electron_kev > r.LOWEST_KEV:
-        direction = (photons.electron_u[i], photons.electron_v[i], photons.electron_w[i])
-        electron = Particle(np.uint32(photon.row & p.UNNUMBERED), own, electron_kev, photon.point, direction)
-        p.emit_charged(charged, r.ELECTRON, False, electron, photons.draw[i])
+    direction = (photons.electron_u[i], photons.electron_v[i], photons.electron_w[i])
+    electron = Particle(np.uint32(photon.row & p.ROW_MASK), own, electron_kev, photon.point, direction, photon.ns)
+    p.emit_charged(charged, r.ELECTRON, False, electron, photons.draw[i])
 
 
 @inline
@@ -137,4 +140,4 @@ def note_first_interaction(photons: Record, i: np.uint64, firsts: np.ndarray) ->
     if (0 < number < 3) & (photons.channel[i] >= 0) & (photons.todo[i] & (p.SCORE | p.SPECIAL) != 0):
         first = firsts[photons.row[i] & p.ROW_MASK, 4 * number - 4 :]
         first[0], first[1], first[2], first[3] = photons.x[i], photons.y[i], photons.z[i], single(photons.channel[i])
-        photons.row[i] &= p.UNNUMBERED
+        photons.row[i] &= p.ROW_MASK

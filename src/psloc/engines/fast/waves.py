@@ -7,29 +7,40 @@ stepping loops always run over whole groups of lanes, so that every particle mee
 import numpy as np
 
 from psloc.engines.decays import Decays
+from psloc.engines.fast import navigation as n
 from psloc.engines.fast import particles as p
 from psloc.engines.fast import steps
 from psloc.engines.fast.geometry import Geometry
 from psloc.engines.fast.particles import BATCH, LANES, load, load_track, store, store_track
-from psloc.engines.fast.photons import KShell
-from psloc.engines.fast.scoring import score, sum_hits, trace
+from psloc.engines.fast.scoring import Whereabouts, score, sum_hits, trace
 from psloc.kernels.jit import Record, arguments_do_not_overlap, inline, kernel, routine
 
 
 @routine
-def _step_all_charged(geometry: Geometry, world: Record, bank: Record) -> None:
+def _step_charged(world: Record, bank: Record, tile: range, found: Record) -> None:
     arguments_do_not_overlap()
-    for group in range(0, bank.count, LANES):
+    for group in range(0, tile.stop - tile.start, LANES):
         for lane in range(LANES):
-            steps.advance_charged(geometry, world, bank, np.uint64(group + lane))
+            i = np.uint64(group + lane)
+            steps.advance_charged(world, bank, np.uint64(tile.start) + i, n.place_at(found, i))
 
 
 @routine
-def _step_all_photons(geometry: Geometry, shells: tuple[KShell, KShell], world: Record, bank: Record) -> None:
+def _move_photons(world: Record, bank: Record, tile: range, found: Record) -> None:
     arguments_do_not_overlap()
-    for group in range(0, bank.count, LANES):
+    for group in range(0, tile.stop - tile.start, LANES):
         for lane in range(LANES):
-            steps.advance_photon(geometry, shells, world, bank, np.uint64(group + lane))
+            i = np.uint64(group + lane)
+            steps.move_photon(world, bank, np.uint64(tile.start) + i, n.stretch_at(found, i))
+
+
+@routine
+def _land_photons(world: Record, bank: Record, tile: range, found: Record) -> None:
+    arguments_do_not_overlap()
+    for group in range(0, tile.stop - tile.start, LANES):
+        for lane in range(LANES):
+            i = np.uint64(group + lane)
+            steps.land_photon(world, bank, np.uint64(tile.start) + i, n.place_at(found, i))
 
 
 @inline
@@ -53,11 +64,11 @@ def _among(bank: Record, places: np.ndarray, count: int, tasks: np.uint32, chose
 
 
 @inline
-def _settle(scores: Record, bank: Record) -> int:
+def _settle(scores: Record, bank: Record, where: Whereabouts) -> int:
     """Score the deposits of a wave and count its ends. Returns how many places in `chosen[1]` make new particles."""
     busy, chosen = scores.chosen[0], scores.chosen[1]
     count = _busy(bank, busy)
-    score(scores, bank, chosen, _among(bank, busy, count, p.SCORE, chosen))
+    score(scores, bank, where, chosen, _among(bank, busy, count, p.SCORE, chosen))
     ended = 0
     for i in range(bank.count):
         ended += bank.todo[np.uint64(i)] & p.ENDED != 0
@@ -73,15 +84,19 @@ def _is_sparse(bank: Record) -> bool:
 
 @routine
 def _charged_wave(
-    geometry: Geometry, world: Record, rules: Record, charged: Record, photons: Record, scores: Record
+    geometry: Geometry, world: Record, rules: Record, charged: Record, photons: Record, scores: Record, found: Record
 ) -> None:
     if scores.tracing:
         trace(scores, charged, charged.kind, True, False)
-    _step_all_charged(geometry, world, charged)
+    for first in range(0, charged.count, n.TILE):
+        tile = range(first, min(first + n.TILE, charged.count))
+        n.locate_charged(geometry, charged, tile, found)
+        _step_charged(world, charged, tile, found)
     if scores.tracing:
         trace(scores, charged, charged.kind, True, True)
-    for index in range(_settle(scores, charged)):
-        steps.after_charged(geometry, world, rules, charged, photons, scores, np.uint64(scores.chosen[1, index]))
+    where = (charged.scored_x, charged.scored_y, charged.scored_z, charged.scored_ns)
+    for index in range(_settle(scores, charged, where)):
+        steps.after_charged(world, rules, charged, photons, scores, np.uint64(scores.chosen[1, index]))
     if _is_sparse(charged):
         kept = np.uint64(0)
         for index in range(charged.count):
@@ -96,22 +111,27 @@ def _charged_wave(
 @routine
 def _photon_wave(
     geometry: Geometry,
-    shells: tuple[KShell, KShell],
     world: Record,
     charged: Record,
     photons: Record,
     scores: Record,
+    found: Record,
     firsts: np.ndarray,
 ) -> None:
     if scores.tracing:
         trace(scores, photons, photons.row, False, False)
-    _step_all_photons(geometry, shells, world, photons)
+    for first in range(0, photons.count, n.TILE):
+        tile = range(first, min(first + n.TILE, photons.count))
+        n.look_ahead_of_photons(geometry, photons, tile, found)
+        _move_photons(world, photons, tile, found)
+        n.locate_photons(geometry, photons, tile, found)
+        _land_photons(world, photons, tile, found)
     if scores.tracing:
         trace(scores, photons, photons.row, False, True)
     if firsts.shape[0]:
         for index in range(photons.count):
             steps.note_first_interaction(photons, np.uint64(index), firsts)
-    for index in range(_settle(scores, photons)):
+    for index in range(_settle(scores, photons, (photons.x, photons.y, photons.z, photons.ns))):
         steps.after_photon(world, charged, photons, np.uint64(scores.chosen[1, index]))
     if _is_sparse(photons):
         kept = np.uint64(0)
@@ -133,7 +153,6 @@ def _copy_columns(batch: np.ndarray, whole: np.ndarray, first: int, rows: int) -
 @kernel
 def simulate_decays(
     geometry: Geometry,
-    shells: tuple[KShell, KShell],
     records: tuple[np.ndarray, ...],
     key: np.uint64,
     first_event: int,
@@ -142,7 +161,7 @@ def simulate_decays(
 ) -> int:
     """Fill `out` from row `start`. Returns the row reached, which is early if the hit columns are full."""
     world, rules, charged, photons, scores = records[0][0], records[1][0], records[2][0], records[3][0], records[4][0]
-    total = len(out.offsets) - 1
+    found, total = records[5][0], len(out.offsets) - 1
     for first in range(start, total, BATCH):
         rows = min(BATCH, total - first)
         scores.count = 0
@@ -150,9 +169,9 @@ def simulate_decays(
             steps.start_decay(geometry, world, charged, photons, scores, row, key, first_event + first + row)
         while charged.count or photons.count:
             while charged.count:
-                _charged_wave(geometry, world, rules, charged, photons, scores)
+                _charged_wave(geometry, world, rules, charged, photons, scores, found)
             while photons.count:
-                _photon_wave(geometry, shells, world, charged, photons, scores, out.firsts[first:])
+                _photon_wave(geometry, world, charged, photons, scores, found, out.firsts[first:])
 
         if out.offsets[first] + scores.count > len(out.crystal):
             return first

@@ -1,0 +1,127 @@
+"""An experiment's matter, laid out as the volumes that the kernels read."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from psloc.engines.fast import volumes as v
+from psloc.engines.fast.geometry import Geometry
+from psloc.engines.matter import FilledLattice, Matter
+from psloc.engines.media import GAS
+from psloc.engines.solids import Solid, Solids
+from psloc.geometry import shapes
+from psloc.geometry.points import CLEAR
+
+# A smaller ring is quicker to follow as single modules.
+FEWEST_IN_RING = 4
+# The rounding error of a coordinate, with room to spare: as a share of it, and at least.
+ROUNDING, LEAST_OVERSHOOT_MM = 6e-7, 1e-6
+ENDLESS_MM = 1e6
+
+# The media among which a photon's flight through a volume may end.
+Zone = frozenset[int]
+
+
+def _volume(**fields: object) -> np.ndarray:
+    volume = np.zeros((), v.VOLUME)
+    for name, value in fields.items():
+        volume[name] = value
+    return volume
+
+
+def _overshoot(reach_mm: np.ndarray | float) -> np.ndarray | float:
+    return ROUNDING * reach_mm + LEAST_OVERSHOOT_MM
+
+
+def _shape_volume(solid: Solid) -> np.ndarray:
+    half, reach = np.diag(solid.to_world)[:3], abs(solid.bounds).max(axis=0)
+    volume = _volume(kind=v.BOX, centre=solid.to_world[:3, 3], half=half, overshoot=_overshoot(reach))
+    if solid.shape != shapes.BOX:
+        curved = np.array([True, True, solid.shape == shapes.BALL])
+        volume["kind"], volume["per_radius"] = v.TUBE if solid.hole else v.ROUND, curved / half
+        volume["radius"], volume["inner_radius"] = half[curved].min(), solid.hole * half[0]
+        volume["overshoot"][0] = _overshoot(reach[curved].max())
+    return volume
+
+
+def _voxel_volume(solid: Solid, shape: tuple[int, ...]) -> np.ndarray:
+    to_grid = np.linalg.inv(solid.to_world)[:3] * np.array(shape)[:, None] / 2
+    voxel_mm = 1 / np.linalg.norm(to_grid[:, :3], axis=1)
+    overshoot = 2 * _overshoot(abs(solid.bounds).max()) / voxel_mm
+    sizes = {"half": np.divide(shape, 2), "counts": shape, "pitches": 1, "per_pitch": 1}
+    return _volume(kind=v.VOXELS, to_grid=to_grid, voxel_mm=voxel_mm, overshoot=overshoot, **sizes)
+
+
+def _cells(media: np.ndarray) -> np.ndarray:
+    """Each voxel's medium, with how many voxels that medium reaches on every side."""
+    from scipy import ndimage
+
+    media = media.view(np.uint8)
+    at_edge = ndimage.maximum_filter(media, 3) != ndimage.minimum_filter(media, 3)
+    reach = ndimage.distance_transform_cdt(~at_edge) if at_edge.any() else np.full(media.shape, max(media.shape))
+    return (reach.astype(np.uint32) << 8 | media).ravel()
+
+
+def _module_volumes(filled: FilledLattice) -> Iterator[np.ndarray]:
+    lattice, (middle, _) = filled.lattice, filled.lattice.wedge_rad
+    pitches = np.array([lattice.pitch_mm, lattice.block_pitch_mm])
+    for first, stride, copies in lattice.rings(FEWEST_IN_RING):
+        angle, walls = lattice.angles_rad[first], middle + np.array([1, -1]) * (math.pi / copies - math.pi / 2)
+        single, ring = (v.CAN, v.RING_OF_CANS) if lattice.is_round else (v.MODULE, v.RING)
+        volume = _volume(
+            kind=ring if copies > 1 else single,
+            medium=filled.crystal_medium,
+            filler=filled.filler_medium,
+            channel=filled.first_crystal + first * lattice.per_module,
+            centre=lattice.centre_mm,
+            half=lattice.half_size_mm,
+            overshoot=_overshoot(np.array([lattice.radii_mm[1]] * 2 + [abs(lattice.corners_mm[..., 2]).max()])),
+            crystal_half=np.divide(lattice.crystal_mm, 2),
+            counts=(lattice.count, lattice.blocks),
+            pitches=pitches,
+            per_pitch=1 / pitches,
+            turn=angle / (2 * math.pi),
+            cosine=math.cos(angle),
+            sine=math.sin(angle),
+            number_step=stride * lattice.per_module,
+            copies=copies,
+            wedge_turn=(angle + middle) / (2 * math.pi),
+            least_radius=lattice.radii_mm[0],
+            most_radius=lattice.radii_mm[1],
+            wall_normals=np.column_stack([np.cos(walls), np.sin(walls)]),
+        )
+        if lattice.is_round:
+            volume["overshoot"] = volume["overshoot"].max()
+        if lattice.hollow_mm and all(lattice.hollow_mm):
+            is_open = lattice.hollow_mm[2] >= lattice.half_size_mm[2]
+            volume["kind"], volume["hole_half"] = v.HOLLOW, lattice.hollow_mm
+            volume["hole_half"][2] = ENDLESS_MM if is_open else lattice.hollow_mm[2]
+        yield volume
+
+
+def lay_out(matter: Matter, sources: Solids | None) -> tuple[Geometry, list[Zone]]:
+    """The geometry, and the zones that its volumes name. The first zone is the gas."""
+    volumes, cells, zones = [], [np.zeros(1, np.uint32)], {frozenset([int(GAS)]): 0}
+    solids = matter.solids
+    held = [frozenset(solids.media_of(solid).tolist()) - {CLEAR} for solid in solids.members]
+    # What lies under a voxel map shows through its empty voxels. All maps share one zone.
+    maps = [solid for solid in solids.members if solid.labels is not None]
+    under = (media for one, media in zip(solids.members, held, strict=True) if any(one.meets(m.bounds) for m in maps))
+    in_maps = frozenset([int(GAS)]).union(*under)
+    for index, solid in enumerate(solids.members):
+        media = solids.media_of(solid)
+        if solid.labels is None:
+            volume, zone = _shape_volume(solid), held[index]
+            volume["medium"], volume["channel"] = media[0], v.TRIGGER if index == matter.film else v.UNSCORED
+        else:
+            volume, zone = _voxel_volume(solid, solid.labels.shape), in_maps
+            volume["first_cell"] = sum(map(len, cells))
+            cells.append(_cells(media[solid.labels]))
+        volume["zone"] = zones.setdefault(zone, len(zones))
+        volumes.append(volume)
+    for filled in matter.lattices:
+        for volume in _module_volumes(filled):
+            volume["zone"] = zones.setdefault(frozenset([filled.crystal_medium, filled.filler_medium]), len(zones))
+            volumes.append(volume)
+    return Geometry(np.stack(volumes), np.concatenate(cells), (sources or Solids([])).table), list(zones)
