@@ -1,126 +1,108 @@
-"""A detector and a phantom as Geant4 volumes. Only a worker imports this."""
+"""An experiment's matter as Geant4 volumes. Only a worker imports this."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import geant4_pybind as g4
 import numpy as np
 
-from psloc.engines.media import FIRST_BODY, MAX_BODY_MATERIALS
-from psloc.physics.elements import element_table
-from psloc.physics.materials import PEN, Material, parse_formula
-from psloc.setup.detector import Detector
+from psloc.engines.geant4.nesting import Outline, nest
+from psloc.engines.geant4.volumes import Volumes
+from psloc.engines.geant4.voxels import voxel_volumes
+from psloc.engines.matter import Matter
+from psloc.engines.media import GAS
+from psloc.geometry.lattice import Lattice, turns
+from psloc.geometry.shapes import BOX, CYLINDER
 
-if TYPE_CHECKING:
-    from psloc.engines.solids import Solids
-
-# The names of the materials, by the number of their medium.
-MATERIAL_NAMES = ("G4_N", "film", "aerogel", "G4_MYLAR", "crystal", *(f"body{n}" for n in range(MAX_BODY_MATERIALS)))
-# A crystal is scored in at most three pieces along z, each in at most this many slices.
-PIECES, SLICES = 3, 2048
+# Beyond this many in one mother, crystals are gathered in rows, layers or blocks, which are then repeated.
+MOST_DAUGHTERS = 1024
+_ORIGIN = np.zeros(3)
 
 
-def _pieces(low: float, high: float) -> list[tuple[float, float, int]]:
-    """A stretch of z as (start, end, slices), in 1 mm slices with edges on whole millimetres, and the two stubs."""
-    first, last = math.ceil(low + 1e-6), math.floor(high - 1e-6)
-    if first > last:
-        return [(low, high, 1)]
-    return [piece for piece in ((low, first, 1), (first, last, last - first), (last, high, 1)) if piece[2]]
+def _without_cavity(lattice: Lattice) -> Iterator[Lattice]:
+    """A hollow module is four walls and two caps."""
+    if not (lattice.hollow_mm and lattice.hollow_mm[0]):
+        yield lattice
+        return
+    (pitch, _, length), across = lattice.pitch_mm, lattice.count[0]
+    bore, cap = round(2 * lattice.hollow_mm[0] / pitch), length / 2 - lattice.hollow_mm[2]
+    wall, out = (across - bore) // 2, (across + bore) * pitch / 4
+    for side in (-1, 1):
+        yield replace(lattice, count=(wall, across, 1), centre_mm=(side * out, 0, 0))
+        yield replace(lattice, count=(bore, wall, 1), centre_mm=(0, side * out, 0))
+        if cap:
+            sizes = (*lattice.crystal_mm[:2], cap), (pitch, pitch, cap), (0, 0, side * (length - cap) / 2)
+            yield replace(lattice, count=(bore, bore, 1), crystal_mm=sizes[0], pitch_mm=sizes[1], centre_mm=sizes[2])
 
 
 class Construction(g4.G4VUserDetectorConstruction):
-    """Deposits are scored in C++, by slice if `sliced` and else by crystal. `slice_z` has each slice's centre."""
+    """The film is scored in C++. So are the crystals, unless they are given a `sensor`."""
 
-    def __init__(self, detector: Detector, solids: "Solids | None", sliced: bool) -> None:
+    def __init__(self, matter: Matter, sensor: Any = None) -> None:
         super().__init__()
-        self.detector, self.solids, self.sliced = detector, solids, sliced
-        self.kept: list[Any] = []
-        self.sensitive: list[Any] = []
-        self.film = None
-        self.slice_z: dict[float, np.ndarray] = {}
+        self.matter, self.sensor, self.volumes = matter, sensor, Volumes(matter.media)
+        self.crystals: list[Any] = []
+        self.film: list[Any] = []
 
     def Construct(self) -> Any:
-        detector, crystals = self.detector, self.detector.crystals
-        nist = g4.G4NistManager.Instance()
-        self.wrap = nist.FindOrBuildMaterial("G4_MYLAR")
-        self.scintillator = self._material("crystal", crystals.substance)
-        world = self._box(nist.FindOrBuildMaterial("G4_N"), detector.world_half_mm, detector.world_half_mm)
-
-        geometry = detector.geometry
-        cells: dict[float, Any] = {}
-        for number in geometry.numbers:
-            x, y, z = geometry.centre_mm[number]
-            if z not in cells:
-                cells[z] = self._cell(z, geometry.size_mm[number, 2] / 2)
-            self._place(cells[z], world, (x, y, z), int(number))
-
-        half_side, half_film = detector.trigger.side_mm / 2, detector.film_half_mm
-        if half_film:
-            self.film = self._box(self._material("film", PEN), half_side, half_film)
-            self._place(self.film, world, (0, 0, 0))
-        aerogel = self._material("aerogel", detector.aerogel_substance)
-        for side, thickness in zip((-1, 1), detector.aerogel.thickness_mm, strict=True):
-            if thickness:
-                slab = self._box(aerogel, half_side, thickness / 2)
-                self._place(slab, world, (0, 0, side * (half_film + thickness / 2)))
-        if self.solids:
-            from psloc.engines.geant4.phantom import phantom_pieces
-
-            named = zip(MATERIAL_NAMES[FIRST_BODY:], self.solids.materials, strict=False)
-            materials = [self._material(name, material) for name, material in named]
-            for solid, medium, centres in phantom_pieces(self.solids, self.kept):
-                volume = self._volume(solid, materials[medium - FIRST_BODY])
-                for centre in centres:
-                    self._place(volume, world, centre)
-        return self._place(world, None, (0, 0, 0))
+        volumes = self.volumes
+        world = self._volume(np.full(3, self.matter.world_half_mm), int(GAS))
+        for whole, _, crystal_medium, filler_medium in self.matter.lattices:
+            for lattice in _without_cavity(whole):
+                module = self._module(lattice, crystal_medium, filler_medium)
+                for angle in lattice.angles_rad:
+                    turn = volumes.keep(g4.G4RotationMatrix())
+                    turn.rotateZ(-angle)
+                    if lattice.is_round:
+                        turn.rotateY(math.pi / 2)
+                    volumes.place(module, world, lattice.centre_mm @ turns(angle), None if turn.isIdentity() else turn)
+        self._place_solids(world)
+        return volumes.place(world, None, _ORIGIN)
 
     def ConstructSDandField(self) -> None:
-        by_slice = g4.G4PSEnergyDeposit3D("kev", len(self.detector.geometry), PIECES, SLICES, 2, 1, 0)
-        self._score("crystals", by_slice if self.sliced else g4.G4PSEnergyDeposit("kev", 1), self.sensitive)
-        self._score("film", g4.G4PSEnergyDeposit("kev"), [self.film] if self.film else [])
+        for name, sensor, volumes in (("film", None, self.film), ("crystals", self.sensor, self.crystals)):
+            scored = sensor or self.volumes.keep(g4.G4MultiFunctionalDetector(name))
+            g4.G4SDManager.GetSDMpointer().AddNewDetector(scored)
+            if not sensor:
+                scored.RegisterPrimitive(self.volumes.keep(g4.G4PSEnergyDeposit("kev")))
+            for volume in volumes:
+                self.SetSensitiveDetector(volume, scored)
 
-    def _cell(self, centre_z: float, half_length: float) -> Any:
-        """A wrapped crystal."""
-        half_width = self.detector.crystals.width_mm / 2
-        cell = self._box(self.wrap, self.detector.geometry.pitch_mm / 2, half_length)
-        low, high = centre_z - half_length, centre_z + half_length
-        centres = self.slice_z[centre_z] = np.zeros((PIECES, SLICES))
-        for index, (start, end, slices) in enumerate(_pieces(low, high) if self.sliced else [(low, high, 1)]):
-            scored = self._box(self.scintillator, half_width, (end - start) / 2)
-            self._place(scored, cell, (0, 0, (start + end) / 2 - centre_z), index)
-            if self.sliced:
-                thickness = (end - start) / slices
-                piece, scored = scored, self._box(self.scintillator, half_width, thickness / 2)
-                self.kept.append(g4.G4PVReplica("slice", scored, piece, g4.kZAxis, slices, thickness))
-                centres[index, :slices] = start + thickness * (np.arange(slices) + 0.5)
-            self.sensitive.append(scored)
-        return cell
+    def _volume(self, half_mm: np.ndarray, medium: int, is_round: bool = False) -> Any:
+        """A round one lies along z, as Geant4's cylinders do, until its module is turned."""
+        outline = Outline(CYLINDER, _ORIGIN, half_mm[::-1]) if is_round else Outline(BOX, _ORIGIN, half_mm)
+        return self.volumes.filled(self.volumes.shape(outline), medium)
 
-    def _material(self, name: str, material: Material) -> Any:
-        atoms = parse_formula(material.formula)
-        grams = {z: count * element_table("mass")[z - 1] for z, count in atoms.items()}
-        built = g4.G4Material(name, material.density_g_cm3 * g4.g / g4.cm3, len(atoms))
-        for z, mass in grams.items():
-            built.AddElement(g4.G4NistManager.Instance().FindOrBuildElement(z), frac=float(mass / sum(grams.values())))
-        self.kept.append(built)
-        return built
+    def _module(self, lattice: Lattice, crystal_medium: int, filler_medium: int) -> Any:
+        half_mm, centres = np.divide(lattice.crystal_mm, 2), np.zeros((1, 3))
+        repeated = self._volume(half_mm, crystal_medium, lattice.is_round)
+        self.crystals.append(repeated)
+        repeats = zip((*lattice.count, *lattice.blocks), (*lattice.pitch_mm, *lattice.block_pitch_mm), strict=True)
+        for level, (count, pitch_mm) in enumerate(repeats):
+            if min(count, len(centres)) > 1 and count * len(centres) > MOST_DAUGHTERS:
+                half_mm = half_mm + centres.max(axis=0)
+                group = self._volume(half_mm, filler_medium)
+                self.volumes.place(repeated, group, centres)
+                repeated, centres = group, np.zeros((1, 3))
+            steps = np.outer(np.arange(count) - (count - 1) / 2, pitch_mm * np.eye(3)[level % 3])
+            centres = (steps[:, None] + centres).reshape(-1, 3)
+        module = self._volume(lattice.half_size_mm, filler_medium, lattice.is_round)
+        self.volumes.place(repeated, module, centres)
+        return module
 
-    def _box(self, material: Any, half_width: float, half_length: float) -> Any:
-        return self._volume(g4.G4Box("box", half_width, half_width, half_length), material)
-
-    def _volume(self, solid: Any, material: Any) -> Any:
-        volume = g4.G4LogicalVolume(solid, material, f"volume{len(self.kept)}")
-        self.kept += [solid, volume]
-        return volume
-
-    def _place(self, volume: Any, mother: Any, centre: tuple[float, float, float], number: int = 0) -> Any:
-        self.kept.append(g4.G4PVPlacement(None, g4.G4ThreeVector(*centre), volume, "placed", mother, False, number))
-        return self.kept[-1]
-
-    def _score(self, name: str, scorer: Any, volumes: list[Any]) -> None:
-        sensor = g4.G4MultiFunctionalDetector(name)
-        g4.G4SDManager.GetSDMpointer().AddNewDetector(sensor)
-        sensor.RegisterPrimitive(scorer)
-        for volume in volumes:
-            self.SetSensitiveDetector(volume, sensor)
-        self.kept += [sensor, scorer]
+    def _place_solids(self, world: Any) -> None:
+        volumes, solids = self.volumes, self.matter.solids
+        outlines, places = [Outline.of(solid) for solid in solids.members], nest(solids.members)
+        built: dict[int, Any] = {}
+        for index, (within, cuts) in places.items():
+            mother, origin = (built[within[0]], outlines[within[0]].centre_mm) if within else (world, _ORIGIN)
+            if solids.members[index].labels is None:
+                shape = volumes.cut(outlines[index], [outlines[later] for later in cuts])
+                built[index] = volumes.filled(shape, solids.media_of(solids.members[index])[0])
+                volumes.place(built[index], mother, outlines[index].centre_mm - origin)
+            else:
+                for volume, centres in voxel_volumes(volumes, solids, places, index):
+                    volumes.place(volume, mother, centres - origin)
+        self.film = [] if self.matter.film is None else [built[self.matter.film]]

@@ -8,18 +8,22 @@ import json
 import os
 import sys
 import time
+from typing import Any
 
 import geant4_pybind as g4
 import pyarrow as pa
 
 from psloc.engines.experiment import Experiment
-from psloc.engines.geant4.actions import Annihilations, ChunkInProgress, Primaries, Scores
+from psloc.engines.geant4 import actions
 from psloc.engines.geant4.construction import Construction
-from psloc.physics.nuclides import nuclides
+from psloc.engines.matter import Matter
+from psloc.physics.nuclides import Nuclide, nuclides
 
-# A nucleus that outlives this many half-lives of the source counts as stable. Pair production sets a nucleus of the
-# material free, and Geant4 would add its decay to the event: Bi209's α in BGO, Lu176's β and γ in LYSO.
-STABLE_HALF_LIVES = 100
+# A nucleus that lives longer counts as stable. Pair production sets a nucleus of the material free, and Geant4 would
+# add its decay to the event: Bi209's α in BGO, Lu176's β and γ in LYSO.
+STABLE_YEARS = 1
+# The life that the source's own nuclei are given, so that times count from the decay.
+AT_ONCE_NS = 1e-9
 # Production cuts: Geant4's default when it is timed, and the fast engine's when it is the reference.
 BASELINE_CUT_MM, REFERENCE_CUT_MM = 0.7, 0.1
 
@@ -32,6 +36,14 @@ class Physics(g4.G4VModularPhysicsList):
         self.RegisterPhysics(g4.G4RadioactiveDecayPhysics())
 
 
+def load(gun: Any, nuclide: Nuclide) -> None:
+    ion = g4.G4IonTable.GetIonTable().GetIon(nuclide.z, nuclide.mass_number, 0.0)
+    ion.SetPDGLifeTime(AT_ONCE_NS)
+    gun.SetParticleDefinition(ion)
+    gun.SetParticleCharge(0.0)
+    gun.SetParticleEnergy(0.0)
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -39,32 +51,38 @@ def main() -> None:
     baseline = job["baseline"]
     manager = g4.G4RunManagerFactory.CreateRunManager(g4.G4RunManagerType.Serial)
     experiment = Experiment.of(job["detector"], job["source"], None, job["decay"], job["cpt"])
-    construction = Construction(experiment.detector, experiment.solids, sliced=not baseline)
+    matter, chunk = Matter(experiment), actions.ChunkInProgress(experiment, job["seed"])
+    construction = Construction(matter, None if baseline else actions.Deposits(chunk))
     manager.SetUserInitialization(construction)
     manager.SetUserInitialization(Physics(accurate=not baseline))
-    chunk = ChunkInProgress(experiment, job["seed"])
-    actions = [Primaries(chunk)] if baseline else [Primaries(chunk), Scores(chunk), Annihilations(chunk)]
-    for action in actions:
+    primaries = actions.TimedPrimaries() if baseline else actions.Primaries(chunk)
+    others = [] if baseline else [actions.EndOfEvent(chunk), actions.Annihilations(chunk, matter.media)]
+    for action in (primaries, *others):
         manager.SetUserAction(action)
     manager.Initialize()
-    # Both must come after Initialize, which resets the cut to 1 mm. Without the second, Na22 never decays.
+    # These must come after Initialize, which resets the cut to 1 mm.
     commands = g4.G4UImanager.GetUIpointer()
     commands.ApplyCommand(f"/run/setCut {BASELINE_CUT_MM if baseline else REFERENCE_CUT_MM} mm")
-    stable_s = STABLE_HALF_LIVES * nuclides()[experiment.source.nuclide].half_life_s
-    commands.ApplyCommand(f"/process/had/rdm/thresholdForVeryLongDecayTime {stable_s} s")
+    commands.ApplyCommand(f"/process/had/rdm/thresholdForVeryLongDecayTime {STABLE_YEARS} y")
+    load(primaries.ion_gun, nuclides()[experiment.source.nuclide])
 
-    def run(events: range) -> float:
-        chunk.begin(events)
+    def timed(events: range) -> pa.RecordBatch:
+        primaries.origins = actions.decay_points(experiment, job["seed"], events)
         started = time.process_time()
-        # A decay can take several of Geant4's events, so `Scores` ends the run when the last is done.
-        manager.BeamOn(len(events) if baseline else 2**30)
-        return time.process_time() - started
+        manager.BeamOn(len(events))
+        return pa.record_batch({"seconds": [time.process_time() - started]})
 
+    def scored(events: range) -> pa.RecordBatch:
+        chunk.begin(events)
+        # A decay can take several of Geant4's events, so `EndOfEvent` ends the run when the last is done.
+        manager.BeamOn(2**30)
+        return chunk.batch()
+
+    run = timed if baseline else scored
     # Geant4 sets some things up on first use, which takes time and random numbers.
     run(range(200))
     for line in sys.stdin:
-        seconds = run(range(*json.loads(line)))
-        batch = pa.record_batch({"seconds": [seconds]}) if baseline else chunk.batch(construction)
+        batch = run(range(*json.loads(line)))
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, batch.schema) as writer:
             writer.write_batch(batch)
