@@ -1,43 +1,64 @@
 """The page of `validate`: two simulations' distributions, overlaid."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from psloc.design.validate.gaps import OBSERVABLES, TOLERANCE, Gap, Histograms
+from psloc.design.validate.gaps import EVEN_UP_TO_NS, OBSERVABLES, TIME, TOLERANCE, Gap, Histograms, padded
 from psloc.design.validate.validate import Validation
 from psloc.report.page import Page
 from psloc.report.style import BLUE, GREY, ORANGE, styled
 
+MOST_BINS = 120
+
+
+def _panel(part: Any, samples: Mapping[str, Histograms], row: Gap) -> None:
+    """The two distributions, over their ratio."""
+    (first_name, first), (second_name, second) = samples.items()
+    (label, edges), (first_total, second_total) = OBSERVABLES[row.observable], row.entries
+    a, b = (counts[1 : len(edges)] for counts in padded(first.counts[row.observable], second.counts[row.observable]))
+    # The span that holds all but a thousandth at each end, in bins that are joined until there are few enough.
+    running = np.cumsum(a / first_total + b / second_total)
+    low, high = np.searchsorted(running, running[-1] * np.array([0.001, 0.999]))
+    joined = 1 + (high - low) // MOST_BINS
+    starts = np.arange(low, high + 1, joined)
+    shown = edges[np.append(starts, min(starts[-1] + joined, len(edges) - 1))]
+    ours, theirs = (np.add.reduceat(counts[: starts[-1] + joined], starts) for counts in (a, b))
+
+    top, bottom = part.subplots(2, 1, sharex=True, height_ratios=(2.5, 1))
+    top.stairs(theirs / second_total, shown, fill=True, color=ORANGE, alpha=0.45, label=second_name)
+    top.stairs(ours / first_total, shown, color=BLUE, lw=0.9, label=first_name)
+    top.set(ylabel="share per bin", title=f"gap {row.gap:.4f}" + ("" if row.agrees else ": disagrees"))
+    filled = np.r_[ours[ours > 0] / first_total, theirs[theirs > 0] / second_total]
+    if filled.max() > 10 * filled.min():
+        top.set_yscale("log")
+    both = (ours > 0) & (theirs > 0)
+    ratio, error = ours[both] / theirs[both] * second_total / first_total, np.sqrt(1 / ours[both] + 1 / theirs[both])
+    bottom.axhline(1, color=GREY, lw=0.8)
+    bottom.errorbar((shown[1:] + shown[:-1])[both] / 2, ratio, ratio * error, fmt=".", ms=2, lw=0.5, color=BLUE)
+    bottom.set(xlabel=label, ylabel="ratio", ylim=(0.6, 1.4))
+    if row.observable == TIME and shown[-1] > 4 * EVEN_UP_TO_NS:
+        bottom.set_xscale("symlog", linthresh=1, linscale=0.5)
+        bottom.set_xlim(shown[0], shown[-1])
+    else:
+        bottom.locator_params("x", nbins=5, integer=row.observable != TIME, min_n_ticks=1)
+
 
 @styled
 def comparison_figure(samples: Mapping[str, Histograms], gaps: Sequence[Gap]) -> Figure:
-    (first_name, first), (second_name, second) = samples.items()
-    figure = Figure((10, 10), layout="constrained")
-    for part, row in zip(figure.subfigures(3, 3, squeeze=False).flat, gaps, strict=True):
-        label, edges = OBSERVABLES[row.observable]
-        top, bottom = part.subplots(2, 1, sharex=True, height_ratios=(2.5, 1))
-        bottom.set(xlabel=label, ylabel="ratio", ylim=(0.6, 1.4))
-        if row.gap is None:
-            top.set_title("missing")
-            continue
-        a, b = first.counts[row.observable], second.counts[row.observable]
-        # The span that holds all but a thousandth, in at most 200 bins.
-        running = np.cumsum(a[1:-1] / a.sum() + b[1:-1] / b.sum())
-        low, high = np.searchsorted(running, running[-1] * np.array([0.001, 0.999]))
-        starts = np.arange(low, high + 1, 1 + (high - low) // 200)
-        shown = np.append(edges[starts], edges[high + 1])
-        ours, theirs = (np.add.reduceat(counts[1 : high + 2], starts) for counts in (a, b))
-        top.stairs(theirs / b.sum(), shown, fill=True, color=ORANGE, alpha=0.45, label=second_name)
-        top.stairs(ours / a.sum(), shown, color=BLUE, lw=0.9, label=first_name)
-        top.set(ylabel="share per bin", title=f"gap {row.gap:.4f}" + ("" if row.agrees else ": disagrees"))
-        if ours.any() or theirs.any():
-            top.set_yscale("log")
-        both = (ours > 0) & (theirs > 0)
-        ratio, error = ours[both] / theirs[both] * b.sum() / a.sum(), np.sqrt(1 / ours[both] + 1 / theirs[both])
-        bottom.axhline(1, color=GREY, lw=0.8)
-        bottom.errorbar((shown[1:] + shown[:-1])[both] / 2, ratio, ratio * error, fmt=".", ms=2, lw=0.5, color=BLUE)
+    """A panel for each observable that both samples have, and that lies within its edges."""
+
+    def has_content(name: str) -> bool:
+        return any(sample.counts[name][1 : len(OBSERVABLES[name].edges)].any() for sample in samples.values())
+
+    drawn = [row for row in gaps if all(row.entries) and has_content(row.observable)]
+    columns = 4 if len(drawn) > 9 else 3
+    rows = -(-len(drawn) // columns)
+    figure = Figure((3.3 * columns, 3.2 * rows), layout="constrained")
+    for part, row in zip(figure.subfigures(rows, columns, squeeze=False).flat, drawn, strict=False):
+        _panel(part, samples, row)
     figure.axes[0].legend(fontsize=8)
     return figure
 

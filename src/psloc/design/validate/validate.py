@@ -5,13 +5,13 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from psloc.core.columns import MEASURED
+from psloc.core.columns import HIT_COLUMNS
 from psloc.core.errors import InputError
 from psloc.core.options import Decay, Device, resolve_seed, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Parts
 from psloc.data.output import PathLike, check_report
-from psloc.design.validate.gaps import Gap, Histograms, gaps
+from psloc.design.validate.gaps import TIME, Gap, Histograms, gaps
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.engines.geant4.engine import baseline_rate
@@ -37,7 +37,7 @@ class Speed(Row):
 class Validation(Result):
     agrees: bool = entry("Whether every gap is within what is allowed")
     decays: list[int] = entry("The sizes of the two samples")
-    gaps: list[Gap] = entry("One for each observable")
+    gaps: list[Gap] = entry("One for each observable. The time between hits needs times in both samples")
     seed: int | None = entry("The engines' seed, if they were run", default=None)
     speed: Speed | None = entry("The engines' speeds on one core, if they were run", default=None)
     _samples: dict[str, Histograms] | None = None
@@ -47,7 +47,7 @@ class Validation(Result):
         return [
             {
                 "observable": row.observable,
-                "gap": "missing" if row.gap is None else f"{row.gap:.4f}",
+                "gap": "missing" if row.gap is None else f"{row.gap:.4f}" if any(row.entries) else "no entries",
                 "allowed": f"{row.allowed:.4f}",
                 "verdict": "agrees" if row.agrees else "DISAGREES",
             }
@@ -56,6 +56,8 @@ class Validation(Result):
 
     def notes(self) -> list[str]:
         notes = []
+        if all(row.observable != TIME for row in self.gaps):
+            notes.append("The time between hits is not compared, since that needs time_ns in both samples")
         if speed := self.speed:
             notes.append(f"{speed.fast_per_s:,.0f} decays a second on one core: {speed.ratio:.0f} times Geant4")
         if self._report:
@@ -85,7 +87,7 @@ def _simulated(engine: Engine, decays: int, threads: int | None) -> Histograms:
 
 def _stored(table: Data) -> Histograms:
     data = Parts(table)
-    data.require_columns(MEASURED)
+    data.require_columns(("event", *HIT_COLUMNS))
     if provenance := data.stored:
         provenance.require(["deposits"], data.name)
     if not data.rows:
@@ -111,7 +113,7 @@ def validate(
 ) -> Validation:
     """Compare two tables of deposits or, given a `source`, `events` decays of Geant4 with ten times as many of ours.
 
-    Returns the nine `gaps`, whether all of them agree, and for the engines their `speed`. `output` gets a report.
+    Returns the ten `gaps`, whether all of them agree, and for the engines their `speed`. `output` gets a report.
     """
     check_report(output, force, [first, second])
     if first is not None and second is not None and source is None and detector is None:

@@ -76,7 +76,9 @@ class Deposits(g4.G4VSensitiveDetector):
             start, end = step.GetPreStepPoint(), step.GetPostStepPoint()
             start = start if start.GetCharge() else end
             a, b, chunk = start.GetPosition(), end.GetPosition(), self.chunk
-            chunk.steps.extend((chunk.row, mev, start.GetGlobalTime(), (a.x + b.x) / 2, (a.y + b.y) / 2, (a.z + b.z) / 2))
+            chunk.steps.extend(
+                (chunk.row, mev, start.GetGlobalTime(), (a.x + b.x) / 2, (a.y + b.y) / 2, (a.z + b.z) / 2)
+            )
         return True
 
 

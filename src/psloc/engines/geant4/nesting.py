@@ -34,8 +34,15 @@ class Outline(NamedTuple):
 
     def _radii_of(self, other: "Outline") -> tuple[float, float]:
         """The least and the greatest distance of `other` from this one's own z axis, in this one's radii."""
-        centre, half = abs(other.centre_mm - self.centre_mm)[:2] / self.half_mm[:2], other.half_mm[:2] / self.half_mm[:2]
-        least, most, apart = math.hypot(*np.maximum(centre - half, 0)), math.hypot(*(centre + half)), math.hypot(*centre)
+        centre, half = (
+            abs(other.centre_mm - self.centre_mm)[:2] / self.half_mm[:2],
+            other.half_mm[:2] / self.half_mm[:2],
+        )
+        least, most, apart = (
+            math.hypot(*np.maximum(centre - half, 0)),
+            math.hypot(*(centre + half)),
+            math.hypot(*centre),
+        )
         if other.shape == BOX:
             return least, most
         return max(least, apart - half.max(), other.hole * half.min() - apart), min(most, apart + half.max())
@@ -46,7 +53,9 @@ class Outline(NamedTuple):
             return bool(reach.max() <= 1 + _ROUNDING)
         least, most = self._radii_of(other)
         if self.shape == BALL:
-            most = min(math.hypot(most, reach[2]), math.hypot(*centre) + half.max() if other.shape == BALL else math.inf)
+            most = min(
+                math.hypot(most, reach[2]), math.hypot(*centre) + half.max() if other.shape == BALL else math.inf
+            )
         return most <= 1 + _ROUNDING and least >= self.hole - _ROUNDING
 
     def near(self, centres_mm: np.ndarray, halves_mm: np.ndarray) -> np.ndarray:
