@@ -75,10 +75,8 @@ class Deposits(g4.G4VSensitiveDetector):
         if mev := step.GetTotalEnergyDeposit():
             start, end = step.GetPreStepPoint(), step.GetPostStepPoint()
             start = start if start.GetCharge() else end
-            a, b, chunk = start.GetPosition(), end.GetPosition(), self.chunk
-            chunk.steps.extend(
-                (chunk.row, mev, start.GetGlobalTime(), (a.x + b.x) / 2, (a.y + b.y) / 2, (a.z + b.z) / 2)
-            )
+            a, b, time_ns = start.GetPosition(), end.GetPosition(), start.GetGlobalTime()
+            self.chunk.steps.extend((self.chunk.row, mev, time_ns, (a.x + b.x) / 2, (a.y + b.y) / 2, (a.z + b.z) / 2))
         return True
 
 
@@ -108,11 +106,13 @@ class Primaries(g4.G4VUserPrimaryGeneratorAction):
 
 
 class TimedPrimaries(g4.G4VUserPrimaryGeneratorAction):
-    """The least that Python can do to start a decay. The `origins` are made before the clock starts."""
+    """Starts several decays at each of `origins`, so that this call into Python takes no share of the time."""
+
+    decays_per_event = 10
 
     def __init__(self) -> None:
         super().__init__()
-        self.ion_gun = g4.G4ParticleGun(1)
+        self.ion_gun = g4.G4ParticleGun(self.decays_per_event)
         self.origins: list[Any] = []
 
     def GeneratePrimaries(self, event: Any) -> None:

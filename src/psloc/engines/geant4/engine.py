@@ -89,8 +89,8 @@ class Geant4Engine:
 def baseline_rate(experiment: Experiment, events: int) -> float:
     """Decays per CPU second of Geant4, with the fastest settings that a user would choose.
 
-    That is the standard EM list, a 0.7 mm cut, whole crystals scored in C++, and no Python but the one call that fires
-    each ion. Start-up is left out.
+    That is the standard EM list, a 0.7 mm cut, whole crystals scored in C++, and no Python but one call that fires
+    ten ions. Start-up is left out.
     """
     engine = Geant4Engine(experiment._replace(decay="2gamma"), seed=0, baseline=True)
-    return events / engine(range(events))["seconds"][0].as_py()
+    return engine(range(events))["rate"][0].as_py()

@@ -32,30 +32,28 @@ class Outline(NamedTuple):
         low, high = solid.bounds
         return cls(BOX, (low + high) / 2, (high - low) / 2)
 
+    def _scaled(self, other: "Outline") -> np.ndarray:
+        """How far the centre of `other` is from this one's, and its half size, in this one's half sizes."""
+        return np.array([abs(other.centre_mm - self.centre_mm), other.half_mm]) / self.half_mm
+
     def _radii_of(self, other: "Outline") -> tuple[float, float]:
         """The least and the greatest distance of `other` from this one's own z axis, in this one's radii."""
-        centre, half = (
-            abs(other.centre_mm - self.centre_mm)[:2] / self.half_mm[:2],
-            other.half_mm[:2] / self.half_mm[:2],
-        )
-        least, most, apart = (
-            math.hypot(*np.maximum(centre - half, 0)),
-            math.hypot(*(centre + half)),
-            math.hypot(*centre),
-        )
+        centre, half = self._scaled(other)[:, :2]
+        least, most = math.hypot(*np.maximum(centre - half, 0)), math.hypot(*(centre + half))
         if other.shape == BOX:
             return least, most
+        apart = math.hypot(*centre)
         return max(least, apart - half.max(), other.hole * half.min() - apart), min(most, apart + half.max())
 
     def holds(self, other: "Outline") -> bool:
-        centre, half = abs(other.centre_mm - self.centre_mm) / self.half_mm, other.half_mm / self.half_mm
+        centre, half = self._scaled(other)
         if (reach := centre + half).max() > 1 + _ROUNDING or self.shape == BOX:
             return bool(reach.max() <= 1 + _ROUNDING)
         least, most = self._radii_of(other)
         if self.shape == BALL:
-            most = min(
-                math.hypot(most, reach[2]), math.hypot(*centre) + half.max() if other.shape == BALL else math.inf
-            )
+            most = math.hypot(most, reach[2])
+            if other.shape == BALL:
+                most = min(most, math.hypot(*centre) + half.max())
         return most <= 1 + _ROUNDING and least >= self.hole - _ROUNDING
 
     def near(self, centres_mm: np.ndarray, halves_mm: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ standard output with a length and an Arrow stream. Whatever Geant4 prints goes t
 """
 
 import json
+import math
 import os
 import sys
 import time
@@ -67,10 +68,11 @@ def main() -> None:
     load(primaries.ion_gun, nuclides()[experiment.source.nuclide])
 
     def timed(events: range) -> pa.RecordBatch:
-        primaries.origins = actions.decay_points(experiment, job["seed"], events)
+        shots = math.ceil(len(events) / primaries.decays_per_event)
+        primaries.origins = actions.decay_points(experiment, job["seed"], range(shots))
         started = time.process_time()
-        manager.BeamOn(len(events))
-        return pa.record_batch({"seconds": [time.process_time() - started]})
+        manager.BeamOn(shots)
+        return pa.record_batch({"rate": [shots * primaries.decays_per_event / (time.process_time() - started)]})
 
     def scored(events: range) -> pa.RecordBatch:
         chunk.begin(events)
