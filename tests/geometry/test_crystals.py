@@ -61,9 +61,9 @@ def test_kapae_has_bars_of_bgo_with_two_sensors_and_caps_with_one():
     assert table.materials[table.material[0]].formula == "Bi4Ge3O12"
 
 
-def test_only_the_engines_and_the_top_view_know_of_a_square_array():
+def test_no_job_takes_a_square_array_for_granted():
     package = Path(psloc.__file__).parent
     square = re.compile(r"\.crystals\.(count|bore|width_mm|length_mm|cap_length_mm|wrap_mm)|SquareArray")
     knowing = {path.relative_to(package) for path in package.rglob("*.py") if square.search(path.read_text())}
     outside = {path.as_posix() for path in knowing if path.parts[0] not in ("geometry", "setup", "engines")}
-    assert outside == {"readout/topview.py"}
+    assert not outside

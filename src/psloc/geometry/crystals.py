@@ -1,7 +1,5 @@
 """The table of crystals, which everything outside the engines asks about a detector's geometry."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from psloc.geometry.lattice import NO_CRYSTAL, Lattice, Triple, turns
-
-# A square prism's 16: x and y may swap, and each axis may change its sign.
-_SQUARE_SYMMETRIES = [
-    np.diag(signs)[axes] for axes in ([0, 1, 2], [1, 0, 2]) for signs in itertools.product((1.0, -1.0), repeat=3)
-]
-# Places and sizes that differ by less than this are the same.
-SAME_MM = 1e-3
+from psloc.geometry.symmetry import SAME_MM, module_symmetries
 
 
 class CrystalTable:
@@ -171,23 +163,34 @@ class CrystalTable:
     def crystal_at(self, points_mm: np.ndarray, tolerance_mm: np.ndarray | float = 0.0) -> np.ndarray:
         """The crystal that each row of x, y and z lies in, or NO_CRYSTAL. The tolerance is along each axis."""
         found, least = np.full(len(points_mm), NO_CRYSTAL), np.full(len(points_mm), np.inf)
+        tolerance_mm = np.broadcast_to(tolerance_mm, points_mm.shape)
+        margin = 2 * np.nanmax(tolerance_mm, initial=0) + SAME_MM
+        radius, z = np.hypot(points_mm[:, 0], points_mm[:, 1]), points_mm[:, 2].copy()
         for start, lattice in zip(self.starts, self.lattices, strict=False):
-            for ring in lattice.rings():
-                number = start + lattice.nearest(points_mm, ring)
-                offset, slack = points_mm - self.centre_mm.take(number, axis=0), tolerance_mm
-                if lattice.ring > 1 or lattice.angle_deg:
-                    axes, slack = self.module_axes[self.module[number]], np.broadcast_to(slack, offset.shape)
-                    offset, slack = np.einsum("nij,nj->ni", axes, offset), np.einsum("nij,nj->ni", abs(axes), slack)
-                half, nearest = self.size_mm.take(number, axis=0) / 2, abs(offset) - slack
-                within = (nearest <= half).T
-                inside = self.exists[number] & within[0] & within[1] & within[2]
-                if lattice.is_round:
-                    inside &= np.hypot(*nearest[:, 1:].clip(0).T) <= half[:, 1]
-                x, y, z = (abs(offset) - half).T
-                beyond = np.maximum(np.maximum(x, y), z)
-                better = inside & (beyond < least)
-                found, least = np.where(better, number, found), np.where(better, beyond, least)
+            inner, outer = lattice.radii_mm
+            near = np.flatnonzero(abs(z - lattice.centre_mm[2]) < lattice.half_size_mm[2] + margin)
+            near = near[(radius[near] > inner - margin) & (radius[near] < outer + margin)]
+            points, tolerance = points_mm[near], tolerance_mm[near]
+            for ring in lattice.rings() if len(near) else ():
+                number = start + lattice.nearest(points, ring)
+                beyond = self._beyond_mm(lattice, number, points, tolerance)
+                better = beyond < least[near]
+                found[near[better]], least[near[better]] = number[better], beyond[better]
         return found
+
+    def _beyond_mm(self, lattice: Lattice, crystal: np.ndarray, points: np.ndarray, slack: np.ndarray) -> np.ndarray:
+        """How far each point lies outside its crystal, or infinity if that is over the slack."""
+        offset = points - self.centre_mm.take(crystal, axis=0)
+        if lattice.ring > 1 or lattice.angle_deg:
+            axes = self.module_axes[self.module[crystal]]
+            offset, slack = np.einsum("nij,nj->ni", axes, offset), np.einsum("nij,nj->ni", abs(axes), slack)
+        half, nearest = self.size_mm.take(crystal, axis=0) / 2, abs(offset) - slack
+        within = (nearest <= half).T
+        inside = self.exists[crystal] & within[0] & within[1] & within[2]
+        if lattice.is_round:
+            inside &= np.hypot(*nearest[:, 1:].clip(0).T) <= half[:, 1]
+        x, y, z = (abs(offset) - half).T
+        return np.where(inside, np.maximum(np.maximum(x, y), z), np.inf)
 
     def hit_points(self, crystal: np.ndarray, z_mm: np.ndarray, xy_mm: np.ndarray | None = None) -> np.ndarray:
         """Where hits are measured to be. Without `xy_mm`, that is at their crystal's centre, but for z."""
@@ -200,40 +203,4 @@ class CrystalTable:
     @cached_property
     def symmetries(self) -> np.ndarray:
         """The reflections and turns that carry the crystals onto one another, as matrices, the identity first."""
-        if self.lattices[0].hollow_mm:
-            return np.array(_SQUARE_SYMMETRIES, np.float32)
-        return np.array([matrix for matrix in self._candidates() if self._is_symmetry(matrix)], np.float32)
-
-    def _candidates(self) -> list[np.ndarray]:
-        """A symmetry takes the first module's x axis to some module's x or y axis, in either sense."""
-        angles = np.concatenate([lattice.angles_rad for lattice in self.lattices])
-        targets = (angles[:, None] + np.arange(4) * math.pi / 2).ravel()
-        turned, mirrored = turns(angles[0] - targets), turns(-angles[0] - targets) * (1, -1, 1)
-        found = [matrix * (1, 1, z) for matrix in (*turned, *mirrored) for z in (1, -1)]
-        return list({(matrix.round(6) + 0.0).tobytes(): matrix for matrix in found}.values())
-
-    @cached_property
-    def _samples(self) -> np.ndarray:
-        """Each module's first two, middle and last crystals, which fix where the others are."""
-        parts = []
-        for start, lattice in zip(self.starts, self.lattices, strict=False):
-            chosen = np.array([0, 1, lattice.per_module // 2, lattice.per_module - 1]) % lattice.per_module
-            parts.append((start + lattice.per_module * np.arange(lattice.ring)[:, None] + chosen).ravel())
-        return np.concatenate(parts)
-
-    def _is_symmetry(self, matrix: np.ndarray) -> bool:
-        """Each sample must land on a crystal of the same shape, in a module of the same kind."""
-        places = self.centre_mm[self._samples] @ matrix.T
-        images = self.crystal_at(places)
-        if (images == NO_CRYSTAL).any() or abs(self.centre_mm[images] - places).max() > SAME_MM:
-            return False
-        kinds = [(one.material, one.filler, one.is_round, one.per_block, one.per_module) for one in self.lattices]
-        kind = np.array([kinds.index(one) for one in kinds])
-
-        def shapes(crystals: np.ndarray) -> np.ndarray:
-            axes = self.module_axes[self.module[crystals]]
-            sizes = self.size_mm[crystals] + self.measured[crystals] + self.is_round[crystals, None] * (1, 0, 0)
-            return np.einsum("nki,nk,nkj->nij", axes, sizes, axes)
-
-        same_shape = abs(matrix @ shapes(self._samples) @ matrix.T - shapes(images)).max() < SAME_MM
-        return bool(same_shape and (kind[self.array[images]] == kind[self.array[self._samples]]).all())
+        return module_symmetries(self.lattices, [lattice.measured for lattice in self.lattices]).astype(np.float32)

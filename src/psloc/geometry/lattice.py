@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -144,3 +145,8 @@ class Lattice:
         if self.hollow_mm:
             number += (self._in_bore(self._places_mm)[number] & (own[:, 2] < 0)) * self.per_module
         return number
+
+
+def shared_turns(lattices: Sequence[Lattice]) -> int:
+    """The modules repeat this often round z, so what holds for the first `ring` // this of each holds for all."""
+    return math.gcd(*(lattice.ring for lattice in lattices))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psloc.geometry.lattice import Lattice, turns
+from psloc.geometry.lattice import Lattice, shared_turns, turns
 from psloc.geometry.shapes import BALL, BOX, CYLINDER
 
 # Bodies may touch, and reach this far into one another through rounding.
@@ -104,3 +104,15 @@ class Boxes:
         apart = abs(self.centres - body.centre_mm) - self.reach - body.half_mm @ abs(turns(body.angle_rad))
         near = (self.members[n] for n in np.flatnonzero(apart.max(axis=1) < -TOUCHING_MM).tolist() if n >= start)
         return next((box for box in near if overlap(body, box)), None)
+
+
+def modules_apart(lattices: Sequence[Lattice]) -> Boxes:
+    """All their modules, or an error that names two that overlap."""
+    modules = Boxes([module for lattice in lattices for module in modules_of(lattice)])
+    first, shared = 0, shared_turns(lattices)
+    for lattice in () if lattices[0].hollow_mm else lattices:
+        for index, module in enumerate(modules.members[first : first + lattice.ring // shared], first):
+            if met := modules.first_met_by(module, index + 1):
+                raise ValueError(f"{module.label} overlaps {met.label}: check centre_mm, ring and the modules' sizes")
+        first += lattice.ring
+    return modules

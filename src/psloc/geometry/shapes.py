@@ -1,10 +1,10 @@
 """The shapes that a region can have. Each is a unit shape, between −1 and 1 along each axis, stretched and moved."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from psloc.core.description import AnyCase, Description, Number, added, some_keys_of
 from psloc.physics.annihilation import Annihilation
@@ -45,9 +45,19 @@ SHAPES: dict[ShapeName, Shape] = {
     "box": Shape(BOX, ("size_mm",)),
     "voxels": Shape(VOXELS, (), ("file",), (*_MATTER_KEYS, "attenuation_file", "digest")),
 }
+_T = TypeVar("_T")
 Size = Annotated[Number, Field(ge=0.001, le=5000)]
 FARTHEST_MM = 10_000
 Place = Annotated[Number, Field(ge=-FARTHEST_MM, le=FARTHEST_MM)]
+
+
+def _three_numbers(given: Any) -> Any:
+    if isinstance(given, str | int | float) or (isinstance(given, list | tuple) and len(given) != 3):
+        raise ValueError(f"should be three numbers, [x, y, z], not {given!r:.60}")
+    return given
+
+
+Three = Annotated[tuple[_T, _T, _T], BeforeValidator(_three_numbers)]
 if TYPE_CHECKING:
     OwnAnnihilation = Description
 else:
@@ -58,11 +68,11 @@ class Region(Description):
     """One shape. A cylinder lies along z. `digest` tells whether a voxel map's files are still the same."""
 
     shape: Annotated[ShapeName, AnyCase]
-    centre_mm: tuple[Place, Place, Place] = (0, 0, 0)
+    centre_mm: Three[Place] = (0, 0, 0)
     diameter_mm: Size | None = None
     length_mm: Size | None = None
-    diameters_mm: tuple[Size, Size, Size] | None = None
-    size_mm: tuple[Size, Size, Size] | None = None
+    diameters_mm: Three[Size] | None = None
+    size_mm: Three[Size] | None = None
     file: str | None = None
     attenuation_file: str | None = None
     digest: str | None = None
@@ -111,10 +121,18 @@ class Region(Description):
 class PassiveSolid(Region):
     """A part of a detector that only stands in the way: a holder, foil, chamber, shield or bed."""
 
+    shape: Annotated[Literal["sphere", "cylinder", "ellipsoid", "box"], AnyCase]
     material: str = Field(max_length=200)
 
     @model_validator(mode="after")
     def _passive(self) -> Self:
-        if self.shape in ("point", "voxels") or self.activity_bq is not None or self.activity_bq_per_ml is not None:
-            raise ValueError("a solid has no activity, and is no point or voxel map: those are for a phantom's regions")
+        if self.activity_bq is not None or self.activity_bq_per_ml is not None:
+            raise ValueError("a solid has no activity: that is for a phantom's regions")
         return self
+
+    def hardware(self) -> Self:
+        matter = {
+            "material": matter_name(self.material) or self.material,
+            "density_g_cm3": self.substance.density_g_cm3,
+        }
+        return self.model_copy(update=matter | {"positronium": None})

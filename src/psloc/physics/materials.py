@@ -96,6 +96,7 @@ BODY_MATERIALS = {
     "polyethylene": Material("C2H4", 0.94),
     "polycarbonate": Material("C16H14O3", 1.2),
     "kapton": Material("C22H10N2O5", 1.42),
+    "ptfe": Material("C2F4", 2.2),
     "quartz": Material("SiO2", 2.2),
     "aerogel": Material("SiO2", 0.1),
     "silicon": Material("Si", 2.33),
@@ -122,6 +123,7 @@ RECOMMENDED_EXCITATION_EV = {
         "polyethylene": 57.4,
         "polycarbonate": 73.1,
         "kapton": 79.6,
+        "ptfe": 99.1,
         "quartz": 139.2,
         "BGO": 534.1,
         "CsI": 553.1,
@@ -130,7 +132,7 @@ RECOMMENDED_EXCITATION_EV = {
         "plastic": 64.7,
     }.items()
 }
-_OTHER_SPELLINGS = {"aluminum": "aluminium", "mylar": "polyester", "acrylic": "pmma"}
+_OTHER_SPELLINGS = {"aluminum": "aluminium", "mylar": "polyester", "acrylic": "pmma", "teflon": "ptfe"}
 
 
 def matter_name(text: str) -> str | None:

@@ -1,13 +1,14 @@
 """The two ways to describe crystals: `[[arrays]]` for any detector, and `[crystals]` for a square array of bars."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from psloc.core.description import AnyCase, Count, Description, NonNegative, Number, some_keys_of
 from psloc.geometry.lattice import Lattice, Triple
-from psloc.geometry.shapes import Place
+from psloc.geometry.shapes import Place, Three
 from psloc.physics.materials import BODY_MATERIALS, POLYESTER, SCINTILLATORS, Material, matter_name, parse_formula
 from psloc.setup.readout import Readout
 
@@ -77,6 +78,9 @@ class Crystals(Scintillating):
             )
         return self
 
+    def label(self, number: int) -> str:
+        return "the crystals"
+
     def lattice(self, label: str) -> Lattice:
         width, pitch, length = float(self.width_mm), self.width_mm + 2.0 * self.wrap_mm, float(self.length_mm)
         half_bore, side = self.bore * pitch / 2, self.count * pitch
@@ -103,13 +107,13 @@ class Crystals(Scintillating):
 class Array(Scintillating):
     """A flat module of identical crystals, and its copies round z. Sizes are along the module's own axes."""
 
-    crystal_mm: tuple[Length, Length, Length]
-    count: tuple[Several, Several, Several] = (1, 1, 1)
-    pitch_mm: tuple[Length, Length, Length] | None = None
-    blocks: tuple[Several, Several, Several] = (1, 1, 1)
-    block_pitch_mm: tuple[Length, Length, Length] | None = None
+    crystal_mm: Three[Length]
+    count: Three[Several] = (1, 1, 1)
+    pitch_mm: Three[Length] | None = None
+    blocks: Three[Several] = (1, 1, 1)
+    block_pitch_mm: Three[Length] | None = None
     filler: str | None = Field(None, max_length=200)
-    centre_mm: tuple[Place, Place, Place] = (0, 0, 0)
+    centre_mm: Three[Place] = (0, 0, 0)
     ring: Count = Field(1, ge=1, le=MAX_RING)
     angle_deg: Number = Field(0, ge=-360, le=360)
     shape: Annotated[Literal["box", "cylinder"], AnyCase] = "box"
@@ -152,6 +156,9 @@ class Array(Scintillating):
     def crystals(self) -> int:
         return math.prod((*self.count, *self.blocks, self.ring))
 
+    def label(self, number: int) -> str:
+        return f"array {number} ({self.material})"
+
     def lattice(self, label: str) -> Lattice:
         return Lattice(
             label=label,
@@ -173,12 +180,24 @@ class Array(Scintillating):
         return self.model_copy(
             update={key: self._hardware_keys()[key] for key in ("light_yield_per_mev", "density_g_cm3")}
             | {"pitch_mm": tuple(pitch), "block_pitch_mm": tuple(block_pitch), "readout": None}
+            | {"filler": None if self.filler == "air" else self.filler}
         )
 
-    def in_words(self) -> str:
+    @property
+    def crystal_in_words(self) -> str:
         length, diameter, _ = self.crystal_mm
         sizes = " × ".join(f"{mm:g}" for mm in self.crystal_mm)
-        if self.shape == "cylinder":
-            return f"{self.crystals:,} {self.material} of ⌀{diameter:g} × {length:g} mm"
-        modules = f" in {self.ring} modules" if 1 < self.ring < self.crystals else ""
-        return f"{self.crystals:,} {self.material} of {sizes} mm{modules}"
+        return f"{self.material} of {f'⌀{diameter:g} × {length:g}' if self.shape == 'cylinder' else sizes} mm"
+
+    def in_words(self) -> str:
+        return arrays_in_words([self])
+
+
+def arrays_in_words(arrays: Sequence[Array]) -> str:
+    """Arrays of the same crystal are counted together."""
+    words = []
+    for crystal in dict.fromkeys(array.crystal_in_words for array in arrays):
+        alike = [array for array in arrays if array.crystal_in_words == crystal]
+        crystals, modules = sum(array.crystals for array in alike), sum(array.ring for array in alike)
+        words.append(f"{crystals:,} {crystal}" + (f" in {modules:,} modules" if 1 < modules < crystals else ""))
+    return "; ".join(words if len(words) <= 4 else [*words[:3], f"{len(words) - 3} more kinds"])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,19 +13,21 @@ from psloc.core.description import AnyCase, Description, NonNegative, Number, ad
 from psloc.core.errors import InputError
 from psloc.geometry.crystals import CrystalTable
 from psloc.geometry.lattice import Triple
-from psloc.geometry.overlaps import Body, Boxes, modules_of
+from psloc.geometry.overlaps import Body, Boxes, modules_apart
 from psloc.geometry.shapes import BOX, FARTHEST_MM, SHAPES, PassiveSolid, Region
-from psloc.geometry.symmetry import carries_onto_like
+from psloc.geometry.symmetry import keeps_bodies, module_symmetries
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
-from psloc.physics.materials import AIR, NITROGEN, SCINTILLATORS, Material
-from psloc.setup.arrays import Array, Crystals, Scintillating
+from psloc.physics.materials import AIR, NITROGEN, Material
+from psloc.setup.array_readouts import has_two_sums, readouts_of
+from psloc.setup.arrays import Array, Crystals, arrays_in_words
 from psloc.setup.positronium import Positronium
-from psloc.setup.readout import ASSUMED_PDE, NOT_MEASURED, Readout
+from psloc.setup.readout import Readout
 
-BGO_FWHM = 0.24
 MAX_CRYSTALS, MAX_MODULES, MAX_ARRAYS, MAX_SOLIDS = 1 << 20, 4096, 256, 256
 # The gas reaches at least this far from the origin, and this far beyond everything else.
 LEAST_WORLD_MM, WORLD_MARGIN_MM = 200.0, 50.0
+
+_Part = TypeVar("_Part", bound=Description)
 
 
 class Trigger(Description):
@@ -48,54 +50,27 @@ def _in_lower_case(table: Any) -> Any:
     return {str(key).lower(): value for key, value in table.items()} if isinstance(table, Mapping) else table
 
 
+def _each_parsed(kind: type[_Part], word: str, tables: Any) -> tuple[_Part, ...]:
+    """An error counts the tables from 1, as every other message does."""
+    if not isinstance(tables, list | tuple):
+        raise ValueError(f"{word}s is a list of tables: write [[{word}s]], with two pairs of brackets")
+    return tuple(kind.parse(table, f"{word} {number}") for number, table in enumerate(tables, 1))
+
+
 @lru_cache(maxsize=8)
 def _table_of(parts: tuple[Crystals | Array, ...], measured: tuple[tuple[bool, bool, bool], ...]) -> CrystalTable:
-    lattices = []
-    for number, (part, axes) in enumerate(zip(parts, measured, strict=True), 1):
-        label = f"array {number} ({part.material})" if isinstance(part, Array) else "the crystals"
-        lattices.append(replace(part.lattice(label), measured=axes))
-    return CrystalTable(lattices)
+    lattices = [part.lattice(part.label(number)) for number, part in enumerate(parts, 1)]
+    return CrystalTable([replace(one, measured=axes) for one, axes in zip(lattices, measured, strict=True)])
 
 
 @lru_cache(maxsize=8)
 def _modules_of(table: CrystalTable) -> Boxes:
-    """Checked against one another."""
-    modules = Boxes([module for lattice in table.lattices for module in modules_of(lattice)])
-    for index, module in enumerate(() if table.lattices[0].hollow_mm else modules.members):
-        if met := modules.first_met_by(module, index + 1):
-            raise ValueError(f"{module.label} overlaps {met.label}: check centre_mm, ring and the modules' sizes")
-    return modules
+    return modules_apart(table.lattices)
 
 
 def body_of(region: Region, label: str) -> Body:
     centre, inner_radius = np.array(region.centre_mm, float), region.inner_diameter_mm / 2
     return Body(label, SHAPES[region.shape].unit, centre, region.extent_mm / 2, 0.0, inner_radius)
-
-
-def _energy_fwhm(part: Scintillating, readout: Readout) -> float:
-    """At 511 keV: the stated one, or the paper's k/√(L·E·PDE) down to the material's intrinsic resolution."""
-    if readout.energy_fwhm is not None:
-        return readout.energy_fwhm
-    named = SCINTILLATORS.get(part.material)
-    light = part.light_yield_per_mev or (named.photons_per_mev if named else None)
-    if light is None:
-        raise ValueError("a material given as a formula needs readout.energy_fwhm or light_yield_per_mev")
-    law = BGO_FWHM * math.sqrt(SCINTILLATORS["BGO"].photons_per_mev * ASSUMED_PDE / (light * readout.pde))
-    return max(law, named.intrinsic_fwhm if named else 0.0)
-
-
-@lru_cache(maxsize=32)
-def _readouts_of(parts: tuple[Crystals | Array, ...], shared: Readout) -> tuple[Readout, ...]:
-    readouts = []
-    for part in parts:
-        own = part.readout.model_dump() if isinstance(part, Array) and part.readout else {}
-        if "z_sigma_mm" in own and "position_sigma_mm" not in own:
-            own["position_sigma_mm"] = (*(shared.position_sigma_mm or NOT_MEASURED)[:2], own["z_sigma_mm"])
-        readout = shared.changed(own | {"dead_crystals": shared.dead_crystals})
-        if own:
-            Readout.parse(readout.model_dump() | own, "arrays.readout")
-        readouts.append(readout.changed({"energy_fwhm": _energy_fwhm(part, readout)}))
-    return tuple(readouts)
 
 
 class Detector(Description):
@@ -117,16 +92,22 @@ class Detector(Description):
         tables = _in_lower_case(given)
         if not isinstance(tables, dict) or len(tables) < len(given):
             return given
-        for key in ("arrays", "solids"):
-            if isinstance(tables.get(key), Mapping):
-                raise ValueError(f"{key} is a list of tables: write [[{key}]], with two pairs of brackets")
-        if not tables.get("arrays"):
-            return given
+        if "solids" in tables:
+            tables["solids"] = _each_parsed(PassiveSolid, "solid", tables["solids"])
+        if "arrays" not in tables:
+            return tables
+        arrays = tables["arrays"] = _each_parsed(Array, "array", tables["arrays"])
         trigger, readout = (_in_lower_case(tables.get(key, {})) for key in ("trigger", "readout"))
-        if isinstance(trigger, dict) and not trigger:
-            tables["trigger"] = {"kind": "coincidence" if _has_two_sums(tables["arrays"], readout) else "single"}
-        if isinstance(readout, dict) and readout.get("position_sigma_mm") is None:
-            tables["readout"] = readout | {"position_sigma_mm": (None, None, readout.get("z_sigma_mm"))}
+        if arrays and isinstance(readout, dict) and readout.get("position_sigma_mm") is None:
+            Readout.parse(readout, "readout")
+            readout = tables["readout"] = readout | {"position_sigma_mm": (None, None, readout.get("z_sigma_mm"))}
+        if arrays and trigger == {}:
+            can_coincide = has_two_sums(arrays, Readout.parse(readout, "readout"))
+            tables["trigger"] = {"kind": "coincidence" if can_coincide else "single"}
+        elif arrays and isinstance(trigger, dict) and set(trigger) == {"threshold_kev"}:
+            raise ValueError(
+                'trigger.threshold_kev is for a film: add kind = "film", or give the crystals readout.threshold_kev'
+            )
         return {"crystals": None} | tables
 
     @model_validator(mode="after")
@@ -142,18 +123,16 @@ class Detector(Description):
             )
         if max(self.geometry.half_size_mm) > FARTHEST_MM:
             raise ValueError(f"the arrays reach over {FARTHEST_MM:,} mm from the origin, which is the limit")
+        boxes = self.modules
         self._require_room_for_stack()
         for body in (*self.stack, *self.solid_bodies):
-            if met := self.modules.first_met_by(body):
+            if met := boxes.first_met_by(body):
                 raise ValueError(f"{body.label} overlaps {met.label}")
-        for solid in self.solids:
-            self.positronium.of(solid.material, solid.positronium)
+        for number, solid in enumerate(self.solids, 1):
+            self.positronium.of(solid.material, solid.positronium, f"solid {number}")
         for crystal in self.readout.dead_crystals:
             if not self.geometry.has(crystal):
                 raise ValueError(f"readout.dead_crystals names {crystal}, and there is no such crystal")
-        if any(array.readout and "dead_crystals" in array.readout.model_dump() for array in self.arrays):
-            raise ValueError("dead_crystals belongs in [readout], since crystals are numbered through all the arrays")
-        _ = self.modules
         return self
 
     def _require_room_for_stack(self) -> None:
@@ -181,7 +160,7 @@ class Detector(Description):
     @property
     def readouts(self) -> tuple[Readout, ...]:
         """For each of `parts`: `readout` with the array's own keys, and with `energy_fwhm` filled in."""
-        return _readouts_of(self.parts, self.readout)
+        return readouts_of(self.parts, self.readout)
 
     @property
     def geometry(self) -> CrystalTable:
@@ -193,7 +172,7 @@ class Detector(Description):
 
     @property
     def solid_bodies(self) -> list[Body]:
-        return [body_of(one, f"solid {n}, a {one.shape} of {one.material},") for n, one in enumerate(self.solids, 1)]
+        return [body_of(one, f"solid {n} ({one.material} {one.shape})") for n, one in enumerate(self.solids, 1)]
 
     @property
     def stack(self) -> list[Body]:
@@ -220,22 +199,16 @@ class Detector(Description):
     def symmetries(self, source_mm: Triple = (0, 0, 0)) -> np.ndarray:
         """Those of the crystals that also leave the source, the matter and the readout as they are."""
         geometry, dead = self.geometry, list(self.readout.dead_crystals)
-        kinds = [(one.substance, one.positronium) for one in self.solids] + [(slab.label,) for slab in self.stack]
-        bodies, firsts = [*self.solid_bodies, *self.stack], geometry.starts[:-1]
-        readouts = np.array([self.readouts.index(one) for one in self.readouts])
-
-        def carried(matrix: np.ndarray, crystals: Any) -> np.ndarray:
-            return geometry.crystal_at(geometry.centre_mm[crystals] @ matrix.T)
-
-        held = [
-            matrix
-            for matrix in geometry.symmetries
-            if np.allclose(matrix @ source_mm, source_mm, 1e-6, 1e-9)
-            and carries_onto_like(matrix, bodies, kinds)
-            and (not dead or set(carried(matrix, dead)) == set(dead))
-            and (not readouts.any() or (readouts[geometry.array[carried(matrix, firsts)]] == readouts).all())
-        ]
-        return np.array(held)
+        marks = [[(readout, sigma) for sigma in readout.sigmas_mm] for readout in self.readouts]
+        kinds = [(one.substance, one.positronium) for one in self.solids] + [slab.label for slab in self.stack]
+        held = module_symmetries(geometry.lattices, marks)
+        held = held[np.isclose(held @ source_mm, source_mm, 1e-6, 1e-9).all(axis=1)]
+        held = held[keeps_bodies(held, [*self.solid_bodies, *self.stack], kinds)]
+        # One dead crystal rules most of them out, and at little cost.
+        for crystals in (dead[:1], dead) if dead else ():
+            images = geometry.crystal_at((geometry.centre_mm[crystals] @ held.mT).reshape(-1, 3))
+            held = held[np.isin(images, dead).reshape(len(held), -1).all(axis=1)]
+        return held.astype(np.float32)
 
     def has_net_spin(self, source_mm: Triple) -> bool:
         """Positrons are polarised along their flight, so a net spin along z needs +z and −z to differ."""
@@ -290,21 +263,10 @@ class Detector(Description):
             name="",
             crystals=self.crystals and self.crystals.hardware(),
             arrays=tuple(array.hardware() for array in self.arrays),
-            solids=tuple(solid.model_copy(update={"positronium": None}) for solid in self.solids),
+            solids=tuple(solid.hardware() for solid in self.solids),
             trigger=Trigger(**film | {"kind": "film" if self.film_half_mm else "coincidence"}),
             aerogel=self.aerogel if any(self.aerogel.thickness_mm) else Aerogel(),
         )
 
     def in_words(self) -> str:
-        words = [part.in_words() for part in self.parts]
-        return "; ".join(words if len(words) <= 4 else [*words[:3], f"{len(words) - 3} more arrays"])
-
-
-def _has_two_sums(arrays: Any, readout: Any) -> bool:
-    """Whether a coincidence is possible. Tables that are at fault are refused later."""
-    try:
-        (only,) = (Array.model_validate(array) for array in arrays)
-        summed = (only.readout.model_dump() if only.readout else {}).get("sum") or Readout.model_validate(readout).sum
-    except (ValueError, TypeError):
-        return True
-    return {"crystal": only.crystals, "block": only.ring * math.prod(only.blocks), "module": only.ring}[summed] > 1
+        return self.crystals.in_words() if self.crystals else arrays_in_words(self.arrays)

@@ -36,11 +36,11 @@ class Positronium(Description):
         defaults = cls.model_fields[info.field_name or ""].default.model_dump()
         return {key: value for key, value in defaults.items() if key not in stated} | dict(given)
 
-    def of(self, material: str, own: Description | None = None) -> Annihilation:
+    def of(self, material: str, own: Description | None = None, label: str | None = None) -> Annihilation:
         """In a region, a solid or a filler: the default for its material, with any keys that it gives itself."""
         name = matter_name(material) or ""
         usual = getattr(self, _TABLES.get(name, "body"))
         if name in DIRECT_ONLY_NS:
             usual = assumed(0, 0, 1, DIRECT_ONLY_NS[name])
         keys = usual.model_dump() | (own.model_dump() if own else {})
-        return Annihilation.parse(keys, f"the positronium in {material}")
+        return Annihilation.parse(keys, f"the positronium in {label or material}")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from psloc.core.description import AnyCase, Count, Description, NonNegative, Number, added
+from psloc.geometry.shapes import Three
 
 ASSUMED_PDE = 0.4
 ASSUMED_Z_SIGMA_MM = 10.0
@@ -33,7 +34,7 @@ class Readout(Description):
     z_sigma_mm: NonNegative = ASSUMED_Z_SIGMA_MM
     integration_ns: NonNegative = 1000
     dead_time_ns: Number = Field(0, ge=0, le=100_000)
-    position_sigma_mm: tuple[Sigma, Sigma, Sigma] | None = added(None)
+    position_sigma_mm: Three[Sigma] | None = added(None)
     sum: Annotated[Literal["crystal", "block", "module"], AnyCase] = added("crystal")
     window_kev: tuple[NonNegative, NonNegative] | None = added(None)
     coincidence_ns: Number | None = added(None, gt=0, le=1e6)
@@ -65,10 +66,15 @@ class Readout(Description):
         return x, y, z
 
     def changed(self, keys: Mapping[str, Any]) -> Self:
-        """Either of `z_sigma_mm` and `position_sigma_mm` also changes the other. The values are not checked."""
+        """Either of `z_sigma_mm` and `position_sigma_mm` also changes the other. The values are not checked.
+
+        `z_sigma_mm` leaves a z that is not measured as it is.
+        """
         keys = dict(keys)
         if stated := keys.get("position_sigma_mm"):
             keys["z_sigma_mm"] = ASSUMED_Z_SIGMA_MM if stated[2] is None else stated[2]
-        elif "z_sigma_mm" in keys and self.position_sigma_mm and self.position_sigma_mm[2] is not None:
+        elif self.position_sigma_mm and self.position_sigma_mm[2] is None:
+            keys.pop("z_sigma_mm", None)
+        elif "z_sigma_mm" in keys and self.position_sigma_mm:
             keys["position_sigma_mm"] = (*self.position_sigma_mm[:2], keys["z_sigma_mm"])
         return self.model_copy(update=keys)
