@@ -10,7 +10,7 @@ from psloc.geometry.shapes import POINT, SHAPES, UNIT_ML, Region
 
 @numba.njit
 def share_inside(unit, points):
-    return np.array([in_unit_shape(unit, (point[0], point[1], point[2])) for point in points]).mean()
+    return np.array([in_unit_shape(unit, 0.0, (point[0], point[1], point[2])) for point in points]).mean()
 
 
 @pytest.mark.parametrize("unit", sorted(set(UNIT_ML) - {POINT}))
