@@ -53,11 +53,14 @@ def digitize(
     output: o.Output,
     detector: Annotated[str | None, Option(help="The same detector with another readout or trigger threshold.")] = None,
     activity_bq: o.ActivityBq = None,
+    intrinsic: Annotated[bool, Option(help="Let lutetium's own decays join those that are laid out in time.")] = True,
     seed: o.Seed = None,
     **execution: Unpack[InParts],
 ) -> None:
     """Smear the deposits, and keep the events that trigger."""
-    psloc.digitize(deposits, output, detector=detector, activity_bq=activity_bq, seed=seed, **execution)
+    psloc.digitize(
+        deposits, output, detector=detector, activity_bq=activity_bq, intrinsic=intrinsic, seed=seed, **execution
+    )
 
 
 @commands.command("import")

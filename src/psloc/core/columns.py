@@ -27,6 +27,7 @@ COLUMNS = {
     "true_spin_normal": pa.float32(),
     "true_normal_z": pa.float32(),
     "true_overlap": pa.bool_(),
+    "true_intrinsic": pa.bool_(),
 }
 HIT_COLUMNS = ("crystal", "energy_kev", "z_mm")
 XY = ("x_mm", "y_mm")
@@ -36,7 +37,7 @@ MEASURED = ("event", *HIT_COLUMNS, "trigger_kev")
 TRUE_POSITION = ("true_x_mm", "true_y_mm", "true_z_mm")
 TRUTH = (*TRUE_POSITION, "true_photons")
 # What an analysis reads: the truth only goes along to its output.
-ANALYSED = (*MEASURED, *TRUTH, "pile_up")
+ANALYSED = (*MEASURED, *XY, *TRUTH, "pile_up")
 
 
 class Hits(NamedTuple):

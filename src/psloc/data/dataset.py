@@ -22,6 +22,7 @@ from psloc.data.checks import check_events, conformed
 from psloc.data.folder import SUMMARY, part_paths, read_note
 from psloc.data.pieces import Piece, joined, require_alike
 from psloc.data.provenance import COUNTS_KEY, Provenance, from_texts, read_provenance
+from psloc.data.runs import decay_numbers
 from psloc.setup.detector import Detector
 
 # A path, or anything that `pyarrow.table` takes.
@@ -277,7 +278,7 @@ class Dataset(Parts):
         """The highest number that an event has, or may have by the simulations that it came from."""
         if None not in self.simulated:
             return max(span[-1] for span in self.simulated if span)
-        return max(int(chunk["event"].to_numpy().max(initial=0)) for chunk in self.chunks(["event"]))
+        return max(int(decay_numbers(chunk["event"].to_numpy()).max(initial=0)) for chunk in self.chunks(["event"]))
 
     def require_times(self) -> None:
         if "time_ns" not in self.columns:

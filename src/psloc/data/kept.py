@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import MEASURED, numbers
+from psloc.core.columns import MEASURED, XY, numbers
 from psloc.data.dataset import Dataset
-from psloc.data.runs import EVENTS, FIRST, LAST, Run, by_run, merged, stretches_of, summed_values
+from psloc.data.runs import EVENTS, FIRST, LAST, Run, by_run, decay_numbers, merged, stretches_of, summed_values
 from psloc.setup.detector import Detector
 
 # How far a count or a mean may lie from the record: so many standard errors, and this share of it besides. The share
@@ -46,7 +46,7 @@ class _Left:
         self.events = self.strangers = 0
 
     def add(self, events: pa.RecordBatch, detector: Detector) -> None:
-        event = numbers(events["event"])
+        event = decay_numbers(numbers(events["event"]))
         inside = (event >= self.run.first_event) & (event <= self.run.last_event)
         events = events.filter(inside)
         self.events, self.strangers = self.events + len(events), self.strangers + len(inside) - len(events)
@@ -94,7 +94,7 @@ def kept(data: Dataset) -> Kept:
     if not any(run.stretches for run in runs) or data.rows == sum(run.events for run in runs):
         return Kept([1.0] * len(runs))
     left, first_events = [_Left(run) for run in runs], np.array([run.first_event for run in runs])
-    for chunk in data.chunks((*MEASURED, "time_ns", "time_ps", "pile_up")):
+    for chunk in data.chunks((*MEASURED, *XY, "time_ns", "time_ps", "pile_up")):
         for index, events in by_run(chunk, first_events):
             left[index].add(events, data.provenance.detector)
 

@@ -14,8 +14,9 @@ import numpy as np
 from psloc.core.description import differences
 from psloc.core.errors import InputError
 from psloc.data.provenance import Provenance
-from psloc.data.runs import END, START, Run, added, shares_for
+from psloc.data.runs import END, START, Run, added, decay_numbers, shares_for
 from psloc.setup.detector import Detector
+from psloc.setup.readout import Readout
 
 # Two calibrations of one detector differ by this much, which changes no answer.
 READOUT_TOLERANCE, THRESHOLD_TOLERANCE_KEV = 0.05, 5.0
@@ -30,17 +31,39 @@ class Piece(NamedTuple):
     last: int
     numbers: Callable[[], np.ndarray]
 
+    def by_decays(self) -> "Piece":
+        """With `first` and `last` as `decay_numbers`, which only extra events make it read."""
+        if self.first >= 0:
+            return self
+        decays = decay_numbers(self.numbers())
+        return self._replace(first=int(decays.min()), last=int(decays.max()))
+
+
+def _readout_differences(ours: Readout, theirs: Readout) -> list[str]:
+    # A calibration's gain spread is only its own statistical error. Whether lutetium joined is one of the conditions.
+    same = ["gain_spread", "intrinsic"]
+    if math.isclose(ours.energy_fwhm or 0, theirs.energy_fwhm or 0, rel_tol=READOUT_TOLERANCE):
+        same.append("energy_fwhm")
+    if abs(ours.threshold_kev - theirs.threshold_kev) <= THRESHOLD_TOLERANCE_KEV:
+        same.append("threshold_kev")
+    if ours.sigmas_mm[:2] == theirs.sigmas_mm[:2] and (ours.sigmas_mm[2] == math.inf) == (
+        theirs.sigmas_mm[2] == math.inf
+    ):
+        same.append("position_sigma_mm")
+    return differences(ours.model_copy(update={key: getattr(theirs, key) for key in same}), theirs)
+
 
 def readout_conflicts(ours: Detector, theirs: Detector) -> list[str]:
     """How two descriptions of the same hardware differ, by more than two calibrations would."""
-    near = {}
-    if math.isclose(ours.energy_fwhm, theirs.energy_fwhm, rel_tol=READOUT_TOLERANCE):
-        near["energy_fwhm"] = theirs.readout.energy_fwhm
-    if abs(ours.readout.threshold_kev - theirs.readout.threshold_kev) <= THRESHOLD_TOLERANCE_KEV:
-        near["threshold_kev"] = theirs.readout.threshold_kev
-    # A calibration's gain spread is only its own statistical error.
-    ours = ours.with_readout(gain_spread=theirs.readout.gain_spread, **near)
-    return [text for text in differences(ours, theirs) if text.startswith(("readout", "positronium", "trigger.thr"))]
+    by_array = [_readout_differences(*pair) for pair in zip(ours.readouts, theirs.readouts, strict=False)]
+    shared = [text for text in by_array[0] if all(text in own for own in by_array)]
+    found = [f"readout.{text}" for text in shared]
+    found += [f"arrays.{n}.readout.{text}" for n, own in enumerate(by_array) for text in own if text not in shared]
+    # Any other change of the trigger is one of the hardware.
+    kind = ("trigger.kind",) if ours.film_half_mm == theirs.film_half_mm == 0 else ()
+    others = differences(ours, theirs)
+    found += [text for text in others if text.startswith(("positronium", "trigger.thr", *kind))]
+    return found + [text for text in others if text.startswith("solids") and "positronium" in text]
 
 
 def _conflicts(ours: Provenance, theirs: Provenance, with_readout: bool) -> list[str]:
@@ -53,6 +76,7 @@ def _conflicts(ours: Provenance, theirs: Provenance, with_readout: bool) -> list
         ("window", lambda one: "delayed" if one.conditions.delayed else "prompt"),
         ("data", lambda one: "a calibrated raw run" if one.conditions.calibrated else "no raw run"),
         ("activity", lambda one: "held steady" if one.conditions.steady else "decaying"),
+        ("crystals' own activity", lambda one: "simulated" if one.conditions.intrinsic else "not simulated"),
     ):
         if value(ours) != value(theirs):
             found.append(f"the {what} is {value(ours) or 'not stated'}, not {value(theirs) or 'not stated'}")
@@ -147,13 +171,15 @@ def joined(pieces: Sequence[Piece]) -> tuple[Provenance, list[int]]:
     origins = [piece.provenance.origin for piece in pieces]
     groups: dict[str, list[Piece]] = defaultdict(list)
     for origin, piece in zip(origins, pieces, strict=True):
-        groups[origin].append(piece)
+        groups[origin].append(piece.by_decays())
     runs_of, spans = {}, []
     for origin, own in groups.items():
         _require_distinct(own)
         runs = _runs_of(own)
         if len(groups) > 1:
             runs = [run.model_copy(update={"name": run.name or Path(own[0].name).name}) for run in runs]
+            aliases = {"aliases": tuple(sorted(own[0].provenance.origins - {origin}))}
+            runs = [run.model_copy(update=aliases) if run.origin == origin else run for run in runs]
         ends = [end for piece in own for end in (piece.first, piece.last)]
         ends += [end for run in runs for end in (run.first_event, run.last_event)]
         runs_of[origin] = runs

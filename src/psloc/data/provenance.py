@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 from pydantic import Field
 
-from psloc.core.description import Description
+from psloc.core.description import Description, added
 from psloc.core.errors import InputError
 from psloc.core.options import MAX_EVENTS, Decay, Level
 from psloc.data.runs import Run
@@ -38,6 +38,8 @@ class Conditions(Description):
     activity_bq: float | None = Field(None, ge=0)
     # Whether the activity was held steady, in place of decaying.
     steady: bool = False
+    # Whether the crystals' own decays joined the source's in a simulation.
+    intrinsic: bool = added(False)
     # Whether an import laid the clocks of several runs end to end, so that the time between them is not known.
     clocks_moved: bool = False
     # The share of the decays that selections had kept before the runs were counted, or None if that is not known.

@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from psloc.core.columns import Hits, numbers, without_pile_up
+from psloc.core.columns import Hits, hit_xy, numbers, without_pile_up
 from psloc.core.description import Description
+from psloc.core.description import added as added_key
+from psloc.core.errors import InputError
 from psloc.setup.detector import Detector
 
 # A silence this many times the median wait between events is a pause in the run.
@@ -27,17 +29,24 @@ MOST_STRETCHES_IN_TABLE, MOST_PAUSES = 4096, 1000
 # own numbers of its first and last event, and how many it had.
 START, END, LONGEST_WAIT, FIRST, LAST, EVENTS = range(6)
 
+# The nth extra event after decay d, such as one that lutetium opened, has the number d − n × this.
+EXTRA_STEP = 10**13
+
 Int64 = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
 
 class Run(Description):
     """One acquisition or simulation. In the table, its events' own numbers have `shift` added.
 
+    The first and last event, here and in the stretches, are `decay_numbers`.
+
     `stretches` says when it took data, in `time_ps` or, with no such column, by its own event numbers. Without them it
     has not been counted. `sums` are the totals of `summed_values`.
     """
 
     origin: str
+    # Its table's other `Provenance.origins`, which a joined table could no longer work out.
+    aliases: tuple[str, ...] = added_key(())
     name: str = ""
     first_event: Int64 = 0
     last_event: Int64 = 0
@@ -65,6 +74,24 @@ class Run(Description):
         return self.model_copy(update={"clock": "event", "stretches": (), "sums": {}})
 
 
+def extra_numbers(decay: np.ndarray, is_extra: np.ndarray) -> np.ndarray:
+    """The numbers of events that are named after these decays. Those of one decay must be together, its own first."""
+    if not is_extra.any():
+        return decay
+    if decay.min() < 0 or decay.max() >= EXTRA_STEP // 2:
+        raise InputError(
+            f"beside an isomer's or lutetium's events, decays must be numbered from 0 to {EXTRA_STEP // 2:,}"
+        )
+    count = np.cumsum(is_extra)
+    before = np.maximum.accumulate(np.where(np.diff(decay, prepend=-1) != 0, count - is_extra, 0))
+    return decay - EXTRA_STEP * (count - before)
+
+
+def decay_numbers(event: np.ndarray) -> np.ndarray:
+    """The decays that events are named after. Unlike the events' own numbers, these rise with time."""
+    return event if event.min(initial=0) >= 0 else np.where(event < -EXTRA_STEP // 2, event % EXTRA_STEP, event)
+
+
 def stretches(keys: np.ndarray, event: np.ndarray | None = None) -> np.ndarray:
     """A chunk's times or event numbers, cut at its pauses and into `STRETCHES` equal shares.
 
@@ -86,7 +113,7 @@ def stretches(keys: np.ndarray, event: np.ndarray | None = None) -> np.ndarray:
 
 def stretches_of(events: pa.RecordBatch, shift: int) -> np.ndarray:
     """By time if all the events have one, and otherwise by their own numbers."""
-    own = numbers(events["event"]) - shift
+    own = decay_numbers(numbers(events["event"])) - shift
     return stretches(numbers(events["time_ps"]), own) if _is_timed(events) else stretches(own)
 
 
@@ -116,8 +143,10 @@ def summed_values(
     """
     hits = Hits.of(clean := without_pile_up(events))
     of_hits = {"energy": hits.energy_kev, "z": hits.z_mm, "z squared": hits.z_mm**2}
-    centres_mm = detector.geometry.centre_mm[:, :2].astype(np.float32)
-    of_hits["x"], of_hits["y"] = centres_mm.take(hits.crystal, axis=0).T
+    xy_mm = hit_xy(clean) if detector.measures_xy else None
+    if xy_mm is None:
+        xy_mm = detector.geometry.centre_mm.take(hits.crystal, axis=0)[:, :2].astype(np.float32)
+    of_hits["x"], of_hits["y"] = xy_mm.T
     if "time_ns" in events.schema.names:
         of_hits["delay"] = numbers(clean["time_ns"].flatten())
     counts = np.diff(hits.offsets)
@@ -131,7 +160,7 @@ def by_run(chunk: pa.RecordBatch, first_events: np.ndarray) -> Iterator[tuple[in
     if len(first_events) == 1 or not len(chunk):
         yield 0, chunk
         return
-    index = (np.searchsorted(first_events, numbers(chunk["event"]), "right") - 1).clip(0)
+    index = (np.searchsorted(first_events, decay_numbers(numbers(chunk["event"])), "right") - 1).clip(0)
     order = np.argsort(index, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(index[order])) + 1):
         yield int(index[rows[0]]), chunk if len(rows) == len(chunk) else chunk.take(rows)
@@ -182,7 +211,7 @@ class Census:
 
 
 def _counted(run: Run, events: pa.RecordBatch, detector: Detector) -> Run:
-    event = numbers(events["event"])
+    event = decay_numbers(numbers(events["event"]))
     _, of_hits, of_events = summed_values(events, detector)
     return run.model_copy(
         update={

@@ -13,6 +13,7 @@ from psloc.core.errors import InputError
 from psloc.core.options import MAX_SEED, Cut, Inputs
 from psloc.data.output import PathLike
 from psloc.data.provenance import Provenance
+from psloc.data.runs import decay_numbers
 from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, damaged_values, read_arrays, write_arrays
 from psloc.models.fingerprint import damaged_guard
 from psloc.models.task import Task, task_of
@@ -104,8 +105,9 @@ def was_seen(card: Card, provenance: Provenance, event: np.ndarray) -> np.ndarra
     if seen.origin in provenance.origins:
         return learnt(event)
     # The table that it was trained on may since have been joined to others, and renumbered.
-    runs = [run for run in provenance.conditions.runs if run.origin == seen.origin]
-    by_run = [(event >= run.first_event) & (event <= run.last_event) & learnt(event - run.shift) for run in runs]
+    runs = [run for run in provenance.conditions.runs if seen.origin in (run.origin, *run.aliases)]
+    decay = decay_numbers(event)
+    by_run = [(decay >= run.first_event) & (decay <= run.last_event) & learnt(event - run.shift) for run in runs]
     return np.any(by_run, axis=0) if runs else None
 
 

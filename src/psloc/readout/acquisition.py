@@ -12,6 +12,7 @@ from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.engines.simulate import Stream, deposits
 from psloc.readout.digitiser import Digitiser, digitised
+from psloc.readout.intrinsic import without_intrinsic
 from psloc.readout.timeline import Activity, activity_for
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike
@@ -37,11 +38,13 @@ class Acquisition:
     ) -> None:
         self.engine, self.detector = engine, detector or engine.experiment.detector
         seed = engine.seed if seed is None else seed
-        self.digitise = Digitiser(self.detector, seed, activity=activity, window_ns=window_ns)
+        self.digitise = Digitiser(
+            self.detector, seed, activity=activity, window_ns=window_ns, source=engine.experiment.source
+        )
 
     @property
     def chunk_events(self) -> int:
-        return self.engine.chunk_events
+        return self.digitise.chunk_decays(self.engine.chunk_events)
 
     def __call__(self, decays: range) -> pa.RecordBatch:
         return self.digitise(self.engine(decays))
@@ -50,7 +53,7 @@ class Acquisition:
         self, function: Callable[[pa.RecordBatch], Made], decays: range, threads: int | None, label: str
     ) -> Iterator[Made]:
         """`function` of each chunk of events, which runs on the thread that simulated it."""
-        chunks = split(decays, ANALYSED_DECAYS)
+        chunks = split(decays, self.digitise.chunk_decays(ANALYSED_DECAYS))
         return run(lambda chunk: function(self(chunk)), chunks, len(decays), threads, label)
 
     def each_with_deposits(
@@ -76,6 +79,7 @@ def stream(
     cpt: float = 0.0,
     position: Collection[float] | None = None,
     activity_bq: float | None = None,
+    intrinsic: bool = True,
     seed: int | None = None,
     first_event: int = 0,
     device: Device = "cpu",
@@ -91,5 +95,6 @@ def stream(
     made = deposits(simulator, events, first_event, threads)
     bq = experiment.activity_bq if activity_bq is None else activity_bq
     activity = activity_for(bq, experiment.source, made.events.stop)
-    provenance = digitised(made.provenance, seed, activity)
-    return replace(made, provenance=provenance, simulator=Acquisition(simulator, activity=activity))
+    described = experiment.detector if intrinsic else without_intrinsic(experiment.detector)
+    provenance = digitised(made.provenance.model_copy(update={"detector": described}), seed, activity)
+    return replace(made, provenance=provenance, simulator=Acquisition(simulator, described, activity=activity))

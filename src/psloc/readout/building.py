@@ -4,7 +4,7 @@
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +93,24 @@ class Built(NamedTuple):
     flagged: np.ndarray
     xy_mm: np.ndarray | None = None
 
+    @classmethod
+    def of(
+        cls, key: np.ndarray, hits: Hits, time_ns: np.ndarray, film_kev: np.ndarray, xy_mm: np.ndarray | None
+    ) -> "Built":
+        """Events that were not built from rows."""
+        no_rows = np.zeros(len(key), np.int32)
+        return cls(key, hits, time_ns, film_kev, no_rows, no_rows, np.zeros(len(key), bool), xy_mm)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Built"]) -> "Built":
+        counts = np.concatenate([np.diff(part.hits.offsets) for part in parts])
+        offsets = np.cumulative_sum(counts, dtype=np.int32, include_initial=True)
+        hits = Hits(offsets, *map(np.concatenate, zip(*(part.hits[1:] for part in parts), strict=True)))
+        names = [name for name, value in parts[0]._asdict().items() if isinstance(value, np.ndarray)]
+        return parts[0]._replace(
+            hits=hits, **{name: np.concatenate([getattr(one, name) for one in parts]) for name in names}
+        )
+
     def _with_hits(self, offsets: np.ndarray, chosen: np.ndarray) -> "Built":
         hits = Hits(offsets, *(values.take(chosen) for values in self.hits[1:]))
         xy_mm = None if self.xy_mm is None else self.xy_mm.take(chosen, axis=0)
@@ -111,6 +129,15 @@ class Built(NamedTuple):
         taken = self._with_hits(offsets, np.repeat(firsts - offsets[:-1], counts) + np.arange(offsets[-1]))
         of_events = ("key", "film_kev", "film_rows", "rows", "flagged")
         return taken._replace(**{name: getattr(self, name)[events] for name in of_events})
+
+    def first_ns(self) -> np.ndarray:
+        """The time of each event's earliest hit, or 0 if it has none."""
+        first_ns, lit = np.zeros(self.hits.rows, np.float32), np.flatnonzero(np.diff(self.hits.offsets))
+        first_ns[lit] = np.minimum.reduceat(self.time_ns, self.hits.offsets[lit])
+        return first_ns
+
+    def from_first_hit(self) -> "Built":
+        return self._replace(time_ns=self.time_ns - np.repeat(self.first_ns(), np.diff(self.hits.offsets)))
 
     def columns(self, timed: bool) -> dict[str, pa.Array | np.ndarray]:
         """The hits' lists, and the film's energy."""

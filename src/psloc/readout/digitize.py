@@ -19,19 +19,21 @@ from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import TableJob, Target
 from psloc.engines.experiment import Experiment
 from psloc.readout.digitiser import Digitiser, digitised
+from psloc.readout.intrinsic import without_intrinsic
 from psloc.readout.timeline import activity_for, whole_blocks
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 
 
 def _digitised(digitiser: Digitiser, data: Dataset, threads: int | None) -> Chunks:
-    chunks = whole_blocks(data.chunks(), data.name) if digitiser.timeline else data.chunks()
+    chunks = whole_blocks(data.chunks(), data.name, digitiser.timeline) if digitiser.timeline else data.chunks()
     return run(digitiser, chunks, data.rows, threads, "Digitising")
 
 
 class _Options(InParts, total=False):
     detector: DetectorLike | None
     activity_bq: float | None
+    intrinsic: bool
     seed: int | None
 
 
@@ -46,17 +48,19 @@ def digitize(
     *,
     detector: DetectorLike | None = None,
     activity_bq: float | None = None,
+    intrinsic: bool = True,
     seed: int | None = None,
     threads: int | None = None,
     scheduler: Scheduler | None = None,
     parts: bool = False,
     force: bool = False,
 ) -> pa.Table | Path:
-    """Smear energies, z and times, and keep the events that trigger, with their numbers.
+    """Smear the hits, apply the sums and windows, and keep the events that trigger, with their numbers.
 
-    `activity_bq` lays the decays out in time, with pile-up, dead time and radioactive decay. By default a phantom has
-    its own activity, and a point source none. `detector` reads the same deposits out in another way: it may differ from
-    the file's in `[readout]` and in the trigger's threshold. Returns the table or, with `output`, its path.
+    `activity_bq` lays the decays out in time, with pile-up, dead time and radioactive decay. By default a phantom or
+    the source intrinsic has its own activity, and a point source none. In crystals of lutetium, their own decays then
+    join, unless `intrinsic` is false. `detector` reads the same deposits out in another way: it may differ from the
+    file's in its readouts and in the trigger's threshold. Returns the table or, with `output`, its path.
     """
     data = Dataset(deposits, "deposits")
     described, source = data.provenance.detector, data.provenance.source
@@ -64,9 +68,10 @@ def digitize(
         simulated, described = described, load_detector(detector)
         if changed := differences(described.hardware(), simulated.hardware()):
             raise InputError(f"only the readout can change after simulating, but {'; '.join(changed)}")
-        described = described.model_copy(update={"positronium": simulated.positronium})
+        described = described.model_copy(update={"positronium": simulated.positronium, "solids": simulated.solids})
+    described = described if intrinsic else without_intrinsic(described)
     target, seed = Target(output, Execution(threads, scheduler, parts, force)), seed_for(output, seed)
-    if activity_bq is None and source and source.kind == "phantom":
+    if activity_bq is None and source and source.kind != "point":
         # An imported table does not say, and a simulated one's voxel maps may have moved since.
         activity_bq = data.provenance.conditions.activity_bq or Experiment.of(described, source).activity_bq
     activity = activity_for(activity_bq, source, data.last_event() + 1 if activity_bq else 0)
@@ -74,9 +79,9 @@ def digitize(
     blind = "trigger_kev" in data.provenance.unmeasured
     if blind and activity:
         raise InputError(f"{data.name} has no film to open the windows, so it can't be laid out in time")
-    provenance = digitised(data.provenance, seed, activity, data.label).model_copy(update={"detector": described})
+    provenance = digitised(data.provenance.model_copy(update={"detector": described}), seed, activity, data.label)
     table = TableJob(
-        partial(_digitised, Digitiser(described, seed, not blind, activity)),
+        partial(_digitised, Digitiser(described, seed, activity=activity, source=source, has_film=not blind)),
         provenance.under(kept_before=overall_share(data)),
         "Digitising",
         f"none of the {data.rows:,} decays in {data.name} triggers ({_trigger_rule(described)})",
@@ -87,4 +92,11 @@ def digitize(
 def _trigger_rule(detector: Detector) -> str:
     if detector.trigger.kind == "film":
         return f"the film must see over trigger.threshold_kev = {detector.trigger.threshold_kev:g}"
-    return f"two crystals must see over readout.threshold_kev = {detector.readout.threshold_kev:g}"
+    readout = detector.readouts[0]
+    needed = f"two {readout.sum}s" if detector.trigger.kind == "coincidence" else f"a {readout.sum}"
+    rules = [f"{needed} must see over readout.threshold_kev = {readout.threshold_kev:g}"]
+    if readout.window_kev:
+        rules.append(f"within window_kev = [{readout.window_kev[0]:g}, {readout.window_kev[1]:g}]")
+    if readout.coincidence_ns and detector.trigger.kind == "coincidence":
+        rules.append(f"within half of coincidence_ns = {readout.coincidence_ns:g}")
+    return ", ".join(rules)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from psloc.core.columns import numbers
 from psloc.core.errors import InputError
-from psloc.data.runs import END, EVENTS, START, Run, by_run, merged, stretches
+from psloc.data.runs import END, EVENTS, START, Run, by_run, decay_numbers, merged, stretches
 
 # An event's time may precede that of the event before it by its positronium's life, which is far below this.
 BACKWARDS_PS = 10**8
@@ -30,7 +30,7 @@ class Clocked(NamedTuple):
 
 
 def _require_one_clock(event: np.ndarray, time_ps: np.ndarray) -> None:
-    order = np.argsort(event, kind="stable")
+    order = np.lexsort((time_ps, event))
     if (back := np.flatnonzero(np.diff(time_ps[order]) < -BACKWARDS_PS)).size:
         raise InputError(
             f"the clock starts again at event {event[order[back[0] + 1]]}, so these are several runs pasted together, "
@@ -42,7 +42,7 @@ def clocked(events: pa.RecordBatch, runs: Sequence[Run]) -> list[Clocked]:
     found = []
     timed = events.select(["event", "time_ps"]).drop_null()
     for index, own in by_run(timed, np.array([run.first_event for run in runs])) if len(timed) else ():
-        event, time_ps = numbers(own["event"]), numbers(own["time_ps"])
+        event, time_ps = decay_numbers(numbers(own["event"])), numbers(own["time_ps"])
         _require_one_clock(event, time_ps)
         ends = [event.argmin(), event.argmax()]
         found.append(Clocked(index, stretches(time_ps), event[ends], time_ps[ends]))

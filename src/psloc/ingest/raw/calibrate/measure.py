@@ -32,7 +32,7 @@ from psloc.ingest.raw.events import Amplitudes
 from psloc.ingest.raw.run import RawRun
 from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
 from psloc.readout.building import Window, by_time
-from psloc.readout.digitiser import FILM_VARIANCE_PER_KEV
+from psloc.readout.sensors import FILM_VARIANCE_PER_KEV
 from psloc.setup.detector import Detector
 from psloc.setup.source import PointSource
 
