@@ -1,12 +1,12 @@
 """Runs a trained network over a data set, under a guard that refuses events that it was not trained for."""
 
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import ANALYSED, without_pile_up
+from psloc.core.columns import ANALYSED, XY, without_pile_up
 from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
 from psloc.data.running.chunks import Made, run
@@ -67,10 +67,14 @@ def apply(
     check: bool,
     threads: int | None,
     label: str,
-    columns: Sequence[str] = ANALYSED,
+    timed: bool = False,
 ) -> Generator[Made, None, None]:
-    """Yield `function` of each chunk. Each thread runs the network on one core."""
-    guard = Guard(model, data)
+    """Yield `function` of each chunk. Each thread runs the network on one core.
+
+    A chunk has the hits' times if the model always reads them, or if it is to be `timed`.
+    """
+    guard, timed = Guard(model, data), timed or model.card.task.reads_flight(model.card)
+    columns = (*ANALYSED, *XY, "time_ns") if timed else (*ANALYSED, *XY)
 
     def guarded(events: pa.RecordBatch) -> Made:
         events = without_pile_up(events)

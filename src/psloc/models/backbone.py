@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from psloc.core.columns import XY
 from psloc.models.card import Card
+from psloc.models.lines import LINE_NUMBERS, Lines, Scales
 from psloc.models.network import Padded
-from psloc.physics.constants import ELECTRON_KEV
+from psloc.models.places import size_mm
+from psloc.physics.constants import ELECTRON_KEV, LIGHT_MM_PER_NS
 from psloc.readout.topview import cut_window
 
 PER_HIT, EMBEDDING = 32, 16
@@ -33,23 +36,36 @@ class HitFeatures(nn.Module):
 
     The frame is the symmetry that carries the brightest hit nearest to a fixed direction. Events that are images of
     one another thus look the same, and the network need not learn each of them.
+
+    In a detector of arrays, positions count from the source, and the event's `Lines` are described too. Times count
+    from the brightest hit, unless there is a film and they are to be `from_trigger`.
     """
 
     centre: Tensor
     pixel: Tensor
     frames: Tensor
+    source_mm: Tensor
 
-    def __init__(self, card: Card, slots: int, with_times: bool = False) -> None:
+    def __init__(self, card: Card, slots: int, with_times: bool = False, from_trigger: bool = True) -> None:
         super().__init__()
         detector, geometry = card.detector, card.detector.geometry
         self.slots, self.with_times, self.inputs = slots, with_times, card.inputs
         self.window = None if card.cut == "none" else cut_window(detector, card.cut)
         self.has_film = card.inputs == "hits" and detector.trigger.kind == "film"
-        self.length_mm = 1.5 * geometry.cavity_half_size_mm[0] + geometry.pitch_mm
-        self.per_hit, self.per_event = 9 + with_times, 9 + with_times
-        centre = torch.cat([torch.tensor(geometry.centre_mm), torch.tensor(geometry.one_sensor)[:, None]], 1).float()
+        self.from_trigger = from_trigger and not card.times_from_hits
+        self.reads_z, self.reads_xy = "z_mm" in card.optional_columns, "x_mm" in card.optional_columns
+        self.more_inputs = XY if self.reads_xy else ()
+        self.scales = None if detector.crystals else Scales.of(detector, size_mm(detector, card.source.position_mm))
+        self.length_mm = (
+            self.scales.length_mm if self.scales else 1.5 * geometry.cavity_half_size_mm[0] + geometry.pitch_mm
+        )
+        self.per_hit, self.per_event = 9 + with_times, 9 + with_times + (LINE_NUMBERS if self.scales else 0)
+        # It tells a square array's caps from its bars, and one array from another.
+        kind = geometry.array / len(detector.parts) if self.scales else geometry.is_cap
+        centre = torch.cat([torch.tensor(geometry.centre_mm), torch.tensor(kind)[:, None]], 1).float()
         self.register_buffer("pixel", torch.tensor(geometry.pixel), persistent=False)
         self.register_buffer("centre", centre, persistent=False)
+        self.register_buffer("source_mm", torch.tensor(card.source.position_mm).float(), persistent=False)
         self.register_buffer("frames", torch.from_numpy(detector.symmetries(card.source.position_mm)), persistent=False)
 
     def _visible_energy(self, events: Padded) -> Tensor:
@@ -66,13 +82,30 @@ class HitFeatures(nn.Module):
 
     def forward(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
         """Numbers for each ranked hit, numbers for the event, and the index of its frame."""
+        return self.with_lines(events)[:3]
+
+    def with_lines(self, events: Padded) -> tuple[Tensor, Tensor, Tensor, Lines | None]:
+        """Also the lines of a detector of arrays, in the detector's frame."""
         energy, order = _ranked(nn.functional.pad(self._visible_energy(events) / ELECTRON_KEV, (0, self.slots)))
         energy, order = energy[:, :-1], order[:, :-1].clamp(max=events.crystal.shape[1] - 1)
         lit = (energy > 0).float()
-        x, y, z, is_cap = nn.functional.embedding(events.crystal.gather(1, order), self.centre).unbind(2)
-        if self.inputs in ("hits", "crystals+z"):
+        x, y, z, kind = nn.functional.embedding(events.crystal.gather(1, order), self.centre).unbind(2)
+        if self.reads_z:
             z = events.z_mm.gather(1, order)
-        point = torch.stack([x, y, z * float(self.inputs != "image")], 1) * (lit / self.length_mm)[:, None]
+        if self.reads_xy:
+            x, y = events.x_mm.gather(1, order), events.y_mm.gather(1, order)
+        point = torch.stack([x, y, z * float(self.inputs != "image")], 1)
+        first, lines = slice(self.slots), None
+        time_ns = events.time_ns.gather(1, order[:, first]) if self.with_times else torch.zeros_like(energy[:, first])
+        if not self.from_trigger:
+            time_ns = time_ns - time_ns[:, :1]
+        if self.scales:
+            point = point - self.source_mm[:, None]
+            places = point[:, :, first].transpose(1, 2)
+            lines = Lines.of(places, energy[:, first], time_ns, events.timed, self.scales)
+            flight_ns = places.square().sum(2).sqrt() / LIGHT_MM_PER_NS
+            time_ns = time_ns - flight_ns + (0 if self.from_trigger else flight_ns[:, :1])
+        point = point * (lit / self.length_mm)[:, None]
 
         leading = (point[:, :, :4] * point.new_tensor(_LEADING_WEIGHTS)).sum(2)
         frame = (leading @ (self.frames.transpose(1, 2) @ point.new_tensor(_DIRECTION)).T).argmax(1)
@@ -86,17 +119,20 @@ class HitFeatures(nn.Module):
         whole = [_sum_in_order(energy) / 2, _sum_in_order(faint), *rest.unbind(1)]
         whole += [(film / 50).sqrt(), torch.log(0.1 + film / 30), events.threshold_kev / 30, lit.sum(1) / 4]
 
-        first = slice(self.slots)
         point, energy, lit = point[:, :, first], energy[:, first], lit[:, first]
         direction = point / (point * point).sum(1, keepdim=True).clamp(min=1e-3).sqrt()
-        each = [energy, energy.sqrt(), is_cap[:, first] * lit]
+        each = [energy, energy.sqrt(), kind[:, first] * lit]
         if self.with_times:
-            each.append(torch.asinh(events.time_ns.gather(1, order[:, first]) / 3) * lit * events.timed[:, None] / 2)
+            unit_ns = 1.5 * self.scales.sigma_ns if self.scales else 3
+            each.append(torch.asinh(time_ns / unit_ns) * lit * events.timed[:, None] / 2)
             whole.append(events.timed)
+        if self.scales and lines is not None:
+            whole += lines.described(self.frames[frame], self.scales).unbind(1)
         return (
             torch.cat([point, direction, torch.stack(each, 1)], 1).transpose(1, 2).contiguous(),
             torch.stack(whole, 1),
             frame,
+            lines,
         )
 
     @staticmethod

@@ -1,6 +1,7 @@
 """A model file: safetensors weights, and a card that says what they are and what they were trained for."""
 
 import hashlib
+import math
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from psloc.core.description import Count, Description
+from psloc.core.columns import XY
+from psloc.core.description import Count, Description, added
 from psloc.core.errors import InputError
 from psloc.core.options import MAX_SEED, Cut, Inputs
 from psloc.data.output import PathLike
 from psloc.data.provenance import Provenance
 from psloc.data.runs import decay_numbers
 from psloc.models.arrays import MODEL_FORMAT_VERSION, Arrays, damaged_values, read_arrays, write_arrays
-from psloc.models.fingerprint import damaged_guard
+from psloc.models.fingerprint import Places, damaged_guard
 from psloc.models.task import Task, task_of
 from psloc.report.result import Shown, TextRows
 from psloc.setup.detector import Detector
@@ -66,6 +68,8 @@ class Card(Description):
     source: PointSource
     seed: Count = Field(ge=0, le=MAX_SEED)
     seen: Seen | None = None
+    # Whether times count from an event's own hits, as they must where no film marks the decay.
+    times_from_hits: bool = added(False)
     # The recipe and its settings, the events and seconds spent, the loss curve, and the scores under each fault.
     training: dict[str, Any] = Field(default_factory=dict)
 
@@ -89,9 +93,15 @@ class Card(Description):
     @property
     def optional_columns(self) -> set[str]:
         """Of the columns that a file may leave unmeasured, those that the model reads."""
-        if self.inputs == "hits" and self.detector.film_half_mm:
-            return {"z_mm", "trigger_kev"}
-        return {"z_mm"} if self.inputs in ("hits", "crystals+z") else set()
+        detector, columns = self.detector, set()
+        if self.inputs == "hits" and detector.film_half_mm:
+            columns.add("trigger_kev")
+        if self.inputs in ("hits", "crystals+z"):
+            if detector.measures_xy or any(math.isfinite(one.sigmas_mm[2]) for one in detector.readouts):
+                columns.add("z_mm")
+            if detector.measures_xy and self.task.reads_xy:
+                columns.update(XY)
+        return columns
 
 
 def was_seen(card: Card, provenance: Provenance, event: np.ndarray) -> np.ndarray | None:
@@ -123,7 +133,7 @@ class Model(Shown):
         card = Card.parse(fields, f"{path} has a damaged card, or is not a model")
         checks = [damaged_values(arrays, (*card.task.positive_arrays, "guard.events")), card.task.damage(arrays)]
         if card.task.has_point_source:
-            checks.append(damaged_guard(arrays, card.detector.geometry.pixels))
+            checks.append(damaged_guard(arrays, len(Places.of(card.detector.geometry).centre_mm)))
         if found := next(chain(*checks), None):
             raise InputError(f"{path} is damaged: {found}. Copy it again, or train it again")
         return cls(card, arrays, Path(path).name)

@@ -9,14 +9,16 @@ import pyarrow as pa
 
 from psloc.core.columns import Hits, with_columns
 from psloc.core.options import Decay, private_seed
+from psloc.data.running.chunks import split
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.models.arrays import Arrays
 from psloc.models.card import Card
 from psloc.models.fingerprint import DEPARTURES, Fingerprint, departures
 from psloc.models.network import Network
-from psloc.models.supply import with_dead_share, without_times
-from psloc.readout.acquisition import Acquisition
+from psloc.models.places import size_mm
+from psloc.models.supply import scarcity, with_dead_share, with_each_readout
+from psloc.readout.acquisition import ANALYSED_DECAYS, Acquisition
 from psloc.setup.detector import Detector
 
 # Harm is a score this much worse, or a 68% region that covers this much less than it did.
@@ -27,6 +29,10 @@ LEAST_TRIAL_EVENTS = 100
 SETTLING_TRIALS, TEMPLATE_TRIALS, LEAST_TEMPLATE_DECAYS = 20, 30, 100_000
 # The departures of so many faultless samples, of so many events, give each departure's statistical error.
 NOISE_SAMPLES, NOISE_EVENTS = 100, 500
+# Where few decays trigger, a trial has more of them, up to this many.
+MOST_TRIAL_DECAYS = 100_000
+# Harmless errors in the gains of N crystals move the centre of energy by this share of the detector's size, over √N.
+GAIN_SHIFT = 0.1
 
 # A fault's label and size, and the network's `quality` under it.
 FaultScores = dict[str, Any]
@@ -36,7 +42,8 @@ class Bench:
     """The same decays, so many of each of the task's `trial_decays`, acquired with one fault or another."""
 
     def __init__(self, card: Card, decays: int) -> None:
-        self.card, self.decays, self.seed = card, decays, private_seed(card.seed, "faults")
+        self.card, self.seed, self.scarcity = card, private_seed(card.seed, "faults"), scarcity(card)
+        self.decays = min(decays * self.scarcity, MOST_TRIAL_DECAYS)
         self.engines = [self.engine(decay) for decay in card.task.trial_decays]
 
     def engine(self, decay: Decay, shift_mm: tuple[float, ...] = (0, 0, 0)) -> Engine:
@@ -45,14 +52,15 @@ class Bench:
         return Engine(Experiment(self.card.detector, source, decay), self.seed)
 
     def sample(self, decay: Decay, trials: int) -> pa.RecordBatch:
-        return Acquisition(self.engine(decay))(range(max(trials * self.decays, LEAST_TEMPLATE_DECAYS)))
+        decays = range(max(trials * self.decays, LEAST_TEMPLATE_DECAYS * self.scarcity))
+        return pa.concat_batches(list(map(Acquisition(self.engine(decay)), split(decays, ANALYSED_DECAYS))))
 
     def acquired(self, engines: list[Engine], detector: Detector | None = None) -> pa.RecordBatch:
         chunks = [
             Acquisition(engine, detector)(range(index * self.decays, (index + 1) * self.decays))
             for index, engine in enumerate(engines)
         ]
-        return pa.concat_batches([without_times(chunk.select(chunks[0].schema.names)) for chunk in chunks])
+        return pa.concat_batches([chunk.select(chunks[0].schema.names) for chunk in chunks])
 
     @cached_property
     def faultless(self) -> pa.RecordBatch:
@@ -69,7 +77,7 @@ class Bench:
         return with_columns(events, hits._replace(**{column: getattr(hits, column) * np.float32(factor)}).columns())
 
     def with_readout(self, **keys: float) -> pa.RecordBatch:
-        return self.acquired(self.engines, self.card.detector.with_readout(**keys))
+        return self.acquired(self.engines, with_each_readout(self.card.detector, lambda _: keys))
 
     def with_dead(self, share: float) -> pa.RecordBatch:
         return self.acquired(self.engines, with_dead_share(self.card.detector, share, np.random.default_rng(self.seed)))
@@ -109,6 +117,11 @@ def _harm(scores: dict[str, float], nominal: dict[str, float]) -> float:
     return max((scores[first] / nominal[first] - 1) / WORSE_SCORE, lost / LOST_COVERAGE)
 
 
+def _is_unread(departure: str, card: Card) -> bool:
+    """Whether it is the scale of a column that the model does not read."""
+    return departure in ("film", "z_scale") and DEPARTURES[departure].column not in card.optional_columns
+
+
 def _trials(network: Network, bench: Bench) -> tuple[dict[str, float], list[FaultScores]]:
     """The departure at which each fault starts to harm, and every score."""
     detector = bench.card.detector
@@ -117,6 +130,8 @@ def _trials(network: Network, bench: Bench) -> tuple[dict[str, float], list[Faul
     limits: dict[str, float] = {}
     rows = [{"fault": "none", "size": 0, **nominal}]
     for fault in FAULTS:
+        if fault.departure and not detector.crystals and _is_unread(fault.departure, bench.card):
+            continue
         harms, distances = [0.0], [0.0]
         for size in fault.sizes:
             events = fault.apply(bench, size)
@@ -135,8 +150,11 @@ def _trials(network: Network, bench: Bench) -> tuple[dict[str, float], list[Faul
 
 def _errors_of_one_event(events: pa.RecordBatch, whole: Fingerprint, detector: Detector) -> dict[str, float]:
     """Each departure's statistical error for N events is this over √N."""
-    starts = range(0, len(events), NOISE_EVENTS)[:NOISE_SAMPLES]
-    small = [Fingerprint.of(events.slice(start, NOISE_EVENTS), detector) for start in starts]
+    # Each sample is a small part of the whole, which would otherwise share its noise.
+    size = min(NOISE_EVENTS, max(len(events) // 20, 1))
+    small = [
+        Fingerprint.of(events.slice(start, size), detector) for start in range(0, len(events), size)[:NOISE_SAMPLES]
+    ]
     found = [(departures(sums, [whole], detector), sums.events) for sums in small]
     return {name: np.sqrt(np.mean([sizes[name] ** 2 * count for sizes, count in found])) for name in DEPARTURES}
 
@@ -152,8 +170,14 @@ def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch) -> tup
         return {}, [{"fault": "none", "size": 0, **network.quality(own, detector.readout.threshold_kev)}]
     bench = Bench(card, decays)
     network.settle(lambda: bench.sample("physical", SETTLING_TRIALS))
-    limits, rows = _trials(network, bench) if decays else ({}, [])
-    samples = [bench.sample("2gamma", TEMPLATE_TRIALS), bench.sample("3gamma", TEMPLATE_TRIALS)]
+    limits, rows = _trials(network, bench) if decays and len(bench.faultless) >= LEAST_TRIAL_EVENTS else ({}, [])
+    # A coincidence window loses delayed annihilations, so the physical mode is then no mixture of the other two.
+    modes: tuple[Decay, ...] = ("2gamma", "3gamma") if detector.crystals else ("2gamma", "3gamma", "physical")
+    first, *others = (bench.sample(decay, TEMPLATE_TRIALS) for decay in modes)
+    samples = [first, *(events for events in others if len(events) >= LEAST_TRIAL_EVENTS)]
+    if not detector.crystals:
+        shift_mm = GAIN_SHIFT * size_mm(detector, card.source.position_mm) / np.sqrt(len(detector.geometry))
+        limits |= {name: max(limits.get(name, 0), shift_mm) for name in ("across", "along")}
     expected = [Fingerprint.of(events, detector) for events in ([*samples, own] if card.seen else samples)]
     arrays = {f"guard.{name}": np.array([getattr(sums, name) for sums in expected]) for name in Fingerprint._fields}
     for name, error in _errors_of_one_event(samples[0], expected[0], detector).items():

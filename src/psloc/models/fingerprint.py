@@ -1,16 +1,20 @@
 """How a chunk of events differs from those that a model was trained for, in ways that no decay mode explains."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from psloc.core.columns import Hits, numbers
+from psloc.geometry.crystals import CrystalTable
 from psloc.models.arrays import Arrays
 from psloc.setup.detector import Detector
 
-# A pixel that never fires counts as dead once this many hits were due.
+# Arrays of more crystals than this are judged in groups, which bounds a model's size and gives each group enough hits.
+MOST_PLACES = 512
+# A place that never fires counts as dead once this many hits were due.
 _DUE_HITS = 15
 
 
@@ -52,8 +56,28 @@ DEPARTURES = {
 }
 
 
+class Places(NamedTuple):
+    """What a fingerprint's sums are by: a square array's pixels, or else equal runs of crystals in their order."""
+
+    of_crystal: np.ndarray
+    centre_mm: np.ndarray
+    # How many of a place's crystals must be dead for it to count as dead.
+    fatal: float
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def of(geometry: CrystalTable) -> "Places":
+        if geometry.lattices[0].hollow_mm:
+            # The pixel of a dead cap still fires, through the cap that faces it.
+            return Places(geometry.pixel.astype(np.intp), geometry.centre_mm[: geometry.pixels, :2], 1)
+        run = -(-len(geometry) // MOST_PLACES)
+        place = np.arange(len(geometry)) // run
+        centres = [np.bincount(place, mm) / np.bincount(place) for mm in geometry.centre_mm[:, :2].T]
+        return Places(place, np.transpose(centres), run / 2)
+
+
 class Fingerprint(NamedTuple):
-    """Sums over the events that have hits. The arrays are by pixel, with z weighted by energy."""
+    """Sums over the events that have hits. The arrays are by place, with z weighted by energy."""
 
     events: np.ndarray
     log_film: np.ndarray
@@ -64,10 +88,10 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, events: pa.RecordBatch, detector: Detector) -> "Fingerprint":
-        hits, places = Hits.of(events), detector.geometry.pixels
-        lit, pixel = np.diff(hits.offsets) > 0, detector.geometry.pixel[hits.crystal].astype(np.intp)
+        hits, places = Hits.of(events), Places.of(detector.geometry)
+        lit, place, count = np.diff(hits.offsets) > 0, places.of_crystal[hits.crystal], len(places.centre_mm)
         moment = hits.energy_kev * hits.z_mm
-        sums = (np.bincount(pixel, weights, places) for weights in (None, hits.energy_kev, moment, moment * hits.z_mm))
+        sums = (np.bincount(place, weights, count) for weights in (None, hits.energy_kev, moment, moment * hits.z_mm))
         return cls(lit.sum(), np.log(1 + numbers(events["trigger_kev"])[lit]).sum(dtype=float), *sums)
 
     def plus(self, other: "Fingerprint") -> "Fingerprint":
@@ -75,12 +99,13 @@ class Fingerprint(NamedTuple):
 
 
 def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detector) -> dict[str, float]:
-    """Each is 0 if `seen` lies among `expected`, and else the distance to the nearest. Dead pixels are left out."""
+    """Each is 0 if `seen` lies among `expected`, and else the distance to the nearest. Dead places are left out."""
     due = expected[0].hits * (seen.events / expected[0].events)
-    live = (seen.hits > 0) | (due < _DUE_HITS)
-    # The pixel of a dead cap still fires, through the cap that faces it.
-    live[detector.geometry.pixel[list(detector.readout.dead_crystals)]] = False
-    centres = detector.geometry.centre_mm[: len(live), :2]
+    place, centres, fatal = Places.of(detector.geometry)
+    listed = np.bincount(place[list(detector.readout.dead_crystals)], minlength=len(centres))
+    live = ((seen.hits > 0) | (due < _DUE_HITS)) & (listed < fatal)
+    if not live.any():
+        return dict.fromkeys(DEPARTURES, 0.0) | {"dead": 1.0}
 
     def measures(sums: Fingerprint) -> np.ndarray:
         energy = sums.energy[live].sum() + 1e-9
@@ -92,7 +117,7 @@ def departures(seen: Fingerprint, expected: list[Fingerprint], detector: Detecto
     ours, theirs = measures(seen), np.array([measures(sums) for sums in expected])
     x, y, z, scale, z_scale, film = ours - ours.clip(theirs.min(axis=0), theirs.max(axis=0))
 
-    # The shares of energy by pixel, against the mixture of the expected ones that fits them best.
+    # The shares of energy by place, against the mixture of the expected ones that fits them best.
     shares = np.array([sums.energy[live] / (sums.energy[live].sum() + 1e-9) for sums in (seen, *expected)])
     scaled = shares / np.sqrt(shares[1:].mean(axis=0) + 1e-3 / live.sum())
     mixtures = (w * a + (1 - w) * b for a in scaled[1:] for b in scaled[1:] for w in (0.5, 0.7, 0.9))
@@ -110,10 +135,10 @@ def causes_of(found: dict[str, float], allowed: dict[str, float]) -> str:
     )
 
 
-def damaged_guard(arrays: Arrays, pixels: int) -> Iterator[str]:
+def damaged_guard(arrays: Arrays, places: int) -> Iterator[str]:
     """A model stores a fingerprint for each of a few samples, and a limit and an error for each departure."""
     samples = max(np.size(arrays.get("guard.events", ())), 1)
-    shapes = {name: (samples,) if name in ("events", "log_film") else (samples, pixels) for name in Fingerprint._fields}
+    shapes = {name: (samples,) if name in ("events", "log_film") else (samples, places) for name in Fingerprint._fields}
     for name, shape in (shapes | {f"limit.{name}": (2,) for name in DEPARTURES}).items():
         values = arrays.get(f"guard.{name}")
         if values is None or values.shape != shape:

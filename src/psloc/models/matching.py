@@ -1,19 +1,23 @@
 """Whether a model is meant for a file, by their descriptions, and how to get one that is."""
 
+import json
+import math
 import shlex
 from pathlib import Path
 
 import numpy as np
 
+from psloc.core.columns import XY
 from psloc.core.description import differences
 from psloc.core.errors import InputError
+from psloc.core.options import Inputs
 from psloc.data.dataset import Dataset
-from psloc.data.provenance import Provenance
 from psloc.models.card import Card, Model
 from psloc.models.task import task_of
 from psloc.physics.nuclides import nuclides
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, load_detector
+from psloc.setup.readout import Readout
 from psloc.setup.source import PointSource, Source, require_point
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -25,6 +29,26 @@ THRESHOLD_TOLERANCE_KEV = 10.0
 # Allowed to a model that has met higher thresholds in training, or that does not see the threshold.
 HIGHER_THRESHOLD_KEV = 50.0
 SOURCE_TOLERANCE_MM = 0.02
+# The share of a detector of arrays that may be listed as dead, beyond those that its model knows of.
+MOST_DEAD_SHARE = 0.08
+
+
+def require_positrons(source: Source | None, job: str) -> None:
+    if source and not any(
+        branch.endpoint_kev and not branch.is_minus for branch in nuclides()[source.nuclide].branches
+    ):
+        raise InputError(f"{job} needs a source of positrons, such as F18 or Na22, and {source} gives none")
+
+
+def plainest_inputs(detector: Detector) -> Inputs:
+    """Those that need no more than each crystal's energy."""
+    return "image" if detector.crystals else "crystals"
+
+
+def unread(card: Card, data: Dataset) -> list[str]:
+    """The columns that the model reads and the table lacks."""
+    lacking = {*data.provenance.unmeasured, *(name for name in XY if name not in data.columns)}
+    return sorted(lacking & card.optional_columns)
 
 
 def _source_mismatches(trained: PointSource, source: Source | None) -> list[str]:
@@ -34,33 +58,73 @@ def _source_mismatches(trained: PointSource, source: Source | None) -> list[str]
     return [] if is_there and source.nuclide == trained.nuclide else [f"the source is {source}, not {trained}"]
 
 
-def _readout_mismatches(card: Card, ours: Detector) -> list[str]:
-    theirs = card.detector
-    resolutions = [("readout.energy_fwhm", ours.energy_fwhm, theirs.energy_fwhm)]
-    if "z_mm" in card.optional_columns:
-        resolutions.append(("readout.z_sigma_mm", ours.readout.z_sigma_mm, theirs.readout.z_sigma_mm))
-    far = [(key, a, b) for key, a, b in resolutions if max(a, b) > RESOLUTION_FACTOR * min(a, b)]
+def _are_far(ours: float | None, theirs: float | None) -> bool:
+    """Of two resolutions, either of which may be absent."""
+    low, high = sorted(math.inf if value is None else value for value in (ours, theirs))
+    return high > RESOLUTION_FACTOR * low
+
+
+def _differing_keys(card: Card, ours: Readout, theirs: Readout, told_kev: float) -> list[tuple[str, object, object]]:
+    """For one array. The network is told that the threshold is `told_kev` higher than in its training."""
+    compared = ["energy_fwhm", "coincidence_ns", *["time_sigma_ns"] * card.task.reads_flight(card)]
+    keys = [key for key in compared if _are_far(getattr(ours, key), getattr(theirs, key))]
     # Training on a file meets no other threshold than the stated one.
     higher = THRESHOLD_TOLERANCE_KEV if card.seen and card.task.sees_threshold else HIGHER_THRESHOLD_KEV
-    if not -THRESHOLD_TOLERANCE_KEV <= ours.readout.threshold_kev - theirs.readout.threshold_kev <= higher:
-        far.append(("readout.threshold_kev", ours.readout.threshold_kev, theirs.readout.threshold_kev))
+    raised = ours.threshold_kev - theirs.threshold_kev
+    if not -THRESHOLD_TOLERANCE_KEV <= raised <= higher or abs(raised - told_kev) > THRESHOLD_TOLERANCE_KEV:
+        keys.append("threshold_kev")
+    if not np.allclose(
+        ours.window_kev or (0, math.inf), theirs.window_kev or (0, math.inf), 0, THRESHOLD_TOLERANCE_KEV
+    ):
+        keys.append("window_kev")
+    if ours.sum != theirs.sum:
+        keys.append("sum")
+    found = [(key, getattr(ours, key), getattr(theirs, key)) for key in keys]
+    axes = (0, 1, 2) if card.task.reads_xy else (2,)
+    if card.inputs in ("hits", "crystals+z") and any(_are_far(ours.sigmas_mm[n], theirs.sigmas_mm[n]) for n in axes):
+        if ours.position_sigma_mm or theirs.position_sigma_mm:
+            return [*found, ("position_sigma_mm", ours.sigmas_mm, theirs.sigmas_mm)]
+        return [*found, ("z_sigma_mm", ours.z_sigma_mm, theirs.z_sigma_mm)]
+    return found
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_in_words, value))}]"
+    return "absent" if value is None else f"{value:g}" if isinstance(value, float | int) else str(value)
+
+
+def _readout_mismatches(card: Card, ours: Detector) -> list[str]:
+    theirs, far = card.detector, []
+    told_kev = ours.readout.threshold_kev - theirs.readout.threshold_kev
+    for index, (one, other) in enumerate(zip(ours.readouts, theirs.readouts, strict=False)):
+        table = f"arrays.{index}.readout" if len(ours.readouts) > 1 else "readout"
+        far += [(f"{table}.{key}", a, b) for key, a, b in _differing_keys(card, one, other, told_kev)]
     if abs(ours.trigger.threshold_kev - theirs.trigger.threshold_kev) > THRESHOLD_TOLERANCE_KEV and ours.film_half_mm:
         far.append(("trigger.threshold_kev", ours.trigger.threshold_kev, theirs.trigger.threshold_kev))
-    found = [f"{key} is {a:g}, not {b:g}" for key, a, b in far]
+    if {ours.trigger.kind, theirs.trigger.kind} == {"coincidence", "single"}:
+        far.append(("trigger.kind", ours.trigger.kind, theirs.trigger.kind))
+    found = [f"{key} is {_in_words(a)}, not {_in_words(b)}" for key, a, b in far]
+    dead, known = len(ours.readout.dead_crystals), len(theirs.readout.dead_crystals)
+    if ours.arrays and dead - known > MOST_DEAD_SHARE * len(ours.geometry):
+        found.append(f"{dead:,} crystals are dead, not {known:,}")
     if revived := set(theirs.readout.dead_crystals) - set(ours.readout.dead_crystals):
         found.append(f"crystal {min(revived)} is live, not dead")
     return found
 
 
-def mismatches(card: Card, provenance: Provenance, cut: str | None = None) -> list[str]:
+def mismatches(card: Card, data: Dataset, cut: str | None = None) -> list[str]:
     """How a file's description differs from what the model is for, each as 'what is the file's, not the model's'."""
+    provenance = data.provenance
     found = differences(provenance.detector.hardware(), card.detector.hardware())
+    if bool(provenance.detector.arrays) != bool(card.detector.arrays):
+        return [f"the detector is {provenance.detector.in_words()}, not {card.detector.in_words()}"]
     if card.task.has_point_source:
         found += _source_mismatches(card.source, provenance.source)
     found += _readout_mismatches(card, provenance.detector)
     if cut not in (None, card.cut):
         found.append(f"the cut is {cut}, not {card.cut}")
-    return found + [f"{column} was not measured" for column in provenance.unmeasured if column in card.optional_columns]
+    return found + [f"{column} was not measured" for column in unread(card, data)]
 
 
 def _detector_option(detector: Detector, path: str | None) -> str:
@@ -68,12 +132,16 @@ def _detector_option(detector: Detector, path: str | None) -> str:
     if detector.name in PRESETS and detector == load_detector(detector.name):
         return detector.name
     if path is None:
-        return detector.model_dump_json(exclude_defaults=True)
+        # A film is the default only in a square array.
+        stated = {"trigger": detector.trigger.model_dump()} if detector.arrays and detector.film_half_mm else {}
+        tables = detector.model_dump(mode="json", exclude_defaults=True) | stated
+        return json.dumps(tables, separators=(",", ":"), ensure_ascii=False)
     return f"./{path}" if path.lower() in PRESETS or path.startswith(("-", "{")) else path
 
 
-def training_command(provenance: Provenance, kind: str, cut: str | None, path: str | None = None) -> str:
-    """The command whose model fits the table at `path`, which must state its source."""
+def training_command(data: Dataset, kind: str, cut: str | None) -> str:
+    """The command whose model fits the table, which must state its source."""
+    provenance, path = data.provenance, data.name if data.paths else None
     source, task = provenance.source, task_of(kind)
     assert source
     words = ["psloc", "train", "--detector", _detector_option(provenance.detector, path), "--source", source.nuclide]
@@ -82,8 +150,17 @@ def training_command(provenance: Provenance, kind: str, cut: str | None, path: s
     words += ["--model", kind]
     if cut:
         words += ["--cut", cut]
-    if provenance.unmeasured and not task.refusal("image", "upper"):
-        words += ["--inputs", "image"]
+    plainest = plainest_inputs(provenance.detector)
+    whole = Card(
+        kind=kind,
+        cut="none",
+        inputs="hits",
+        detector=provenance.detector,
+        source=PointSource(nuclide=source.nuclide),
+        seed=0,
+    )
+    if unread(whole, data) and not task.refusal(plainest, "upper"):
+        words += ["--inputs", plainest]
     return shlex.join([*words, "-o", "MODEL.safetensors"])
 
 
@@ -92,7 +169,7 @@ def _advice(data: Dataset, kind: str, cut: str | None) -> str:
     if data.provenance.source is None:
         remedy = "Import the data again with --source, which says what model it needs"
     else:
-        remedy = f"Train one with: {training_command(data.provenance, kind, cut, data.name if data.paths else None)}"
+        remedy = f"Train one with: {training_command(data, kind, cut)}"
     return f"{task_of(kind).advice} {remedy}".lstrip()
 
 
@@ -103,7 +180,7 @@ def _is_alike(trained: Source, given: Source | None) -> bool:
 
 def _shipped_for(data: Dataset, kind: str, cut: str | None) -> Model:
     candidates = [Model.load(path) for name, path in SHIPPED_MODELS.items() if name.startswith(f"{kind}-")]
-    faults = [mismatches(model.card, data.provenance, cut) for model in candidates]
+    faults = [mismatches(model.card, data, cut) for model in candidates]
     if all(faults):
         nearest = min(faults, key=len, default=None)
         against = f" (against the nearest, {'; '.join(nearest)})" if nearest else ""
@@ -114,16 +191,19 @@ def _shipped_for(data: Dataset, kind: str, cut: str | None) -> Model:
 
 def model_for(data: Dataset, given: str | Path | Model, kinds: tuple[str, ...], cut: str | None = None) -> Model:
     """The model that `given` names, or the shipped one of that kind, if it is meant for `data`."""
+    require_positrons(data.provenance.source, f"a {kinds[-1]} model")
     if data.provenance.source and all(task_of(kind).has_point_source for kind in kinds):
         require_point(data.provenance.source, f"a {kinds[-1]} model")
     if isinstance(given, str) and given.lower() in kinds:
+        task_of(given.lower()).require(data.provenance.detector)
         return _shipped_for(data, given.lower(), cut)
     model = given if isinstance(given, Model) else Model.load(given)
     if model.card.kind not in kinds:
         raise InputError(f"{model.name} is a {model.card.kind} model, not a {' or '.join(kinds)} one")
+    model.card.task.require(data.provenance.detector)
     if cut not in (None, model.card.cut):
         raise InputError(f"{model.name} was trained with the cut {model.card.cut}, not {cut}")
-    if found := mismatches(model.card, data.provenance):
+    if found := mismatches(model.card, data):
         raise InputError(
             f"{model.name} was made for another detector or source: in {data.name}, {'; '.join(found)}. "
             + _advice(data, model.card.kind, cut)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from psloc.core.columns import Hits, numbers
+from psloc.core.columns import Hits, hit_xy, numbers
 from psloc.core.errors import InputError
 from psloc.models.arrays import Arrays, layout_of
 from psloc.models.card import Card, Model
@@ -21,7 +21,8 @@ Examples = tuple[Tensor, ...]
 class Padded(NamedTuple):
     """Events as rectangles, with zero energy in the places that no hit fills. It holds no truth.
 
-    `threshold_kev` is the readout's, and `timed` is 1 where `time_ns` was measured.
+    `threshold_kev` is the readout's, and `timed` is 1 where `time_ns` was measured. In a table without
+    them, `x_mm` and `y_mm` mean nothing.
     """
 
     crystal: Tensor
@@ -31,6 +32,8 @@ class Padded(NamedTuple):
     trigger_kev: Tensor
     threshold_kev: Tensor
     timed: Tensor
+    x_mm: Tensor
+    y_mm: Tensor
 
     @classmethod
     def of(cls, events: pa.RecordBatch, threshold_kev: float, device: torch.device, timed: bool = False) -> "Padded":
@@ -47,7 +50,8 @@ class Padded(NamedTuple):
         time = numbers(events["time_ns"].flatten()) if timed else 0.0
         lists = (rectangle(hits.crystal, np.int64), rectangle(hits.energy_kev), rectangle(hits.z_mm), rectangle(time))
         constants = (torch.full((hits.rows,), float(value)) for value in (threshold_kev, timed))
-        return cls(*(x.to(device) for x in (*lists, torch.tensor(numbers(events["trigger_kev"])), *constants)))
+        xy = (lists[2],) * 2 if (rows := hit_xy(events)) is None else map(rectangle, rows.T)
+        return cls(*(x.to(device) for x in (*lists, torch.tensor(numbers(events["trigger_kev"])), *constants, *xy)))
 
 
 class Network(nn.Module):

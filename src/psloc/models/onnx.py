@@ -12,7 +12,7 @@ from psloc.models.network import Network, Padded, network_of
 
 
 class _Graph(nn.Module):
-    """Takes only the inputs that the network reads, and fills the rest as for a file without times."""
+    """Takes only the inputs that the network reads, and fills the rest as for a file without them."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -22,7 +22,9 @@ class _Graph(nn.Module):
         named = dict(zip(self.network.onnx_inputs, given, strict=True))
         lists, events = torch.zeros_like(named["energy_kev"]), torch.zeros_like(named["energy_kev"][:, 0])
         threshold = events + self.network.card.detector.readout.threshold_kev
-        return self.network(Padded(named["crystal"], lists, lists, lists, events, threshold, events)._replace(**named))
+        timed = events + float("time_ns" in named)
+        filled = Padded(named["crystal"], lists, lists, lists, events, threshold, timed, lists, lists)
+        return self.network(filled._replace(**named))
 
 
 def onnx_bytes(model: Model) -> bytes:
@@ -34,7 +36,7 @@ def onnx_bytes(model: Model) -> bytes:
     events, hits = torch.export.Dim("events"), torch.export.Dim("hits")
     shapes = (tuple({0: events, 1: hits} if values.ndim == 2 else {0: events} for values in given),)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    inputs = [name.replace("z_mm", "hit_z_mm") for name in names]
+    inputs = [f"hit_{name}" if name.endswith("_mm") else name for name in names]
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             graph, given, input_names=inputs, output_names=list(graph(*given)), dynamic_shapes=shapes, verbose=False

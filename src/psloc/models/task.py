@@ -15,6 +15,7 @@ from psloc.core.options import MODEL_TASKS, Cut, Decay, Inputs, Recipe
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.models.arrays import Arrays
+from psloc.setup.detector import Detector
 
 if TYPE_CHECKING:
     from psloc.models.card import Card
@@ -24,8 +25,12 @@ DEFAULT_EPOCHS, DEFAULT_SECONDS = 6, 300.0
 FILE_PATIENCE = 4
 # A time budget stretches to this many examples, which take a second or two. With fewer a network learns nothing.
 LEAST_TIMED_EXAMPLES = 100_000
+# Where hardly any decays trigger, it stops short of them after this many rounds.
+MOST_STRETCHED_ROUNDS = 20
 # A short training needs many steps, and so small batches. One of this length gains from larger ones.
 SHORT_BATCH, LONG_SECONDS = 1024, 100
+# Events that are slow to simulate are few, so their batches are this many times smaller.
+SCARCE_DIVISOR = 4
 
 
 @dataclass
@@ -59,7 +64,8 @@ class Plan:
     def share_done(self, record: Progress, of_round: float = 0.0, seconds: float = 0.0) -> float:
         by_rounds = (record.rounds + of_round) / (self.rounds or math.inf)
         by_time = (record.seconds + seconds) / (self.seconds or math.inf)
-        return max(by_rounds, min(by_time, record.examples / LEAST_TIMED_EXAMPLES))
+        stretched = max(record.examples / LEAST_TIMED_EXAMPLES, (record.rounds + of_round) / MOST_STRETCHED_ROUNDS)
+        return max(by_rounds, min(by_time, stretched))
 
     def is_over(self, record: Progress) -> bool:
         return self.share_done(record) >= 1 or record.rounds - record.best_round >= (self.patience or math.inf)
@@ -72,6 +78,8 @@ class Budget(NamedTuple):
     rounds: int | None
     seconds: float | None
     file_events: int | None = None
+    # Whether few of the decays trigger.
+    is_scarce: bool = False
 
     @property
     def limits(self) -> tuple[int | None, float | None, int | None]:
@@ -86,7 +94,7 @@ class Budget(NamedTuple):
         # A round from the engine takes about a second.
         expected_s = 0 if self.file_events else min(seconds or math.inf, rounds or math.inf)
         rate = learning_rate / max(expected_s / DEFAULT_SECONDS, 1) ** 0.25
-        batch = long_batch if expected_s >= LONG_SECONDS else SHORT_BATCH
+        batch = (long_batch if expected_s >= LONG_SECONDS else SHORT_BATCH) // (SCARCE_DIVISOR if self.is_scarce else 1)
         return Plan("muon", rate, batch, rounds, seconds, patience, weight_decay=weight_decay)
 
 
@@ -121,6 +129,8 @@ class Task(ABC):
     takes_any_inputs = False
     # Whether the readout's threshold is an input. If so, a model from a file holds only near that file's threshold.
     sees_threshold = True
+    # Whether it uses the hits' x and y, where a readout measures them.
+    reads_xy = True
     # The stored arrays that are above zero unless they are damaged.
     positive_arrays: tuple[str, ...] = ()
     # A sentence on what to do where no model fits, besides training one.
@@ -137,6 +147,13 @@ class Task(ABC):
     def engine(self, card: "Card", decay: Decay, seed: int) -> Engine:
         """What simulates the lots of this decay mode."""
         return Engine(Experiment(card.detector, card.source, decay), seed)
+
+    def reads_flight(self, card: "Card") -> bool:
+        """Whether it always uses the hits' times, where a file has them."""
+        return False
+
+    def require(self, detector: Detector) -> None:  # noqa: B027
+        """Raise an error if this kind of model is not for the detector."""
 
     def refusal(self, inputs: Inputs, cut: Cut) -> str | None:
         """Why it can't be trained with these, if it can't."""

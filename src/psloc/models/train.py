@@ -21,11 +21,13 @@ from psloc.engines.experiment import Experiment
 from psloc.models.card import SEEN_SHARE, Card, Model, Seen
 from psloc.models.faults import measure_tolerance
 from psloc.models.fit import Checkpoint, fit, require_skill
+from psloc.models.matching import plainest_inputs, require_positrons, unread
 from psloc.models.network import Network, best_device, network_class, torch_threads
-from psloc.models.supply import Supply, engine_supply, examples_of, file_supply, rounds_for
+from psloc.models.supply import Supply, engine_supply, examples_of, file_supply, scarcity
 from psloc.models.task import Budget, Plan, Progress, task_of
+from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.source import SourceLike, require_point
+from psloc.setup.source import Source, SourceLike, require_point
 
 LEAST_EXAMPLES, MAX_FILE_EVENTS = 20, 20_000_000
 # Each fault is tried on one decay for so many examples trained on, within these bounds: a short training stays short.
@@ -83,9 +85,9 @@ def train(
         if position is not None and not task.has_point_source:
             raise InputError(f"the {chosen['kind']} model learns from the whole bore, so it takes no position")
         experiment = Experiment.of(detector or task.default_detector, source, position)
-        card = Card(detector=experiment.detector, source=require_point(experiment.source, "training"), **chosen)
-        rounds = None if decays is None else rounds_for(card, decays)
-        supply = engine_supply(card)
+        card = _card(experiment.detector, experiment.source, chosen)
+        supply = engine_supply(card, decays)
+        rounds = supply.rounds
     else:
         if any(value is not None for value in (detector, source, position, decays)):
             raise InputError("a file brings its own detector, source and decays: give the file or those, not both")
@@ -94,7 +96,9 @@ def train(
         rounds = None if epochs is None else whole_number("epochs", epochs, 1, 100_000)
         supply = file_supply(card, data)
 
-    budget = Budget(recipe, rounds, None if minutes is None else 60 * minutes)
+    budget = Budget(
+        recipe, rounds, None if minutes is None else 60 * minutes, is_scarce=events is None and scarcity(card) > 1
+    )
     with torch_threads(thread_count(threads)), torch.random.fork_rng([]):
         network, plan, record = _fitted(card, supply, budget, checkpoint, check)
         trial_decays = int(np.clip(record.examples / EXAMPLES_PER_TRIAL_DECAY, *TRIAL_DECAYS)) if try_faults else 0
@@ -108,21 +112,33 @@ def train(
     return trained
 
 
+def _card(detector: Detector, source: Source, chosen: dict[str, Any]) -> Card:
+    task_of(chosen["kind"]).require(detector)
+    if chosen["inputs"] == "image" or chosen["cut"] != "none":
+        detector.square_array("the paper's top view, which --inputs image and --cut work on,")
+    require_positrons(source, "training")
+    point = require_point(source, "training")
+    return Card(detector=detector, source=point, times_from_hits=not detector.film_half_mm, **chosen)
+
+
 def _card_for_file(data: Dataset, chosen: dict[str, Any]) -> Card:
     provenance = data.provenance
     if not task_of(chosen["kind"]).trains_on_files:
         raise InputError(f"the {chosen['kind']} model trains on the engine's own truth: give --source, and no file")
     if provenance.source is None:
         raise InputError(f"{data.name} does not state its source: import it with --source")
-    if provenance.unmeasured and chosen["inputs"] != "image":
-        raise InputError(f"{data.name} has no {' or '.join(provenance.unmeasured)}: train with --inputs image")
+    card = _card(provenance.detector, provenance.source, chosen)
+    if lacking := unread(card, data):
+        raise InputError(
+            f"{data.name} has no {' or '.join(lacking)}: train with --inputs {plainest_inputs(card.detector)}"
+        )
     data.require_columns(TRUE_POSITION)
     if data.rows > MAX_FILE_EVENTS:
         raise InputError(f"{data.name} has {data.rows:,} events, and training holds {MAX_FILE_EVENTS:,} at most")
     numbered = numbers(data.read(["event"])["event"])
     _require_examples(len(numbered), "the trigger", data.name)
     seen = Seen(origin=provenance.origin, first_event=numbered.min(), last_event=numbered.max())
-    return Card(detector=provenance.detector, source=require_point(provenance.source, "training"), seen=seen, **chosen)
+    return card.model_copy(update={"seen": seen})
 
 
 def _require_examples(count: int, what: str, name: str) -> None:

@@ -86,3 +86,21 @@ def test_a_scan_shows_itself_and_restores_its_rows(tmp_path):
     html = result._repr_html_()
     assert "<img" in html and "<b>" not in html and "&lt;b&gt;" in html
     assert html[: html.index("</table>")] in (tmp_path / "<b>" / "report.html").read_text()
+
+
+def test_a_scan_reaches_into_arrays_and_solids():
+    values = {
+        "arrays.1.crystal_mm.0": 20,
+        "arrays.0.ring": 1,
+        "arrays.0.readout.energy_fwhm": 0.2,
+        "solids.0.length_mm": 3,
+        "readout.window_kev": [300, 1400],
+        "readout.z_sigma_mm": 4,
+    }
+    varied = scan._varied_detector(psloc.load_detector("pals-bench"), values)
+    assert (varied.arrays[1].crystal_mm, varied.solids[0].length_mm) == ((20, 40, 40), 3)
+    assert [one.energy_fwhm for one in varied.readouts] == [0.2, 0.12]
+    assert {(one.window_kev, one.sigmas_mm[2]) for one in varied.readouts} == {((300, 1400), 4)}
+    for key, cause in (("arrays.2.ring", "from 0 to 1"), ("arrays.ring", "from 0 to 1"), ("crystals.bore", "square")):
+        with pytest.raises(psloc.InputError, match=cause):
+            psloc.scan({key: [1]}, "Na22", detector="pals-bench")

@@ -1,21 +1,23 @@
-"""The posterior's 1 mm cells: those in which positrons stop, one class for elsewhere, and an event's region of them."""
+"""The posterior's cells: those in which positrons stop, one class for elsewhere, and an event's region of them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from psloc.analyses.locate.tasks import FURTHEST_MM
-from psloc.core.errors import InputError
+from psloc.analyses.locate.spacing import HALF_SIDE, Spacing, keys_of, prior_area
 from psloc.kernels.jit import inline, kernel
 
-# The cells hold this share of the true points. Where that takes too many, they must still hold the second.
-MAX_CELLS, SHARE_HELD, LEAST_SHARE_HELD = 4096, 0.998, 0.85
+# Cells of 1 mm hold this share of the true points. Where that takes too many, they must still hold the second.
+MAX_CELLS, SHARE_HELD, LEAST_SHARE_HELD = 4096, 0.998, 0.98
+# They are too coarse if the four that meet at a source hold this share.
+COARSE_MM2, COARSE_SHARE = 4, 0.8
+# The prior is from at most this many images of true points.
+MOST_IMAGES = 3_200_000
+# Half of a count's excess over its neighbours is believed when it is this many standard deviations.
+NOISE_SIGMAS = 3
 # Probabilities are counted in units of 1/UNIT, because integer sums vectorise. A region takes one float32 step more
 # than it is asked for, so that rounding does not leave it short.
 UNIT, _FLOAT32_STEP = 1 << 30, 64
-
-
-def _keys(corners: np.ndarray) -> np.ndarray:
-    """One sortable integer for each cell."""
-    return (corners[..., 0].astype(np.int64) << 16) + corners[..., 1].astype(np.int64)
 
 
 def images(corners: np.ndarray, frames: np.ndarray) -> np.ndarray:
@@ -23,75 +25,116 @@ def images(corners: np.ndarray, frames: np.ndarray) -> np.ndarray:
     return np.floor(np.einsum("fij,cj->fci", frames[:, :2, :2], corners + 0.5))
 
 
-def cell_of(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """Each point's index in `corners`, which are sorted, or len(corners) for elsewhere."""
-    keys = _keys(corners)
-    wanted = _keys(np.floor(np.nan_to_num(points, nan=FURTHEST_MM).clip(-FURTHEST_MM, FURTHEST_MM)))
+def cell_of(found: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """The index of each corner that was `found` in `corners`, which are sorted, or len(corners) for elsewhere."""
+    keys, wanted = keys_of(corners), keys_of(found)
     place = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
     return np.where(keys[place] == wanted, place, len(keys))
 
 
-def choose_cells(points: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The sorted corners of the likeliest cells, and for each class its share and its means of x, y, x² and y².
+class Cells(NamedTuple):
+    """Sorted corners, and for each class its share and its means of x, y, x² and y² from the spacing's origin.
 
-    `points` are true (x, y). Each is counted in every frame, so that the set of cells has the detector's symmetry.
+    Each true point is counted in every frame, so that they have the detector's symmetry.
     """
-    turned = np.einsum("fij,nj->fni", frames[:, :2, :2], points).reshape(-1, 2)
-    corners = images(np.floor(points), frames).reshape(-1, 2)
-    _, first, counts = np.unique(_keys(corners), return_index=True, return_counts=True)
-    ranked = np.sort(counts)[::-1]
-    least = ranked[np.searchsorted(np.cumsum(ranked), SHARE_HELD * len(turned))]
-    chosen = counts >= max(least, ranked[MAX_CELLS] + 1 if len(ranked) > MAX_CELLS else 0)
-    if counts[chosen].sum() < LEAST_SHARE_HELD * len(turned):
-        raise InputError(
-            f"the annihilation points spread over more than {MAX_CELLS:,} mm² in x and y, "
-            "which is the posterior's limit: use --model cnn"
+
+    spacing: Spacing
+    corners: np.ndarray
+    share: np.ndarray
+    moments: np.ndarray
+
+    @classmethod
+    def of_one_mm(cls, truth: np.ndarray, frames: np.ndarray) -> "Cells | None":
+        """The likeliest cells of a 1 mm grid, unless that is too fine or too coarse for these points."""
+        own = Spacing().corner_of(truth[:, :2])
+        if prior_area(own, Spacing(), COARSE_SHARE) <= COARSE_MM2:
+            return None
+        found = images(own, frames).reshape(-1, 2)
+        _, first, counts = np.unique(keys_of(found), return_index=True, return_counts=True)
+        ranked = np.sort(counts)[::-1]
+        least = ranked[np.searchsorted(np.cumsum(ranked), SHARE_HELD * len(found))]
+        chosen = counts >= max(least, ranked[MAX_CELLS] + 1 if len(ranked) > MAX_CELLS else 0)
+        if counts[chosen].sum() < LEAST_SHARE_HELD * len(found):
+            return None
+        corners = found[first[chosen]]
+        return cls._counted(Spacing(), corners, cell_of(found, corners), _turned(truth, frames))
+
+    @classmethod
+    def scaled(cls, truth: np.ndarray, frames: np.ndarray, source_mm: tuple[float, float, float]) -> "Cells":
+        """A whole grid around the source. Each cell gets one more point, at its centre, so that none is ruled out."""
+        spacing = Spacing.around(source_mm, truth)
+        corners = np.indices((2 * HALF_SIDE,) * 2).reshape(2, -1).T - float(HALF_SIDE)
+        frames = np.random.default_rng(0).permutation(frames)[: MOST_IMAGES // len(truth)]
+        points = np.concatenate([_turned(truth - spacing.origin_mm, frames), spacing.offset_mm(corners + 0.5)])
+        cells = cls._counted(spacing, corners, cell_of(spacing.corner_of(points), corners), points)
+        counts = np.append(
+            _denoised(cells.share[:-1].reshape(2 * HALF_SIDE, -1) * len(points)), cells.share[-1] * len(points)
         )
-    cell = cell_of(corners, corners[first[chosen]])
-    weight = np.maximum(np.bincount(cell, minlength=chosen.sum() + 1), 1)
-    moments = np.column_stack([np.bincount(cell, values, len(weight)) for values in (*turned.T, *turned.T**2)])
-    return corners[first[chosen]], weight / weight.sum(), moments / weight[:, None]
+        return cells._replace(share=counts / counts.sum())
+
+    @classmethod
+    def _counted(cls, spacing: Spacing, corners: np.ndarray, cell: np.ndarray, points: np.ndarray) -> "Cells":
+        weight = np.maximum(np.bincount(cell, minlength=len(corners) + 1), 1)
+        moments = np.column_stack([np.bincount(cell, values, len(weight)) for values in (*points.T, *points.T**2)])
+        return cls(spacing, corners, weight / weight.sum(), moments / weight[:, None])
+
+
+def _denoised(counts: np.ndarray) -> np.ndarray:
+    """Each count moves to the mean of its 3 × 3 neighbours, unless it differs from that by much more than by chance."""
+    local = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 1, "edge"), (3, 3)).mean(axis=(2, 3))
+    excess = counts - local
+    return local + excess**3 / (excess**2 + NOISE_SIGMAS**2 * local)
+
+
+def _turned(points: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    return np.einsum("fij,nj->fni", frames[:, :2, :2], points[:, :2]).reshape(-1, 2)
 
 
 @inline
-def _held_above(counts: np.ndarray, level: int) -> int:
+def _held_above(counts: np.ndarray, ranks: np.ndarray, level: int) -> int:
     held = np.int32(0)
     for cell in range(len(counts)):
-        held = np.int32(held + (counts[cell] if counts[cell] > np.int32(level) else np.int32(0)))
+        held = np.int32(held + (counts[cell] & -np.int32(ranks[cell] > np.int32(level))))
     return held  # type: ignore[return-value]
 
 
 @kernel
 def find_regions(
-    probability: np.ndarray, wanted: int, counts: np.ndarray, inside: np.ndarray, area: np.ndarray, held: np.ndarray
+    probability: np.ndarray, rank: np.ndarray, wanted: int, counts: np.ndarray, inside: np.ndarray, held: np.ndarray
 ) -> None:
-    """For each row, mark the likeliest cells until they hold `wanted`/UNIT. `counts` is space for one row of cells."""
+    """For each row, mark the cells of highest rank until they hold `wanted`/UNIT. `counts` is space for one row."""
     for row in range(len(probability)):
-        high = np.int32(0)
+        high, ranks = np.int32(0), rank[row]
         for cell in range(len(counts)):
             counts[cell] = np.int32(probability[row, cell] * np.float32(UNIT))
-            high = max(high, counts[cell])
-        # Bisect for the least likely cell that is needed, which spares a sort.
+            high = max(high, ranks[cell])
+        # Bisect for the lowest rank that is needed, which spares a sort.
         low, level = 0, int(high)
         while low < level:
             middle = (low + level) // 2
-            enough = _held_above(counts, middle) >= wanted
+            enough = _held_above(counts, ranks, middle) >= wanted
             low, level = (middle + 1, level) if enough else (low, middle)
-        total, size = _held_above(counts, level), 0
+        total = _held_above(counts, ranks, level)
         for cell in range(len(counts)):
-            inside[row, cell] = counts[cell] > level
-            size += counts[cell] > level
+            inside[row, cell] = ranks[cell] > level
         for cell in range(len(counts) if level else 0):
-            if counts[cell] == level and total < wanted:
+            if ranks[cell] == level and total < wanted:
                 inside[row, cell] = True
-                total, size = total + level, size + 1
-        area[row], held[row] = size, total / UNIT
+                total += counts[cell]
+        held[row] = total / UNIT
 
 
-def regions(probability: np.ndarray, cells: int, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The fewest of each row's first `cells` columns that hold `share`, how many they are, and what they hold."""
-    rows = len(probability)
-    inside, (area, held) = np.empty((rows, cells), bool), np.empty((2, rows), np.float32)
+def regions(
+    probability: np.ndarray, cells: int, share: float, area_mm2: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The densest of each row's first `cells` columns that hold `share`, their area, and what they hold.
+
+    Without `area_mm2`, each cell has 1 mm².
+    """
+    rows, density = len(probability), probability if area_mm2 is None else probability[:, :cells] / area_mm2
+    inside, held = np.empty((rows, cells), bool), np.empty(rows, np.float32)
     wanted = int(np.ceil(share * UNIT)) + _FLOAT32_STEP
-    find_regions(probability, wanted, np.empty(cells, np.int32), inside, area, held)
-    return inside, area, held
+    # Positive floats rank as their bits do.
+    find_regions(probability, density.view(np.int32), wanted, np.empty(cells, np.int32), inside, held)
+    area = inside.sum(axis=1, dtype=np.int16) if area_mm2 is None else inside @ area_mm2
+    return inside, area.astype(np.float32), held

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from psloc.analyses.locate.results import Evaluation, MethodScore, Score
+from psloc.analyses.locate.spacing import Spacing, prior_area
 from psloc.core.columns import numbers
 from psloc.core.errors import InputError
 from psloc.core.options import as_list
@@ -17,7 +19,8 @@ from psloc.data.dataset import Data, Dataset
 from psloc.data.output import PathLike, check_report
 
 REGION_SHARE = 0.68
-CELL_MM = 1.0
+# An RMSE that a training passes with, whatever the spread of the positrons.
+GOOD_ENOUGH_MM = 1.0
 COVERAGE_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.68, 0.8, 0.9, 0.95, 0.99)
 # Blocks of events are drawn in place of events, so that a bootstrap takes no longer for a large table.
 BOOTSTRAP_REPLICAS, BOOTSTRAP_BLOCKS = 400, 2000
@@ -30,8 +33,8 @@ _REGIONS = ("area68_mm2", "region68_probability", "true_cell_probability", "true
 
 
 def rmse_to_beat(mean_square_mm2: float) -> float:
-    """That of always answering the centre. Where all positrons stop within a cell of it, a cell's width is enough."""
-    return max(mean_square_mm2**0.5, CELL_MM)
+    """That of always answering the centre. Where all positrons stop very near it, there is nothing to beat."""
+    return max(mean_square_mm2**0.5, GOOD_ENOUGH_MM)
 
 
 def pooled_rmse(found: Columns, truth: np.ndarray) -> float:
@@ -68,15 +71,8 @@ def line_residuals(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     return dx * cosine + dy * sine, dy * cosine - dx * sine
 
 
-def prior_area(columns: Columns) -> int:
-    """The fewest 1 mm cells that hold 68% of the true points: the region with no measurement at all."""
-    cells = np.floor(columns["true_x_mm"]).astype(np.int64) * 100_000 + np.floor(columns["true_y_mm"]).astype(np.int64)
-    counts = np.sort(np.unique(cells, return_counts=True)[1])[::-1]
-    return int(np.searchsorted(np.cumsum(counts), REGION_SHARE * len(cells)) + 1)
-
-
-def score(columns: Columns) -> Score:
-    """Every figure that these columns allow."""
+def score(columns: Columns, spacing: Spacing | None = None) -> Score:
+    """Every figure that these columns allow. `spacing` is that of a posterior's cells, if they are not of 1 mm."""
     rmse, error = _rms(squared_errors(columns))
     found = Score(rmse_mm=rmse, error_mm=error, events=len(columns["x_mm"]))
     if "z_mm" in columns and np.isfinite(columns.get("true_z_mm", np.nan)).all():
@@ -88,7 +84,8 @@ def score(columns: Columns) -> Score:
         own, likelier = np.maximum(columns["true_cell_probability"], 1e-12), columns["true_likelier_probability"]
         found.area68_mm2 = float(columns["area68_mm2"].mean(dtype=float))
         found.area68_error_mm2 = float(bootstrap_means(columns["area68_mm2"]).std())
-        found.prior_area68_mm2 = prior_area(columns)
+        spacing, truth = spacing or Spacing(), np.column_stack([columns["true_x_mm"], columns["true_y_mm"]])
+        found.prior_area68_mm2 = prior_area(spacing.corner_of(truth - spacing.origin_mm[:2]), spacing, REGION_SHARE)
         found.region68_claimed = float(columns["region68_probability"].mean(dtype=float))
         found.region68_covered = float((likelier < REGION_SHARE).mean())
         # A region of exactly that probability takes part of its last cell, and so holds its truth in part.
@@ -122,17 +119,30 @@ def held_out_in_common(group: Sequence[Dataset]) -> list[Columns]:
     return list(chosen)
 
 
-def compare(scored: Sequence[Columns], labels: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def compare(
+    scored: Sequence[Columns], labels: Sequence[Mapping[str, Any]], spacings: Sequence[Spacing | None] = ()
+) -> list[dict[str, Any]]:
     """A labelled row of scores for each. `gain` is how many times lower its RMSE is than that of the row before."""
-    rows = [{**label, **score(columns)} for label, columns in zip(labels, scored, strict=True)]
+    rows = [{**label, **score(columns, spacing)} for label, columns, spacing in zip_longest(labels, scored, spacings)]
     for row, pair in zip(rows[1:], pairwise(scored), strict=True):
         row["gain"], row["gain_error"] = rmse_ratio(*map(squared_errors, pair))
     return rows
 
 
+def _settings(data: Dataset) -> Mapping[str, Any]:
+    """Those with which it was located."""
+    return next((step.settings for step in reversed(data.provenance.history) if step.command == "locate"), {})
+
+
+def _spacing(data: Dataset) -> Spacing:
+    try:
+        return TypeAdapter(Spacing).validate_python(_settings(data).get("cells", {}))
+    except ValueError:
+        raise InputError(f"{data.name} has damaged psloc metadata: its cells are not those of a grid") from None
+
+
 def _label(data: Dataset) -> dict[str, Any]:
-    settings = data.provenance.history[-1].settings if data.provenance.history else {}
-    made_by = {key: settings.get(key) for key in ("method", "cut", "inputs")}
+    made_by = {key: _settings(data).get(key) for key in ("method", "cut", "inputs")}
     return {"file": data.label, "source": str(data.provenance.source or ""), **made_by}
 
 
@@ -160,7 +170,7 @@ def evaluate(*positions: Data | Sequence[Data], output: PathLike | None = None, 
         scored.insert(0, centre | dict.fromkeys(("x_mm", "y_mm"), np.zeros_like(scored[0]["x_mm"])))
         labels.insert(0, labels[0] | {"file": None, "method": "centre", "inputs": None})
         step = math.ceil(len(scored[0]["x_mm"]) / DRAWN_EVENTS)
-        for row, columns in zip(compare(scored, labels), scored, strict=True):
+        for row, columns in zip(compare(scored, labels, [None, *map(_spacing, group)]), scored, strict=True):
             if "line_angle_rad" in columns:
                 residuals[len(rows)] = line_residuals({name: values[::step] for name, values in columns.items()})
             rows.append(MethodScore(**row))

@@ -15,6 +15,8 @@ from psloc.analyses.locate.maps import Maps
 from psloc.analyses.locate.results import LineResiduals, Score
 from psloc.report.style import COLOURS, GREY, RED, panels, styled
 
+SHOWN_SHARE = 0.9
+
 
 @styled
 def map_figure(maps: Mapping[str, np.ndarray], edges: np.ndarray) -> Figure:
@@ -32,13 +34,23 @@ def map_figure(maps: Mapping[str, np.ndarray], edges: np.ndarray) -> Figure:
 
 
 def draw_posterior(axes: Axes, maps: Maps, row: int) -> None:
-    probability = maps.probability[row]
-    mesh = axes.pcolormesh(maps.x_edges_mm, maps.y_edges_mm, probability, cmap="Blues", rasterized=True)
-    order = np.argsort(-probability, axis=None)
-    needed = np.searchsorted(np.cumsum(probability.ravel()[order]), REGION_SHARE) + 1
-    for rank, (iy, ix) in enumerate(zip(*np.unravel_index(order[:needed], probability.shape), strict=True)):
-        corner, label = (maps.x_edges_mm[ix], maps.y_edges_mm[iy]), None if rank else "68% region"
-        axes.add_patch(Rectangle(corner, 1, 1, fill=False, color=RED, lw=1.2, label=label))
+    probability, density, x, y = maps.probability[row], maps.density(row), maps.x_edges_mm, maps.y_edges_mm
+    mesh = axes.pcolormesh(x, y, density, cmap="Blues", rasterized=True)
+    order = np.argsort(-density, axis=None)
+    running = np.cumsum(probability.ravel()[order])
+    rows, columns = np.unravel_index(order, density.shape)
+    needed = np.searchsorted(running, REGION_SHARE) + 1
+    look: dict[str, Any] = {"fill": False, "color": RED, "lw": 1.2 if needed < 60 else 0.4}
+    for rank, (iy, ix) in enumerate(zip(rows[:needed], columns[:needed], strict=True)):
+        label = None if rank else "68% region"
+        axes.add_patch(Rectangle((x[ix], y[iy]), x[ix + 1] - x[ix], y[iy + 1] - y[iy], label=label, **look))
+    if np.ptp(np.diff(x)) > 0:
+        # Growing cells reach the rarest positrons, so the view is only of those that matter to this event.
+        shown = slice(np.searchsorted(running, SHOWN_SHARE) + 1)
+        middle = len(x) // 2
+        reach = max(abs(cell[shown] + 0.5 - middle).max() for cell in (rows, columns))
+        first, last = max(middle - int(reach) - 2, 0), min(middle + int(reach) + 2, len(x) - 1)
+        axes.set(xlim=(x[first], x[last]), ylim=(y[first], y[last]))
     axes.set(aspect="equal", xlabel="x (mm)", ylabel="y (mm)", title="Posterior")
     axes.figure.colorbar(mesh, ax=axes, label="probability per mm²")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from psloc.analyses.locate.tasks import CORNERS
+from psloc.analyses.locate.tasks import CORNERS, spacing_in
 from psloc.core.columns import numbers
 from psloc.core.errors import InputError
 from psloc.data.arguments import checked
@@ -31,16 +31,21 @@ class _MapArrays(NamedTuple):
 
 
 class Maps(Shown, _MapArrays):
-    """`probability[event, iy, ix]` is for the 1 mm cell between the edges. `elsewhere` is what no cell holds."""
+    """`probability[event, iy, ix]` is for the cell between the edges. `elsewhere` is what no cell holds."""
 
     def _rows_shown(self) -> list[int]:
         return np.flatnonzero(np.isfinite(self.elsewhere))[:EVENTS_SHOWN].tolist()
 
+    def density(self, row: int) -> np.ndarray:
+        """One event's probability per mm². Cells may grow away from the source."""
+        return self.probability[row] / np.outer(np.diff(self.y_edges_mm), np.diff(self.x_edges_mm))
+
     def _summary(self, row: int) -> dict[str, str]:
-        iy, ix = np.unravel_index(self.probability[row].argmax(), self.probability[row].shape)
+        iy, ix = np.unravel_index(self.density(row).argmax(), self.probability[row].shape)
+        x, y = self.x_edges_mm[ix : ix + 2].mean(), self.y_edges_mm[iy : iy + 2].mean()
         return {
             "event": str(self.event[row]),
-            "likeliest x, y (mm)": f"{self.x_edges_mm[ix] + 0.5:g}, {self.y_edges_mm[iy] + 0.5:g}",
+            "likeliest x, y (mm)": f"{x:.4g}, {y:.4g}",
             "that cell's probability": f"{self.probability[row, iy, ix]:.1%}",
             "elsewhere": f"{self.elsewhere[row]:.1%}",
         }
@@ -58,7 +63,7 @@ class Maps(Shown, _MapArrays):
         return posterior_figure(self, rows) if (rows := self._rows_shown()) else None
 
     def __repr__(self) -> str:
-        return f"Maps({len(self.event):,} events, {len(self.x_edges_mm) - 1} × {len(self.y_edges_mm) - 1} mm)"
+        return f"Maps({len(self.event):,} events, {np.ptp(self.x_edges_mm):.4g} × {np.ptp(self.y_edges_mm):.4g} mm)"
 
 
 @checked
@@ -82,4 +87,6 @@ def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool 
     grid = np.zeros((data.rows, y1 - y0, x1 - x0), np.float32)
     grid[np.isnan(classes[:, 0])] = np.nan
     grid[:, corners[:, 1] - y0, corners[:, 0] - x0] = classes[:, :-1]
-    return Maps(numbered, grid, np.arange(x0, x1 + 1), np.arange(y0, y1 + 1), classes[:, -1])
+    spacing = spacing_in(model.arrays)
+    x_edges, y_edges = spacing.edges_mm(np.arange(x0, x1 + 1), 0), spacing.edges_mm(np.arange(y0, y1 + 1), 1)
+    return Maps(numbered, grid, x_edges, y_edges, classes[:, -1])

@@ -1,5 +1,6 @@
 """What `evaluate` returns, and its table."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ class Score(Row):
     across_line_mm: float | None = entry("The RMSE across the photons' line", "mm", default=None)
     area68_mm2: float | None = entry("The mean area of the 68% region", "mm²", default=None)
     area68_error_mm2: float | None = entry("Its error", "mm²", default=None)
-    prior_area68_mm2: int | None = entry("The area of the 68% region with no measurement", "mm²", default=None)
+    prior_area68_mm2: float | None = entry("The area of the 68% region with no measurement", "mm²", default=None)
     region68_claimed: float | None = entry("The mean probability in the region, which has whole cells", default=None)
     region68_covered: float | None = entry("The share of the true points that lie in their region", default=None)
     coverage: dict[str, float] | None = entry("The observed coverage at each nominal one", default=None)
@@ -59,7 +60,7 @@ _COLUMNS = (
     ("XY RMSE (mm)", "rmse_mm", "{rmse_mm:.3f} ± {error_mm:.3f}"),
     ("gain", "gain", "{gain:.3f} ± {gain_error:.3f}"),
     ("along/across (mm)", "along_line_mm", "{along_line_mm:.2f}/{across_line_mm:.2f}"),
-    ("68% area/prior (mm²)", "coverage", "{area68_mm2:.1f}/{prior_area68_mm2}"),
+    ("68% area/prior (mm²)", "coverage", "{area68_mm2:.{digits}f}/{prior_area68_mm2:.{prior_digits}f}"),
     ("covers/claims", "coverage", "{region68_covered:.1%}/{region68_claimed:.1%}"),
 )
 
@@ -68,8 +69,15 @@ def score_table(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     """Of labelled scores, without the columns that would be empty."""
     filled = [(heading, key, cell) for heading, key, cell in _COLUMNS if any(row.get(key) for row in rows)]
     return [
-        {heading: "" if row.get(key) is None else cell.format(**row) for heading, key, cell in filled} for row in rows
+        {heading: "" if row.get(key) is None else cell.format(**row, **_digits(row)) for heading, key, cell in filled}
+        for row in rows
     ]
+
+
+def _digits(row: Mapping[str, Any]) -> dict[str, int]:
+    """The decimals that give the area at least two figures."""
+    more = max(-math.floor(math.log10(row.get("area68_mm2") or 1)), 0)
+    return {"digits": more + 1, "prior_digits": more and more + 1}
 
 
 class Evaluation(Result):

@@ -6,15 +6,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from psloc.analyses.locate.spacing import FINEST_MM, FURTHEST, HALF_SIDE, Spacing
 from psloc.core.options import Cut, Inputs
 from psloc.models.arrays import Arrays
 from psloc.models.card import Card
 from psloc.models.task import Budget, Lot, Plan, Task
+from psloc.setup.detector import Detector
 
 # The posterior's stored array of its cells' lower corners.
 CORNERS = "network.corners"
-# A cell's key has 16 bits for y, so no cell lies further than this from the axis.
-FURTHEST_MM = 30_000.0
+
+
+def spacing_in(arrays: Arrays, prefix: str = "network.") -> Spacing:
+    """That of a posterior's cells, whose corners are numbers of edges. It is not stored for a 1 mm grid."""
+    return Spacing(*map(float, arrays.get(f"{prefix}spacing", ())))
 
 
 class CnnTask(Task):
@@ -23,6 +28,7 @@ class CnnTask(Task):
     has_paper_recipe = True
     true_columns = ("true_x_mm", "true_y_mm")
     sees_threshold = False
+    reads_xy = False
 
     def lots(self, card: Card) -> list[Lot]:
         return [Lot("physical")] * 15 + [Lot("3gamma")]
@@ -33,6 +39,9 @@ class CnnTask(Task):
             return Plan("nadam", 1e-3, batch, epochs, budget.seconds, patience=10, anneal=False)
         return Plan("nadam", 3e-3, 256, *budget.limits)
 
+    def require(self, detector: Detector) -> None:
+        detector.square_array("the CNN, which sees the paper's top view,")
+
     def refusal(self, inputs: Inputs, cut: Cut) -> str | None:
         return None if inputs == "image" else "the CNN sees only the image"
 
@@ -40,12 +49,20 @@ class CnnTask(Task):
 class PosteriorTask(Task):
     network = "psloc.analyses.locate.posterior:Posterior"
     takes_any_inputs = True
-    positive_arrays = ("network.spread_mm",)
+    positive_arrays = ("network.spread_mm", "network.power")
+
+    def reads_flight(self, card: Card) -> bool:
+        return not card.detector.crystals and card.inputs == "hits"
 
     def lots(self, card: Card) -> list[Lot]:
         """In the physical mixture, the number of photons tells the medium. A model that leant on that would claim too
-        much in any other mixture, so here both kinds of decay come from the same places."""
-        return [Lot("2gamma")] * 14 + [Lot("3gamma")] * 2
+        much in any other mixture, so here both kinds of decay come from the same places.
+
+        One that reads times must also meet positronium's delays, and files without times."""
+        if card.detector.crystals:
+            return [Lot("2gamma")] * 14 + [Lot("3gamma")] * 2
+        timed = [Lot("physical", timed=True), Lot("2gamma", timed=True)] * 6 + [Lot("3gamma", timed=True)]
+        return [*timed, Lot("physical"), Lot("physical"), Lot("2gamma")]
 
     def plan(self, budget: Budget) -> Plan:
         return budget.with_muon(6e-3 if budget.file_events else 1e-2, long_batch=4096)
@@ -54,8 +71,17 @@ class PosteriorTask(Task):
         corners = arrays.get(CORNERS, np.empty(0))
         if corners.ndim != 2 or corners.shape[1] != 2 or not len(corners):
             yield f"{CORNERS} is missing or misshapen"
-        elif abs(corners).max() > FURTHEST_MM or not np.array_equal(np.unique(corners.round(), axis=0), corners):
+        elif abs(corners).max() > FURTHEST or not np.array_equal(np.unique(corners.round(), axis=0), corners):
             yield f"{CORNERS} is not a sorted list of cells"
+        elif (spacing := arrays.get("network.spacing")) is not None:
+            is_sound = spacing.shape == (len(Spacing._fields),) and spacing[0] > FINEST_MM / 2 and 0 < spacing[1] < 1
+            if not is_sound or abs(corners).max() > HALF_SIDE:
+                yield "network.spacing is not that of a grid"
 
     def onnx_metadata(self, arrays: Arrays) -> dict[str, str]:
-        return {"cell_corners_mm": json.dumps(arrays[CORNERS].tolist())}
+        spacing, corners = spacing_in(arrays), arrays[CORNERS]
+        lower = spacing.offset_mm(corners) + spacing.origin_mm[:2]
+        return {
+            "cell_corners_mm": json.dumps(lower.tolist()),
+            "cell_sides_mm": json.dumps(spacing.sides_mm(corners).tolist()),
+        }

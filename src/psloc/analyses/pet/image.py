@@ -9,6 +9,7 @@ from psloc.analyses.pet.grid import Grid
 from psloc.analyses.pet.imager import Imager
 from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
 from psloc.analyses.pet.result import Image
+from psloc.analyses.pet.task import require_imaging
 from psloc.core.errors import FitError, InputError
 from psloc.core.options import UPDATES, Scheduler, as_json, resolve_seed, whole_number
 from psloc.data.arguments import checked
@@ -18,12 +19,12 @@ from psloc.data.nifti import Volume, volume_bytes
 from psloc.data.output import PathLike, check_files, check_report, write_files
 from psloc.data.ownership import voucher_for
 from psloc.data.running.execution import Execution
-from psloc.engines.bore import require_scanner
 from psloc.engines.solids import Solid, Solids, require_room
 from psloc.models.card import Model
+from psloc.models.matching import require_positrons
 from psloc.physics.nuclides import nuclide_name, nuclides
 from psloc.setup.detector import Detector
-from psloc.setup.source import SourceLike, is_nifti, load_phantom
+from psloc.setup.source import PointSource, SourceLike, is_nifti, load_phantom
 
 
 def body_map(attenuation: SourceLike, detector: Detector) -> Solids | None:
@@ -114,10 +115,11 @@ def image(
     """
     data = Dataset(events, "events")
     detector = data.provenance.detector
-    require_scanner(detector)
+    require_imaging(detector)
     if "z_mm" in data.provenance.unmeasured:
         raise InputError(f"{data.name} has no z, so it can't give an image in three dimensions")
     nuclide = nuclide_name(nuclide or _stated_nuclide(data))
+    require_positrons(PointSource(nuclide=nuclide), "imaging")
     if smooth_mm is not None and (len(smooth_mm) != 2 or not all(0 <= mm < 1000 for mm in smooth_mm)):
         raise InputError(f"the smoothing needs a σ across and one along z, in mm and from 0 up, not {smooth_mm}")
     body = attenuation if attenuation is None or is_nifti(attenuation) else load_phantom(attenuation)

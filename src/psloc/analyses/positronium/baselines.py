@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from psloc.analyses.positronium.photons import delays
 from psloc.core.columns import Hits
-from psloc.readout.topview import passes, pixels
+from psloc.models.places import seen_along_z
+from psloc.readout.topview import passes
 from psloc.setup.detector import Detector
 
 # Crystals hit, hits within 1σ of 511 keV, the total energy in steps of 100 keV, and the delay.
@@ -45,11 +46,14 @@ def box_curve(cell: np.ndarray, is_three: np.ndarray, efficiencies: np.ndarray) 
     return three_measured[best], two_measured[best]
 
 
-def off_line_mm(events: pa.RecordBatch, detector: Detector) -> np.ndarray:
-    """The RMS distance of the top view's energy from the line that two photons would draw through the k-means point."""
-    lit = pixels(Hits.of(events), detector, "upper")
-    x, y = detector.geometry.centre_mm[lit.crystal, :2].T
-    total = np.maximum(lit.sum(lit.energy_kev), 1e-9)
+def off_line_mm(events: pa.RecordBatch, detector: Detector, source_mm: tuple[float, ...] = (0, 0)) -> np.ndarray:
+    """The RMS distance in x and y of the energy from the line that two photons would draw through the k-means point.
+
+    Two hits always lie on a line, so in a detector of arrays the source's place counts as a third.
+    """
+    lit, (x, y) = seen_along_z(events, detector, "upper")
+    x, y = (x, y) if detector.crystals else (x - source_mm[0], y - source_mm[1])
+    total = np.maximum(lit.sum(lit.energy_kev), 1e-9) * (1 if detector.crystals else 1.5)
     mx, my, xx, yy, xy = (lit.sum(lit.energy_kev * values) / total for values in (x, y, x * x, y * y, x * y))
     xx, yy, xy = xx - mx**2, yy - my**2, xy - mx * my
     # The root of the covariance matrix's smaller eigenvalue.

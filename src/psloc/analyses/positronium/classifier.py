@@ -3,7 +3,8 @@
 Without timing it judges the photons alone, and is trained on two- and three-photon decays of the same positrons, so it
 suits any mixture. With timing it also sees the hits' times and the film's energy, and is trained on the physical one.
 
-Where the layout gives the positronium a net spin, it also estimates the normal of the three photons' plane along z.
+Where a square array's layout gives the positronium a net spin, it also estimates the normal of the three photons'
+plane along z.
 """
 
 from collections.abc import Callable
@@ -34,7 +35,6 @@ def _film_bin(events: pa.RecordBatch) -> np.ndarray:
 
 
 class Classifier(Network):
-    onnx_inputs = ("crystal", "energy_kev", "z_mm")
     # By whether they were timed, the two- and three-photon events that it has been given.
     met: Tensor
     # By whether they are timed, the slope and offset that fit its answers to the physical mixture.
@@ -47,7 +47,9 @@ class Classifier(Network):
         self.features = HitFeatures(card, SLOTS, with_times=True)
         self.backbone = Backbone(self.features, WIDTH, depth=3, exchanges=2)
         self.head = nn.Linear(WIDTH, 1)
-        self.normal = nn.Linear(WIDTH, 1) if card.detector.has_net_spin(card.source.position_mm) else None
+        has_spin = card.detector.crystals and card.detector.has_net_spin(card.source.position_mm)
+        self.normal = nn.Linear(WIDTH, 1) if has_spin else None
+        self.onnx_inputs = ("crystal", "energy_kev", "z_mm", *self.features.more_inputs)
         self.register_buffer("met", torch.ones(2, 2, dtype=torch.float64))
         self.register_buffer("correction", torch.tensor([[1.0, 0.0]] * 2))
         self.register_buffer("film_term", torch.zeros(len(FILM_EDGES_KEV) + 1))
@@ -132,5 +134,6 @@ class Classifier(Network):
         losses = [
             np.logaddexp(0, sign * ratio[(photons == count) & np.isfinite(ratio)]).mean()
             for sign, count in ((1, 2), (-1, 3))
+            if ((photons == count) & np.isfinite(ratio)).any()
         ]
         return {"log_loss": float(np.mean(losses))}

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import Hits, numbers
+from psloc.core.columns import Hits, hit_xy, keep_hits
 from psloc.kernels.jit import inline, kernel, single
 from psloc.kernels.vectors import Vector, cross, dot, moved, scaled
+from psloc.models.places import times_in_event
 from psloc.physics import constants
 from psloc.setup.detector import Detector
 from psloc.setup.source import PointSource
@@ -104,8 +105,8 @@ def _reconstruct(offsets: np.ndarray, hits: np.ndarray, clusters: np.ndarray, ou
 
 def delays(events: pa.RecordBatch, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
     """Each event's delay, from its late hits or else 0, and whether each hit is nearer to it than to the trigger."""
-    hits, time = Hits.of(events), numbers(events["time_ns"].flatten())
-    sigma = detector.readout.time_sigma_ns * np.sqrt(ELECTRON_KEV / np.maximum(hits.energy_kev, 1))
+    hits, time = Hits.of(events), times_in_event(events, detector)
+    sigma = max(one.time_sigma_ns for one in detector.readouts) * np.sqrt(ELECTRON_KEV / np.maximum(hits.energy_kev, 1))
     weight = hits.energy_kev * ((time > _LATE_SIGMAS * sigma + _LATE_NS) & (hits.energy_kev > _LATE_KEV))
     delay = hits.sum(weight * time) / np.maximum(hits.sum(weight), 1)
     return delay, (2 * time >= delay[hits.row]) | (delay[hits.row] < _LATE_SIGMAS * sigma)
@@ -113,12 +114,11 @@ def delays(events: pa.RecordBatch, detector: Detector) -> tuple[np.ndarray, np.n
 
 def three_photons(events: pa.RecordBatch, detector: Detector, source: PointSource, timed: bool) -> ThreePhotons:
     """With `timed`, hits that came with the trigger and not with a late annihilation are left out."""
+    events = keep_hits(events, delays(events, detector)[1]) if timed else events
     hits = Hits.of(events)
-    if timed:
-        hits = hits.where(delays(events, detector)[1])
     # Positrons stop mostly in the near half of the aerogel.
     origin = np.add(source.position_mm, (0, 0, sum(detector.stack_z_mm) / 4))
-    points = detector.geometry.hit_points(hits.crystal, hits.z_mm) - origin
+    points = detector.geometry.hit_points(hits.crystal, hits.z_mm, hit_xy(events)) - origin
     # By event and then by falling energy. Positive floats rank as their bits do, so the key is exact in any row.
     order = np.argsort((hits.row.astype(np.int64) << 32) - hits.energy_kev.view(np.int32), kind="stable")
     table = np.column_stack([hits.energy_kev, points]).astype(np.float32)[order]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy.special import expit, logit
 
 from psloc.analyses.positronium.classifier import Classifier
-from psloc.core.columns import ANALYSED, keep_hits, numbers
+from psloc.core.columns import keep_hits, numbers
 from psloc.core.description import differences
 from psloc.core.errors import InputError
 from psloc.core.options import private_seed
@@ -23,6 +23,8 @@ from psloc.models.apply import apply
 from psloc.models.card import Model
 from psloc.models.matching import RESOLUTION_FACTOR, model_for, training_command
 from psloc.models.network import torch_threads
+from psloc.models.places import times_in_event
+from psloc.models.supply import with_each_readout
 from psloc.readout.acquisition import Acquisition
 from psloc.readout.timeline import Activity
 
@@ -49,11 +51,20 @@ class Selection:
         data.require_times()
         ours, theirs = self.detector, self.model.card.detector
         changed = [f"positronium.{x}" for x in differences(ours.positronium, theirs.positronium) if "spin_" not in x]
-        sigma_ns, trained_sigma_ns = ours.readout.time_sigma_ns, theirs.readout.time_sigma_ns
-        if sigma_ns > RESOLUTION_FACTOR * trained_sigma_ns:
-            changed.append(f"readout.time_sigma_ns is {sigma_ns:g}, not {trained_sigma_ns:g}")
+        for number, (solid, trained) in enumerate(zip(ours.solids, theirs.solids, strict=True)):
+            pair = (
+                one.positronium.of(own.material, own.positronium) for one, own in ((ours, solid), (theirs, trained))
+            )
+            changed += [f"solids.{number}.positronium.{x}" for x in differences(*pair)]
+        for sigma_ns, trained_ns in {
+            (a.time_sigma_ns, b.time_sigma_ns) for a, b in zip(ours.readouts, theirs.readouts, strict=True)
+        }:
+            if sigma_ns > RESOLUTION_FACTOR * trained_ns:
+                changed.append(f"readout.time_sigma_ns is {sigma_ns:g}, not {trained_ns:g}")
+        if not (ours.film_half_mm or self.model.card.times_from_hits):
+            changed.append("no film marks the decay, from which this older model counts them")
         if changed:
-            advice = training_command(data.provenance, "classifier", None, data.name if data.paths else None)
+            advice = training_command(data, "classifier", None)
             raise InputError(
                 f"{self.model.name} was trained for other times: in {data.name}, {'; '.join(changed)}. "
                 f"Use --no-timing, or train one with: {advice}"
@@ -82,7 +93,7 @@ class Selection:
         self, function: Callable[[pa.RecordBatch], Made], check: bool, data: Dataset, threads: int | None
     ) -> Generator[Made, None, None]:
         """The job of applying `function`, under the model's guard."""
-        return apply(function, self.model, data, check, threads, "Classifying", (*ANALYSED, "time_ns"))
+        return apply(function, self.model, data, check, threads, "Classifying", timed=True)
 
     def on_simulation(
         self,
@@ -96,16 +107,17 @@ class Selection:
         """`function` of each chunk of fresh events, in the file's window, with random coincidences at `activity_bq`."""
         experiment = experiment or Experiment(self.detector, self.source)
         # Randoms are those of event building alone, as in the raw runs that psloc exports.
-        detector = experiment.detector.with_readout(gain_spread=0.0, integration_ns=0.0, dead_time_ns=0.0)
+        ideal = {"gain_spread": 0.0, "integration_ns": 0.0, "dead_time_ns": 0.0}
+        detector = with_each_readout(experiment.detector, lambda _: ideal)
         engine, threads = Engine(experiment, private_seed(seed, "twin")), execution.task_threads
         activity = Activity(activity_bq) if activity_bq else None
         acquisition = Acquisition(engine, detector, activity=activity, window_ns=self.window_ns)
 
         def of_chunk(events: pa.RecordBatch) -> Made:
-            if activity:
+            if activity and "pile_up" in events.schema.names:
                 events = events.filter(~numbers(events["pile_up"]))
             elif self.window_ns and "time_ns" in events.schema.names:
-                events = keep_hits(events, numbers(events["time_ns"].flatten()) <= self.window_ns)
+                events = keep_hits(events, times_in_event(events, detector) <= self.window_ns)
             return function(events)
 
         def of_piece(piece: range) -> list[Made]:

@@ -7,16 +7,21 @@ from matplotlib.figure import Figure
 
 from psloc.design.scan.scan import Scan, ScanPoint
 from psloc.report.page import Page, as_csv
-from psloc.report.style import COLOURS, panels, styled
+from psloc.report.style import BLUE, COLOURS, GREY, ORANGE, panels, styled
 
 _LINES = {"posterior": "-", "cnn": "-", "kmeans": "--", "centre": ":"}
 _NAMES = {"posterior": "posterior", "cnn": "CNN", "kmeans": "k-means", "centre": "always the centre"}
+_SHAPES = {"posterior": "o", "cnn": "o", "kmeans": "^", "centre": "s"}
+_METHOD_COLOURS = {"posterior": BLUE, "cnn": BLUE, "kmeans": ORANGE, "centre": GREY}
 _MARKERS = "osD^v"
 
 
 @styled
 def scan_figure(scan: Scan, key: str) -> Figure:
-    """Against `key`, with a colour for each combination of the other keys. A detector's values are safe to draw."""
+    """Against `key`, with a colour for each combination of the other keys, or with only one for each method.
+
+    A detector's values are safe to draw.
+    """
     figure, grid = panels(1, 3, 3.6, sharex=True)
     efficiency, rmse, three = grid[0]
     curves: dict[str, list[ScanPoint]] = {}
@@ -34,12 +39,14 @@ def scan_figure(scan: Scan, key: str) -> Figure:
         for method in reversed(scan.methods):
             scores = [point.rmse.get(method) for point in points]
             y, error = np.array([(s.rmse_mm, s.error_mm) if s else (np.nan, np.nan) for s in scores]).T
-            rmse.errorbar(x, y, error, ls=_LINES[method], label=None if number else _NAMES[method], **look)
+            own = {"ls": _LINES[method], "marker": _SHAPES[method], "color": _METHOD_COLOURS[method], "ms": 6}
+            own |= {"mfc": "none"} if method != scan.model else {"ms": 4}
+            own |= {"color": look["color"]} if len(curves) > 1 else {}
+            rmse.errorbar(x, y, error, label=None if number else _NAMES[method], **own)
     labels = "triggers per decay (%)", "XY RMSE (mm)", "three-photon triggers per decay (%)"
     for axes, label in zip(grid[0], labels, strict=True):
         axes.set(xlabel=key, ylabel=label, ylim=(0, 1.05 * axes.get_ylim()[1]))
-    lines_only = {"handlelength": 3.5, "markerscale": 0}
-    rmse.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, columnspacing=1, **lines_only)
+    rmse.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, columnspacing=1, handlelength=3)
     if len(curves) > 1:
         figure.legend(*three.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

@@ -1,5 +1,6 @@
 """`scan`: a design study. Keys of the detector vary, and a model is trained and scored at each point."""
 
+import copy
 import itertools
 import math
 import re
@@ -22,6 +23,8 @@ from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import each_of
 from psloc.data.running.resume import Study, Work
 from psloc.engines.experiment import Experiment
+from psloc.models.matching import require_positrons
+from psloc.models.task import task_of
 from psloc.readout.acquisition import stream
 from psloc.report.result import Result, Row, TextRows, entry, with_error
 from psloc.setup.detector import Detector
@@ -130,16 +133,36 @@ def _combinations(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
+def _place_in(table: Any, part: str, key: str) -> Any:
+    """One part of a dotted key, as a key of a table or a place in a list."""
+    if isinstance(table, dict):
+        return part
+    if not isinstance(table, list):
+        raise InputError(f"{key} is no key of a detector: what comes before {part} is not a table")
+    if not (part.isdecimal() and int(part) < len(table)):
+        choice = f"a number from 0 to {len(table) - 1}" if table else "a number, but that list is empty"
+        raise InputError(f"{key} is no key of this detector: in place of {part} it needs {choice}")
+    return int(part)
+
+
 def _varied_detector(base: Detector, values: Mapping[str, Any]) -> Detector:
-    fields = base.model_dump()
+    fields: Any = {"arrays": [], "solids": []} | base.model_dump(mode="json")
     for key, value in values.items():
         *tables, name = key.split(".")
+        if tables[0] == "crystals":
+            base.square_array(f"the key {key}")
         table = fields
         for part in tables:
-            table = table.setdefault(part, {})
-            if not isinstance(table, dict):
-                raise InputError(f"{key} is no key of a detector: {part} is not a table")
-        table[name] = value
+            place = _place_in(table, part, key)
+            if isinstance(table, dict) and table.get(place) is None:
+                table[place] = {}
+            table = table[place]
+        table[_place_in(table, name, key)] = copy.deepcopy(value)
+        # A readout states its resolution along z twice.
+        if name == "z_sigma_mm" and table.get("position_sigma_mm"):
+            table["position_sigma_mm"][2] = value
+        elif "position_sigma_mm" in key and tables[0] == "readout":
+            fields["readout"].pop("z_sigma_mm", None)
     return Detector.parse(fields, "at " + ", ".join(f"{key} = {value}" for key, value in values.items()))
 
 
@@ -198,6 +221,8 @@ def scan(
 ) -> Scan:
     """Measure each combination of the values in `vary`, as in {"trigger.thickness_mm": [0.05, 0.1]}.
 
+    A key counts through a list from 0, as in "arrays.0.ring".
+
     At each point a `model` is trained on `decays` decays, and scored on `events` others beside k-means and the
     centre. Returns `points`, with each one's trigger efficiency, RMSEs and triggered three-photon decays per decay. The
     folder `output` gets a report, and keeps the finished points, so that the same call goes on after an interruption.
@@ -207,8 +232,10 @@ def scan(
     def experiment_at(varied: dict[str, Any]) -> Experiment:
         return Experiment.of(_varied_detector(base, varied), source, position)
 
+    task_of(choose("model", model, Locator)).require(base)
     # This checks every point before the first is run.
     first, *_ = map(experiment_at, _combinations(axes))
+    require_positrons(first.source, "a scan")
     asked: dict[str, Any] = {
         "vary": axes,
         "detector": base.model_dump(mode="json"),

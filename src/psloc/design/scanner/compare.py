@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from psloc.analyses.pet.finders import LineFinder
 from psloc.analyses.pet.grid import Grid
 from psloc.analyses.pet.imager import Imager
+from psloc.analyses.pet.task import require_imaging
 from psloc.core.errors import InputError
 from psloc.core.options import as_list, resolve_seed, whole_number
 from psloc.data.arguments import checked
@@ -14,12 +15,13 @@ from psloc.data.dataset import Dataset
 from psloc.data.output import PathLike, check_report
 from psloc.data.running.chunks import thread_count
 from psloc.design.scanner.figures_of_merit import PhantomStudy, ScannerDesign
-from psloc.engines.bore import require_scanner
+from psloc.models.matching import require_positrons
 from psloc.physics.nuclides import nuclide_name
 from psloc.readout.acquisition import stream
 from psloc.report.result import Result, TextRows, entry
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
+from psloc.setup.source import PointSource
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +86,8 @@ def scanner(
     if not 0 < len(described) <= MAX_DESIGNS:
         raise InputError(f"give from 1 to {MAX_DESIGNS} detectors")
     for detector in described:
-        require_scanner(detector)
+        require_imaging(detector)
+    require_positrons(PointSource(nuclide=nuclide), "imaging")
     check_report(output, force)
     designs = []
     for number, detector in enumerate(described, 1):

@@ -94,6 +94,9 @@ def asymmetry(
         raise InputError("the activity must be from 1 to 10,000,000 Bq, and the polarisation's error from 0 to 1")
     if blind is not None and not blind.strip():
         raise InputError("the blinding key is empty")
+    data.provenance.detector.square_array("asymmetry")
+    if (summed_over := data.provenance.detector.readout.sum) != "crystal":
+        raise InputError(f"an asymmetry needs each photon's own hits, which readout.sum = {summed_over} makes into one")
     if data.provenance.source:
         _require_spin(data.provenance.detector, require_point(data.provenance.source, "asymmetry").position_mm)
     check_report(output, force, [events, model])

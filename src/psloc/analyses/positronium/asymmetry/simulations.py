@@ -11,7 +11,7 @@ import pyarrow as pa
 from psloc.analyses.positronium.asymmetry.observable import Estimate, Observer, Sums, Totals, summed, weight_of
 from psloc.analyses.positronium.asymmetry.result import Control, FalseAsymmetry, RunningDays
 from psloc.analyses.positronium.baselines import box_cell, box_sums
-from psloc.core.columns import Hits, keep_hits, numbers, with_columns
+from psloc.core.columns import Hits, hit_xy, keep_hits, numbers, with_columns
 from psloc.data.running.chunks import Made
 from psloc.data.running.execution import Execution
 from psloc.engines.experiment import Experiment
@@ -28,7 +28,8 @@ REVERSE_Z = np.diag(np.array([1, 1, -1], np.float32))
 def mirrored(events: pa.RecordBatch, detector: Detector, matrix: np.ndarray) -> pa.RecordBatch:
     hits = Hits.of(events)
     image = hits._replace(crystal=detector.geometry.images(matrix)[hits.crystal], z_mm=hits.z_mm * matrix[2, 2])
-    return with_columns(events, image.columns())
+    xy = hit_xy(events)
+    return with_columns(events, image.columns(xy_mm=None if xy is None else xy @ matrix[:2, :2].T))
 
 
 class Simulations:
@@ -63,7 +64,12 @@ class Simulations:
         if reverse:
             aerogel = detector.aerogel.model_copy(update={"thickness_mm": detector.aerogel.thickness_mm[::-1]})
             dead = detector.geometry.images(REVERSE_Z)[list(detector.readout.dead_crystals)].tolist()
-            detector = detector.model_copy(update={"aerogel": aerogel}).with_readout(dead_crystals=tuple(dead))
+            places = (tuple((REVERSE_Z @ solid.centre_mm).tolist()) for solid in detector.solids)
+            solids = tuple(
+                one.model_copy(update={"centre_mm": mm}) for one, mm in zip(detector.solids, places, strict=True)
+            )
+            detector = detector.model_copy(update={"aerogel": aerogel, "solids": solids})
+            detector = detector.with_readout(dead_crystals=tuple(dead))
             source = source.model_copy(update={"position_mm": tuple(REVERSE_Z @ source.position_mm)})
             name = "The same with the spin reversed"
 

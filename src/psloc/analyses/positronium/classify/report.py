@@ -18,12 +18,17 @@ from psloc.data.kept import cut_failure, kept
 from psloc.data.output import PathLike
 from psloc.data.running.execution import Execution
 from psloc.engines.experiment import Experiment
+from psloc.models.supply import scarcity
 
 EFFICIENCIES, QUOTED_PERCENTAGES = np.arange(5, 100, 5) / 100, (50, 80)
 # The simulation is several times the file's size, so that it adds little error, within limits that bound its time.
 DECAYS_PER_EVENT, DECAYS = 4, (500_000, 3_000_000)
 # The curves come from the file's first events, which are held in memory, if it has the truth of enough of each kind.
 MOST_COMPARED, LEAST_OF_EACH = 2_000_000, 1000
+# Few of the decays in a detector of arrays trigger, so its simulation may be so many times longer.
+SCARCE_TIMES = 4
+# A fit needs so many simulated events of each kind.
+LEAST_SIMULATED = 20
 FORCED_MODES: tuple[Decay, ...] = ("2gamma", "3gamma")
 # The fit allows for a cut on the truth. A cut on measured values leaves more misfit than this.
 MISFIT_OF_A_CUT = 0.005
@@ -41,7 +46,8 @@ class Compared(NamedTuple):
     def of(cls, selection: Selection, events: pa.RecordBatch, ratio: np.ndarray) -> "Compared":
         photons, detector = numbers(events["true_photons"]), selection.detector
         cell, known = box_cell(events, detector, selection.timed), (photons >= 2) & np.isfinite(ratio)
-        return cls(photons[known] == 3, ratio[known].astype(float), cell[known], off_line_mm(events, detector)[known])
+        off_line = off_line_mm(events, detector, selection.source.position_mm)
+        return cls(photons[known] == 3, ratio[known].astype(float), cell[known], off_line[known])
 
     @classmethod
     def joined(cls, parts: list["Compared"]) -> "Compared":
@@ -55,7 +61,8 @@ def _simulated(selection: Selection, data: Dataset, seed: int, execution: Execut
     # The paper's forced modes put the annihilations in other places than the physical mixture does.
     is_forced = data.provenance.decay in FORCED_MODES and not selection.timed
     modes: tuple[Decay, ...] = FORCED_MODES if is_forced else ("physical",)
-    decays, parts = int(np.clip(DECAYS_PER_EVENT * data.rows, *DECAYS)) // len(modes), []
+    wanted = max(DECAYS_PER_EVENT * data.rows, DECAYS[0]) * scarcity(selection.model.card)
+    decays, parts = min(wanted, DECAYS[1] * (1 if selection.detector.crystals else SCARCE_TIMES)) // len(modes), []
     for mode in modes:
         experiment = Experiment(selection.detector, selection.source, mode)
         parts += selection.on_simulation(compared, decays, seed, execution, experiment)
@@ -96,6 +103,11 @@ def write_report(
     selection: Selection, data: Dataset, classes: Dataset, output: PathLike, seed: int, execution: Execution
 ) -> None:
     simulated, (counts, own) = _simulated(selection, data, seed, execution), _from_file(selection, data, classes)
+    if (fewer := min(simulated.is_three.sum(), (~simulated.is_three).sum())) < LEAST_SIMULATED:
+        raise FitError(
+            f"the events are classified, but there is no report: of {len(simulated.ratio):,} simulated events only "
+            f"{fewer} are of the rarer kind, which is too few to fit a share with"
+        )
     fit = fit_share(counts, binned(simulated.ratio[~simulated.is_three]), binned(simulated.ratio[simulated.is_three]))
     failure = fit.failure
     if not failure and fit.misfit > MISFIT_OF_A_CUT:
