@@ -10,6 +10,7 @@ from safetensors import safe_open
 
 import psloc
 from psloc.data.dataset import Dataset
+from psloc.data.provenance import Step
 from psloc.ingest.raw.calibration import Calibration
 from psloc.models.card import Model, Seen, was_seen
 
@@ -102,6 +103,19 @@ def test_a_model_marks_its_events_when_their_run_is_imported_again():
     seen = Seen(origin=then.origin, first_event=0, last_event=99)
     card, event = Model.load(FIRST / "cnn.safetensors").card.model_copy(update={"seen": seen}), np.arange(200)
     assert 60 < was_seen(card, now, event).sum() == was_seen(card, then, event).sum() < 80
+
+
+def test_a_model_marks_its_events_when_their_run_is_imported_again_and_joined_to_another():
+    then = Dataset(FIRST / "run.parquet").provenance
+    now = psloc.read(FIRST / "raw/run.bin", calibration=FIRST / "calibration.json", window_ns=500)
+    stated = Dataset(now).provenance
+    other = stated.model_copy(update={"history": (Step(command="import", inputs=("other.bin",)),)}).under(runs=())
+    both = Dataset(psloc.read([now.replace_schema_metadata(other.metadata()), now]))
+    seen = Seen(origin=then.origin, first_event=0, last_event=99)
+    card = Model.load(FIRST / "cnn.safetensors").card.model_copy(update={"seen": seen})
+    marked = was_seen(card, both.provenance, column(both.read(), "event"))
+    assert not marked[: len(now)].any()
+    np.testing.assert_array_equal(marked[len(now) :], was_seen(card, then, column(now, "event")))
 
 
 def test_a_calibration_opens_whole_and_gives_the_events_that_it_did():

@@ -38,6 +38,7 @@ class ConditionsInfo(Row):
     delayed: bool = entry("the hits are those of the delayed window")
     clocks_moved: bool = entry("the clocks of several runs were laid end to end")
     steady: bool = entry("the activity was held steady")
+    intrinsic: bool = entry("the crystals' own decays joined the source's")
     activity_bq: float | None = entry("A simulated phantom's activity", "Bq")
     kept_before: float | None = entry("The share of the decays that selections kept before the runs were counted")
     kept_share: float | None = entry("The table's rows over the events that its runs had when they were made")

@@ -107,6 +107,11 @@ def true_positions(table: pa.RecordBatch | pa.Table) -> np.ndarray:
     return np.column_stack([numbers(table[name]) if name in table.schema.names else unknown for name in TRUE_POSITION])
 
 
+def of_source(events: pa.RecordBatch) -> np.ndarray:
+    """Which simulated events the source's decays opened, as against the crystals' own."""
+    return ~numbers(events["true_intrinsic"]) if "true_intrinsic" in events.schema.names else np.ones(len(events), bool)
+
+
 def with_columns(batch: pa.RecordBatch, columns: Mapping[str, Any]) -> pa.RecordBatch:
     """`batch` with some of its columns replaced, and any new ones last."""
     return pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | dict(columns))

@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 from pydantic import Field
 
-from psloc.core.description import Description, added
+from psloc.core.description import Description
 from psloc.core.errors import InputError
 from psloc.core.options import MAX_EVENTS, Decay, Level
 from psloc.data.runs import Run
@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 METADATA_KEY, CONDITIONS_KEY = "psloc", "psloc.conditions"
 # An import's count of rows, which is only known at its end.
 COUNTS_KEY = "psloc.counts"
+LUTETIUM = 71
 
 
 class Conditions(Description):
@@ -39,7 +40,7 @@ class Conditions(Description):
     # Whether the activity was held steady, in place of decaying.
     steady: bool = False
     # Whether the crystals' own decays joined the source's in a simulation.
-    intrinsic: bool = added(False)
+    intrinsic: bool = False
     # Whether an import laid the clocks of several runs end to end, so that the time between them is not known.
     clocks_moved: bool = False
     # The share of the decays that selections had kept before the runs were counted, or None if that is not known.
@@ -175,6 +176,15 @@ def _parsed(text: str | bytes, name: str) -> Provenance:
     return Provenance.parse(read_versioned(text, name, FORMAT_VERSION), name)
 
 
+def _as_digitised(provenance: Provenance, conditions: Conditions) -> Detector:
+    """psloc 0.1.0 laid decays out in time without lutetium's own, so simulations of those tables must not have them."""
+    detector, source = provenance.detector, provenance.source
+    in_time = any(step.command == "digitize" and "activity_bq" in step.settings for step in provenance.history)
+    if not (in_time and detector.crystals) or conditions.intrinsic or (source and source.kind == "intrinsic"):
+        return detector
+    return detector.with_readout(intrinsic=False) if LUTETIUM in detector.crystals.substance.atoms_per_mm3 else detector
+
+
 def from_texts(texts: Mapping[str, Any], name: str) -> Provenance | None:
     """The inverse of `Provenance.texts`, or None if they are not there."""
     text, stated = texts.get(METADATA_KEY), texts.get(CONDITIONS_KEY)
@@ -188,7 +198,7 @@ def from_texts(texts: Mapping[str, Any], name: str) -> Provenance | None:
             conditions = Conditions.parse(json.loads(stated), name)
     except (json.JSONDecodeError, UnicodeDecodeError, TypeError, RecursionError):
         raise InputError(f"{name} has damaged psloc metadata") from None
-    return provenance.model_copy(update={"conditions": conditions})
+    return provenance.model_copy(update={"conditions": conditions, "detector": _as_digitised(provenance, conditions)})
 
 
 def read_provenance(schema: pa.Schema, name: str) -> Provenance | None:

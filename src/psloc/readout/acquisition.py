@@ -88,7 +88,8 @@ def stream(
     """The events that `simulate` and then `digitize` would give with this seed, made only as they are read.
 
     Give it to `locate`, `classify`, `lifetime`, `asymmetry` or `image` in place of a file, and nothing is stored on the
-    way. On a cluster, each worker makes the events that it analyses. `threads` are the engine's own.
+    way. On a cluster, each worker makes the events that it analyses. `threads` are the engine's own. `activity_bq`
+    and `intrinsic` are as in `digitize`.
     """
     experiment, seed = Experiment.of(detector, source, position, decay, cpt), resolve_seed(seed)
     simulator = Engine(experiment, seed, engine, device)

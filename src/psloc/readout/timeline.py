@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -73,17 +72,21 @@ def activity_for(bq: float | None, source: Source | None, decays: int) -> Activi
 
 def whole_blocks(chunks: Iterable[pa.RecordBatch], name: str, timeline: "Timeline") -> Iterator[pa.RecordBatch]:
     """The same rows, cut only between blocks."""
-    rest = None
+    waiting: list[pa.RecordBatch] = []
+    last = -1
     for chunk in chunks:
-        rest = chunk if rest is None else pa.concat_batches([rest, chunk])
-        event = numbers(rest["event"])
-        if (np.diff(event, prepend=-1) <= 0).any():
+        event, size = numbers(chunk["event"]), timeline.chunk_decays(LONGEST_BLOCK)
+        if (np.diff(event, prepend=last) <= 0).any():
             raise InputError(f"laying decays out in time needs them in the order of their numbers, and {name} is not")
-        cuts = [0, *np.flatnonzero(np.diff(event // timeline.chunk_decays(LONGEST_BLOCK))) + 1]
-        yield from (rest.slice(start, stop - start) for start, stop in pairwise(cuts))
-        rest = rest.slice(cuts[-1])
-    if rest is not None:
-        yield rest
+        start = 0
+        for cut in np.flatnonzero(np.diff(event // size, prepend=last // size)).tolist():
+            if parts := [part for part in (*waiting, chunk.slice(start, cut - start)) if len(part)]:
+                yield parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+            waiting, start = [], cut
+        waiting.append(chunk.slice(start))
+        last = int(event.max(initial=last))
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 class Blocks(NamedTuple):
@@ -134,7 +137,8 @@ class Timeline:
             raise InputError(
                 f"beside a source of {bq:.3g} Bq, {pool.made_bq:,.0f} of the crystals' own decays a second may make "
                 f"events, and {MOST_INTRINSIC_PER_DECAY:,} for each of the source's is the limit: raise the activity, "
-                "narrow readout.window_kev, leave them out with --no-intrinsic, or simulate --source intrinsic alone"
+                "narrow readout.window_kev, leave them out (--no-intrinsic, or readout.intrinsic = false), or "
+                "simulate --source intrinsic alone"
             )
         return pool
 
@@ -212,7 +216,9 @@ class Timeline:
         pulses = singles(pulses, detector)
         sums, opening = in_windows(pulses, self.window)
         built = sums.with_z()._replace(key=opening)
-        built = built.take(np.flatnonzero(triggers(built, detector, True) & (pulses["decay"][opening] != COPY)))
+        if detector.arrays:
+            # Most of a ring's windows hold one single, which is cheaper dropped now.
+            built = built.take(np.flatnonzero(triggers(built, detector, True) & (pulses["decay"][opening] != COPY)))
         built, keep = read_out(built, detector)
         return self._numbered(event, blocks, built, np.flatnonzero(keep), taken(pulses, built.key[keep]))
 

@@ -11,7 +11,7 @@ from psloc.analyses.pet.imager import Imager, bounded, decays_for
 from psloc.analyses.pet.lines import ByClass, count_of
 from psloc.analyses.pet.osem import osem
 from psloc.analyses.pet.timing import ScanTime
-from psloc.core.columns import true_positions
+from psloc.core.columns import of_source, true_positions
 from psloc.core.errors import InputError
 from psloc.core.options import private_seed
 from psloc.data.nifti import Volume
@@ -45,6 +45,8 @@ _SPOT_SHARE, _MOST_SPOT_DECAYS = 2, 400_000
 _TWIN_NOISE = 0.3
 # The twin's activity is iterated until it changes by less than this share. If it never does, the detector saturates.
 _RATE_TOLERANCE, _RATE_ITERATIONS = 0.01, 12
+# Below this share of the events, the source's rate is lost in the error of lutetium's.
+_LEAST_OF_SOURCE = 0.02
 # The `departures` from its twin that a scan is allowed, and the standard errors that are allowed besides.
 _DEAD_LIMIT, _SCALE_LIMIT, _PATTERN_LIMIT = 0.015, 0.08, 0.12
 _SCALE_ERRORS, _PATTERN_ERRORS = 3, 4
@@ -81,16 +83,24 @@ def _start_image(grid: Grid, body: Solids | None, detector: Detector, nuclide: s
     return fine, filled - lost * min(escape_share / share, 1) + on_wall * float(filled.sum() / len(points)) + _OUTSIDE
 
 
-def _at_rate(engine: Engine, events_per_s: float, window_ns: float | None) -> Acquisition:
-    """With the activity at which it triggers as often as the scan did."""
+def _at_rate(engine: Engine, events_per_s: float, window_ns: float | None) -> tuple[Acquisition, float]:
+    """With the activity at which it triggers as often as the scan did, and the source's share of the events."""
     deposits, bq = engine(range(engine.chunk_events)), events_per_s
     for _ in range(_RATE_ITERATIONS):
-        events = Acquisition(engine, activity=Activity(bq), window_ns=window_ns).digitise(deposits)
-        bq, before = events_per_s * len(deposits) / max(len(events), 1), bq
+        digitise = Acquisition(engine, activity=Activity(bq), window_ns=window_ns).digitise
+        decays = digitise.chunk_decays(len(deposits))
+        is_caused = of_source(digitise(deposits.slice(0, decays)))
+        due = events_per_s - np.count_nonzero(~is_caused) * bq / decays
+        if due < _LEAST_OF_SOURCE * events_per_s:
+            raise InputError(
+                f"the crystals' own lutetium accounts for over {1 - _LEAST_OF_SOURCE:.0%} of the {events_per_s:,.0f} "
+                "events a second. If the scan was simulated without it, its detector needs readout.intrinsic = false"
+            )
+        bq, before = due * decays / max(np.count_nonzero(is_caused), 1), bq
         if bq > MAX_ACTIVITY_BQ:
             break
-        if abs(bq / before - 1) < _RATE_TOLERANCE:
-            return Acquisition(engine, activity=Activity(bq), window_ns=window_ns)
+        if abs(bq / before - 1) * due < _RATE_TOLERANCE * events_per_s:
+            return Acquisition(engine, activity=Activity(bq), window_ns=window_ns), due / events_per_s
     raise InputError(f"{events_per_s:,.0f} events a second saturate this detector, so its losses can't be corrected")
 
 
@@ -113,8 +123,9 @@ class Corrections:
         width_mm = (_SMOOTHING_WITH_MAP if body else _SMOOTHING_WITHOUT) * matrix.psf.sigma_mm
         uptake = grid.blurred(first, width_mm) / grid.blurred(self.start, width_mm)
         engine = self._engine(fine.volume(fine_start * fine.spread(uptake)), "twin scan")
-        decays = decays_for(scan.events, _TWIN_SHARE, _MOST_TWIN_DECAYS)
-        twin = imager.simulated(_at_rate(engine, time.events_per_s, window_ns) if time else Acquisition(engine), decays)
+        acquisition, share = _at_rate(engine, time.events_per_s, window_ns) if time else (Acquisition(engine), 1.0)
+        decays = decays_for(round(share * scan.events), _TWIN_SHARE, _MOST_TWIN_DECAYS)
+        twin = imager.simulated(acquisition, decays)
 
         self.matrix, normalisation = imager.normalised(imager.psf_of(twin))
         self.smooth, self.twin_fingerprint = SmoothMaps(grid, self.matrix.psf.sigma_mm), twin.fingerprint

@@ -10,7 +10,7 @@ from psloc.analyses.pet.imager import Imager
 from psloc.analyses.pet.lines import CLASSES
 from psloc.analyses.pet.reconstruction import ImageOptions, reconstruct
 from psloc.analyses.pet.result import FinderSettings, Image
-from psloc.core.columns import numbers, true_positions
+from psloc.core.columns import numbers, of_source, true_positions
 from psloc.core.options import private_seed
 from psloc.data.dataset import Dataset
 from psloc.data.running.execution import Execution
@@ -212,9 +212,12 @@ class PhantomStudy:
         error = unscattered * np.sqrt(sum((1 - one.mean()) / one.sum() for one in (collinear, reference)))
         rates = []
         for bq in ACTIVITIES_BQ:
-            used = self._prompts(Acquisition(water, activity=Activity(bq)).digitise(deposits))
-            alone = ~numbers(used["true_overlap"])
-            prompts, trues = bq * len(alone) / RATE_DECAYS, bq * unscattered * alone.sum() / RATE_DECAYS
+            # Fewer decays do where each comes with many of lutetium's.
+            digitise = Acquisition(water, activity=Activity(bq)).digitise
+            decays = digitise.chunk_decays(RATE_DECAYS)
+            used = self._prompts(digitise(deposits.slice(0, decays)))
+            alone = of_source(used) & ~numbers(used["true_overlap"])
+            prompts, trues = bq * len(alone) / decays, bq * unscattered * alone.sum() / decays
             necr = trues**2 / max(prompts, 1)
             rates.append(CountRate(activity_bq=bq, lines_per_s=prompts, true_per_s=trues, noise_equivalent_per_s=necr))
         return 1 - unscattered, error, rates
