@@ -13,7 +13,6 @@ from pydantic import Field
 
 from psloc.core.columns import Hits, hit_xy, numbers, without_pile_up
 from psloc.core.description import Description
-from psloc.core.description import added as added_key
 from psloc.core.errors import InputError
 from psloc.setup.detector import Detector
 
@@ -31,6 +30,7 @@ START, END, LONGEST_WAIT, FIRST, LAST, EVENTS = range(6)
 
 # The nth extra event after decay d, such as one that lutetium opened, has the number d − n × this.
 EXTRA_STEP = 10**13
+_MOST_EXTRA = 2**63 // EXTRA_STEP
 
 Int64 = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
@@ -46,7 +46,7 @@ class Run(Description):
 
     origin: str
     # Its table's other `Provenance.origins`, which a joined table could no longer work out.
-    aliases: tuple[str, ...] = added_key(())
+    aliases: tuple[str, ...] = Field((), exclude_if=lambda aliases: not aliases)
     name: str = ""
     first_event: Int64 = 0
     last_event: Int64 = 0
@@ -84,6 +84,8 @@ def extra_numbers(decay: np.ndarray, is_extra: np.ndarray) -> np.ndarray:
         )
     count = np.cumsum(is_extra)
     before = np.maximum.accumulate(np.where(np.diff(decay, prepend=-1) != 0, count - is_extra, 0))
+    if (count - before).max() > _MOST_EXTRA:
+        raise InputError(f"over {_MOST_EXTRA:,} of lutetium's events follow one decay: raise the source's activity")
     return decay - EXTRA_STEP * (count - before)
 
 

@@ -26,8 +26,8 @@ BLOCK, LONGEST_BLOCK, _MEMORIES_IN_BLOCK = 2048, 1 << 16, 16
 _MEMORIES_IN_EDGE = 4
 # While events are built, blocks are moved this far apart, which no window spans.
 _BETWEEN_BLOCKS_PS = 10**10
-# The most intrinsic decays that are made for a chunk if it can be cut, and for each of the source's decays in any case.
-_INTRINSIC_IN_CHUNK, MOST_INTRINSIC_PER_DECAY = 1 << 18, 1000
+# The most intrinsic decays that are made for a chunk if it can be cut, and for a block, which can't.
+_INTRINSIC_IN_CHUNK, MOST_INTRINSIC_IN_BLOCK = 1 << 18, 2_000_000
 # An event that gains or loses more than this through its timing is marked in the truth.
 OVERLAP_KEV = 20.0
 MAX_ACTIVITY_BQ = 1e9
@@ -131,20 +131,13 @@ class Timeline:
                 "shorten those times"
             )
 
-    def _pool(self, bq: float) -> Pool:
-        pool = pool_of(self.detector, self.seed, self.window)
-        if pool.made_bq > MOST_INTRINSIC_PER_DECAY * bq:
-            raise InputError(
-                f"beside a source of {bq:.3g} Bq, {pool.made_bq:,.0f} of the crystals' own decays a second may make "
-                f"events, and {MOST_INTRINSIC_PER_DECAY:,} for each of the source's is the limit: raise the activity, "
-                "narrow readout.window_kev, leave them out (--no-intrinsic, or readout.intrinsic = false), or "
-                "simulate --source intrinsic alone"
-            )
-        return pool
+    @property
+    def _pool(self) -> Pool:
+        return pool_of(self.detector, self.seed, self.window)
 
     def chunk_decays(self, wanted: int) -> int:
         """A power of two: whole blocks, and fewer than `wanted` if they would bring too many intrinsic decays."""
-        per_decay = self._pool(self.activity.bq).made_bq / self.activity.bq if self.intrinsic else 0
+        per_decay = self._pool.made_bq / self.activity.bq if self.intrinsic else 0
         while wanted * per_decay > _INTRINSIC_IN_CHUNK:
             wanted //= 2
         return max(wanted, self.block)
@@ -181,11 +174,20 @@ class Timeline:
     def _intrinsic_pulses(self, blocks: Blocks, pulses: np.ndarray) -> Iterator[np.ndarray]:
         pulses = taken(pulses, np.argsort(pulses["block"], kind="stable"))
         of_blocks = np.split(pulses, np.searchsorted(pulses["block"], np.arange(1, len(blocks.number))))
-        for place, (number, (start, stop)) in enumerate(
-            zip(blocks.number.tolist(), blocks.covered_ps.tolist(), strict=True)
-        ):
-            pool = self._pool(1e12 * self.block / np.ptp(blocks.whole_ps[place]))
-            made = pool.during(np.random.default_rng([self.seed, 8, number]), start, stop, of_blocks[place])
+        if not len(blocks.number):
+            return
+        pool = self._pool
+        if (most := pool.made_bq * np.diff(blocks.covered_ps).max() / 1e12) > MOST_INTRINSIC_IN_BLOCK:
+            raise InputError(
+                f"the source is so weak that {most:,.0f} of the crystals' own decays would make events among "
+                f"{self.block:,} of its own, and {MOST_INTRINSIC_IN_BLOCK:,} is the limit: raise the activity, narrow "
+                "readout.window_kev, leave them out (--no-intrinsic, or readout.intrinsic = false), or simulate "
+                "--source intrinsic alone"
+            )
+        for place, (start, stop) in enumerate(blocks.covered_ps.tolist()):
+            made = pool.during(
+                np.random.default_rng([self.seed, 8, blocks.number[place]]), start, stop, of_blocks[place]
+            )
             made["block"] = place
             yield made
 
