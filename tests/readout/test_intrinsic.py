@@ -7,9 +7,11 @@ from helpers import column, hits_of
 from readout.made import ARRAY, ring
 
 import psloc
+from psloc.analyses.pet.corrections import _at_rate
 from psloc.core.columns import with_columns
 from psloc.data.dataset import Dataset
 from psloc.data.kept import kept
+from psloc.data.provenance import METADATA_KEY, Provenance, Step, from_texts
 from psloc.data.running.execution import Execution
 from psloc.data.running.jobs import Target
 from psloc.data.runs import decay_numbers
@@ -114,3 +116,19 @@ def test_as_a_source_they_come_at_their_own_rate_and_only_once():
     events = psloc.digitize(psloc.simulate("intrinsic", 10_240, detector=detector, seed=1), seed=1)
     assert 10_100 < len(events) <= 10_240
     assert np.ptp(column(events, "time_ps")) / 1e12 == pytest.approx(10_240 / (295 * 0.192 * 320), rel=0.02)
+
+
+def test_a_twin_scan_finds_the_sources_activity_beside_them():
+    detector = ring(material="LSO")
+    engine = Engine(Experiment.of(detector, BALL), 1)
+    events = Digitiser(detector, 2, activity=Activity(3000))(engine(range(6144)))
+    twin, share = _at_rate(engine, len(events) / (6144 / 3000), None)
+    assert share < 0.2
+    assert twin.digitise.timeline.activity.bq == pytest.approx(3000, rel=0.25)
+
+
+def test_a_table_of_the_first_version_was_laid_out_without_them():
+    steps = (Step(command="digitize", settings={"activity_bq": 1e5}),)
+    made = Provenance(level="events", detector=psloc.load_detector({"crystals": {"material": "LYSO"}}), history=steps)
+    assert not from_texts({METADATA_KEY: made.texts()[METADATA_KEY]}, "old").detector.readout.intrinsic
+    assert from_texts(made.under(intrinsic=True).texts(), "new").detector.readout.intrinsic
