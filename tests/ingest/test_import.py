@@ -291,5 +291,5 @@ def test_files_from_real_tools(name, table, rows):
 
 
 def test_an_empty_name_is_no_detector():
-    with pytest.raises(psloc.InputError, match=r"the detector '' is neither a file nor a preset \(kapae, "):
+    with pytest.raises(psloc.InputError, match=r"the detector '' is neither a file nor a preset \(.*kapae, "):
         psloc.read(pa.table({"event": [1], "crystal": [3], "energy_kev": [511.0]}), detector="")

@@ -35,8 +35,8 @@ DEFAULT_MODEL: ModelKind = "posterior"
 CUTS: tuple[Cut, ...] = get_args(Cut)
 # How often `image` updates its image by default.
 UPDATES = 64
-# Of the default channel map.
-CHANNELS_PER_BOARD = 64
+# The boards and channels that a CoMPASS file can have. The default channel map has smaller boards while they suffice.
+MOST_BOARDS, MOST_PER_BOARD, CHANNELS_PER_BOARD = 256, 1024, 64
 MAX_EVENTS = 10**12
 MAX_SEED = 2**63 - 1
 MAX_THREADS = 1024
@@ -101,3 +101,7 @@ def as_list(given: Any) -> list[Any]:
 def as_json(results: Any) -> str:
     """With NumPy's arrays and numbers as plain ones."""
     return json.dumps(results, indent=1, default=lambda value: value.tolist())
+
+
+def channels_per_board(channels: int) -> int:
+    return CHANNELS_PER_BOARD if channels <= MOST_BOARDS * CHANNELS_PER_BOARD else MOST_PER_BOARD

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from psloc.core.columns import TRUTH
 from psloc.core.errors import OutputError
-from psloc.core.options import CHANNELS_PER_BOARD
+from psloc.core.options import channels_per_board
 from psloc.setup.source import Phantom
 
 # How much of a file's start and end is searched for a mark.
@@ -35,7 +35,7 @@ _MARKS = (
 )
 _VOUCHER = "Written by psloc with the files of CRC-32 "
 _CHANNEL_ROW = re.compile(rb"(\d{1,9}),(\d{1,9}),(\d{0,9}),(low|high|cap|trigger)")
-_LARGEST_MAP_BYTES = 1 << 20
+_LARGEST_MAP_BYTES = 1 << 26
 # An empty file or a few words, under a name that psloc's outputs have, only reserve that name. Scripts make them.
 _PLACEHOLDER = re.compile(rb"[A-Za-z .!\0-]{0,100}\s*")
 _OUTPUT_NAMES = re.compile(
@@ -67,7 +67,8 @@ def _is_unedited_channel_map(text: bytes) -> bool:
     cells = [row.groups() for row in rows if row]
     sensors = [(end == b"trigger", end == b"cap", int(crystal or 0), end == b"high") for *_, crystal, end in cells]
     places = [(int(board), int(channel)) for board, channel, *_ in cells]
-    return sensors == sorted(sensors) and places == [divmod(index, CHANNELS_PER_BOARD) for index in range(len(cells))]
+    per_board = channels_per_board(len(cells))
+    return sensors == sorted(sensors) and places == [divmod(index, per_board) for index in range(len(cells))]
 
 
 def _ends_of(path: Path) -> tuple[bytes, bytes]:

@@ -11,8 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, overload
 
+import numpy as np
 import pyarrow as pa
 
+from psloc.core.columns import XY, Hits, with_columns
 from psloc.core.errors import InputError
 from psloc.core.options import ImportLevel, Scheduler, as_list, choose
 from psloc.data.arguments import checked
@@ -32,6 +34,7 @@ from psloc.ingest.tables.simulations import from_hits, image_events
 from psloc.ingest.tables.truth import with_truth_by_number, with_truth_by_time
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
+from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 from psloc.setup.source import SourceLike, is_phantom, load_phantom
 
@@ -102,11 +105,23 @@ def _conditions(job: ImportJob, converted: Converted, before: Conditions) -> Con
     )
 
 
+def _with_our_xy(detector: Detector, level: str, chunk: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrays' deposits have x and y, as have events whose readout measures them. Unknown ones are the crystal's."""
+    has_xy = set(XY) <= set(chunk.schema.names)
+    if not (detector.measures_xy or (detector.arrays and level == "deposits")):
+        return chunk.drop_columns(XY) if has_xy and detector.arrays else chunk
+    if has_xy:
+        return chunk
+    hits = Hits.of(chunk)
+    return with_columns(chunk, hits.columns(None, detector.geometry.centre_mm[hits.crystal, :2].astype(np.float32)))
+
+
 def _kept_chunks(job: ImportJob, converted: Converted, source_assumed: bool) -> Chunks:
     """Those that have rows, less the impossible events. psloc's own tables come through as they are."""
     chunks, level, has_hits = converted.chunks, converted.level, converted.level in ("deposits", "events")
     if has_hits and (job.calibration or job.options.like is not None or not job.stored):
         chunks = physical_events(chunks, level, job.detector, None if source_assumed else job.source, job.tally)
+        chunks = map(partial(_with_our_xy, job.detector, level), chunks)
     name = level if has_hits else "records"
     for chunk in filter(len, chunks):
         job.tally.figures[name] += len(chunk)

@@ -19,10 +19,14 @@ from psloc.ingest.export.readers import as_exported, provenance_of
 from psloc.ingest.formats.base import Opened
 from psloc.ingest.formats.detect import SEPARATE_RUNS, open_files
 from psloc.ingest.raw.calibration import Calibration
+from psloc.ingest.raw.sensors import as_recorded, in_each_array
 from psloc.ingest.tally import Tally
+from psloc.setup.arrays import Array
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import load_detector
 from psloc.setup.source import SourceLike, load_source
+
+_RELIED_ON = ("readout.energy_fwhm", "readout.threshold_kev", "readout.z_sigma_mm")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,16 +105,23 @@ def _with_detector(calibration: Calibration, stated: Detector) -> Calibration:
         raise InputError(
             f"the calibration is for the detector {measured.name!r}, but in --detector {'; '.join(changed)}"
         )
-    ours, theirs = stated.readout, measured.readout
-    # A key that is left at its default states nothing.
-    merged = stated.with_readout(
-        energy_fwhm=ours.energy_fwhm or theirs.energy_fwhm,
-        threshold_kev=ours.threshold_kev or theirs.threshold_kev,
-        gain_spread=ours.gain_spread or theirs.gain_spread,
-        dead_crystals=tuple(sorted({*ours.dead_crystals, *theirs.dead_crystals})),
+    stated, keys, conflicts = as_recorded(stated), [], []
+    for index, part in enumerate(stated.parts):
+        ours, theirs = stated.readouts[index], measured.readouts[index]
+        # A key that is left at its default states nothing.
+        own = part.readout.model_dump() if isinstance(part, Array) and part.readout else {}
+        fwhm = own.get("energy_fwhm", stated.readout.energy_fwhm) or theirs.energy_fwhm
+        keys.append({"energy_fwhm": fwhm, "threshold_kev": ours.threshold_kev or theirs.threshold_kev})
+        alone = (load_detector().model_copy(update={"readout": one}) for one in (ours.changed(keys[-1]), theirs))
+        where = f" in array {index + 1}" if len(stated.parts) > 1 else ""
+        conflicts += [text + where for text in readout_conflicts(*alone) if text.startswith(_RELIED_ON)]
+        if ours.sigmas_mm != theirs.sigmas_mm and ours.z_sigma_mm == theirs.z_sigma_mm:
+            conflicts.append(f"readout.position_sigma_mm is {ours.sigmas_mm}, not {theirs.sigmas_mm}{where}")
+    merged = in_each_array(stated, keys).with_readout(
+        gain_spread=stated.readout.gain_spread or measured.readout.gain_spread,
+        dead_crystals=tuple(sorted({*stated.readout.dead_crystals, *measured.readout.dead_crystals})),
     )
-    fitted = ("readout.energy_fwhm", "readout.threshold_kev", "readout.z_sigma_mm")
-    if conflicts := [text for text in readout_conflicts(merged, measured) if text.startswith(fitted)]:
+    if conflicts:
         raise InputError(
             f"--detector contradicts what the calibration measured or relied on: {'; '.join(conflicts)}. Leave those "
             "keys as the calibration's own detector.toml has them, or calibrate again with this detector"

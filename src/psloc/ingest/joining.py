@@ -17,8 +17,8 @@ from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 
 
-def _event_numbers(table: Parts) -> np.ndarray:
-    table.require_columns(MEASURED)
+def _event_numbers(table: Parts, detector: Detector) -> np.ndarray:
+    table.require_columns([name for name in MEASURED if name != "trigger_kev" or detector.film_half_mm])
     event = np.sort(np.concatenate([numbers(chunk["event"]) for chunk in table.checked_chunks(None, ["event"])]))
     if (twice := event[1:][np.diff(event) == 0]).size:
         raise InputError(
@@ -43,7 +43,7 @@ def _pieces(tables: Sequence[Parts], like: Provenance) -> list[Piece]:
 
     They are parts of the first one's run, but for those whose event numbers collide, which are each a run.
     """
-    numbered = [_event_numbers(table) for table in tables]
+    numbered = [_event_numbers(table, like.detector) for table in tables]
     bare = {index: numbered[index] for index, table in enumerate(tables) if table.stored is None}
     collides, pieces = offsets(bare, Tally()), []
     first_bare = min(bare, default=0)
@@ -86,19 +86,22 @@ def event_tables(
 def _chunks(shift_of: dict[Parts, int], detector: Detector, tally: Tally) -> Iterator[pa.RecordBatch]:
     tables = list(shift_of)
     fields = {field.name: field for table in reversed(tables) for field in table.schema}
-    names = list(dict.fromkeys(name for table in tables for name in table.columns))
-    partial = [name for name in names if any(name not in table.columns for table in tables)]
+    names = list(dict.fromkeys([*(name for table in tables for name in table.columns), "trigger_kev"]))
+    # Only a table from a detector with no film can lack the film's energy.
+    partial = [name for name in names if any(name not in (*table.columns, "trigger_kev") for table in tables)]
     lost = [name for name in partial if not (name in COLUMNS and name.startswith("true_"))]
     if lost:
         tally.note(f"These columns are not in every file, and were left out: {', '.join(lost)}.")
     shared = [name for name in names if name not in lost]
-    schema = pa.schema([(name, COLUMNS.get(name, fields[name].type)) for name in shared])
+    schema = pa.schema([(name, COLUMNS.get(name) or fields[name].type) for name in shared])
 
     for table, shift in shift_of.items():
         absent = [name for name in shared if name not in table.columns]
         for chunk in table.checked_chunks(detector, shared):
             tally.read += len(chunk)
             unknown = {name: pa.nulls(len(chunk), schema.field(name).type) for name in absent}
+            if "trigger_kev" in absent:
+                unknown["trigger_kev"] = np.zeros(len(chunk), np.float32)
             whole = with_columns(chunk, unknown | {"event": numbers(chunk["event"]) + shift}).select(shared)
             try:
                 whole = whole.cast(schema)

@@ -2,21 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from math import sqrt
+from math import log, sqrt
 
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import Hits, numbers, true_positions
+from psloc.core.columns import Hits, hit_xy, numbers, true_positions
 from psloc.core.errors import InputError
 from psloc.core.options import Level
+from psloc.geometry.shapes import FARTHEST_MM
 from psloc.ingest.tally import Tally
 from psloc.physics.annihilation import Annihilation
-from psloc.physics.constants import ELECTRON_KEV
+from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
 from psloc.physics.nuclides import nuclides
 from psloc.readout.building import LONGEST_WINDOW_NS
-from psloc.setup.detector import Detector
-from psloc.setup.source import Source
+from psloc.readout.intrinsic import has_intrinsic
+from psloc.setup.detector import WORLD_MARGIN_MM, Detector
+from psloc.setup.source import Intrinsic, Source
 
 # An event may exceed a decay's energy by so many standard deviations of the resolution. Deposits get some too, since a
 # table that is imported as deposits may have been smeared.
@@ -45,7 +47,7 @@ ROUNDING_MM = 1.0
 NARROW_KEV, WIDE_KEV, LINE_SHARE, LEAST_HITS = 2.5, 40.0, 0.35, 30
 
 _ENERGY, _TIME = "events with more energy than decays release", "events whose hits are too far apart in time"
-_PLACE = "events with a hit beyond the ends of the bars"
+_PLACE = "events with a hit that lies outside its crystal"
 _MERGED = "different decays were merged, because event numbers repeat or nothing separates the events"
 
 
@@ -53,10 +55,18 @@ def released_kev(source: Source | None) -> float:
     """The most that one decay of the source's nuclide releases, or of any that psloc knows."""
     schemes = [nuclides()[source.nuclide]] if source else nuclides().values()
     return max(
-        sum(branch.photons_kev) + (0 if branch.endpoint_kev is None else branch.endpoint_kev + 2 * ELECTRON_KEV)
+        sum(branch.photons_kev)
+        + (branch.endpoint_kev or 0)
+        + 2 * ELECTRON_KEV * (branch.endpoint_kev is not None and not branch.is_minus)
         for scheme in schemes
         for branch in scheme.branches
     )
+
+
+def isomer_life_ns(source: Source | None) -> float:
+    """The longest mean life in the cascades of the source's nuclide."""
+    transitions = nuclides()[source.nuclide].transitions if source else ()
+    return max((1e9 * one.half_life_s / log(2) for one in transitions), default=0.0)
 
 
 def longest_delay_ns(detector: Detector) -> float:
@@ -72,32 +82,62 @@ def _most_decays_in_an_event(chunk: pa.RecordBatch) -> float:
     return PILED_UP * (1 + GATE_PS / max(float(np.median(gaps)), SHORTEST_GAP_PS)) if len(gaps) else PILED_UP
 
 
-def _require_truth_inside(chunk: pa.RecordBatch, detector: Detector) -> None:
-    """A positron can escape, but not most of them."""
+def _require_truth_inside(chunk: pa.RecordBatch, detector: Detector, source: Source | None) -> None:
+    """Few positrons escape from a square array. From a bare source among arrays they fly metres through the air."""
+    most_mm = detector.world_half_mm if detector.crystals and not detector.solids else FARTHEST_MM
+    if source and source.kind == "phantom" and all(one.shape != "voxels" for one in source.regions):
+        reach_mm = max((np.abs(one.centre_mm) + one.extent_mm / 2).max() for one in source.regions)
+        is_bare = all(one.shape == "point" for one in source.regions)
+        most_mm = max(most_mm if is_bare else detector.world_half_mm, reach_mm + WORLD_MARGIN_MM)
     reach = np.fmax.reduce(abs(true_positions(chunk.slice(0, SAMPLE_ROWS))), axis=1)
     reach = reach[np.isfinite(reach)]
-    if len(reach) >= LEAST_TRUTHS and np.median(reach) > detector.world_half_mm:
+    if len(reach) >= LEAST_TRUTHS and np.median(reach) > most_mm:
         raise InputError(
             f"the true annihilation points lie typically {np.median(reach):,.0f} mm from the centre, far outside "
             "the detector: check their unit and origin"
         )
 
 
+def _leeway_mm(detector: Detector, level: Level) -> np.ndarray:
+    """By array and axis: how far from its crystal's centre a hit can be put, by blurring or as a sum's centroid."""
+    found = []
+    for lattice, readout in zip(detector.geometry.lattices, detector.readouts, strict=True):
+        half_mm = np.divide(lattice.crystal_mm, 2)
+        if level == "events":
+            gaps_mm = np.subtract(lattice.block_pitch_mm, np.multiply(lattice.count, lattice.pitch_mm))
+            half_mm = gaps_mm + lattice.pitch_mm if readout.sum == "crystal" else 2 * lattice.half_size_mm
+        found.append(half_mm + SIGMAS["events"] * np.nan_to_num(readout.sigmas_mm, posinf=0) + ROUNDING_MM)
+    return np.array(found)
+
+
 class _ImpossibleEvents:
-    """Finds and counts them. `typical` has the median energy, time or z of the latest that were found."""
+    """Finds and counts them. `typical` has the median energy, time or distance of the latest that were found."""
 
     def __init__(self, level: Level, detector: Detector, source: Source | None) -> None:
-        self.level, self.detector, self.source, self.delay_ns = level, detector, source, longest_delay_ns(detector)
-        self.most_z_mm = detector.geometry.length_mm / 2 + SIGMAS["events"] * detector.readout.z_sigma_mm + ROUNDING_MM
+        self.level, self.detector, self.source, self.leeway_mm = level, detector, source, _leeway_mm(detector, level)
+        self.delay_ns = max(longest_delay_ns(detector), LIFETIMES * isomer_life_ns(source))
+        self.released_kev = max(released_kev(source), released_kev(Intrinsic()) * has_intrinsic(detector, source))
         self.impossible: Counter[str] = Counter()
         self.typical: dict[str, float] = {}
         self.events = self.lit = self.faint = 0
 
     def _most_kev(self, decays: float) -> float:
         """gain × E + n σ(E), for the energy E that the decays release, where σ(E) = σ(511 keV) √(E / 511 keV)."""
-        kev = decays * released_kev(self.source)
-        gain = 1 + GAIN_ERROR + self.detector.readout.gain_spread if self.level == "events" else 1
-        return gain * kev + SIGMAS[self.level] * self.detector.peak_sigma_kev * sqrt(kev / ELECTRON_KEV)
+        kev, readouts = decays * self.released_kev, self.detector.readouts
+        gain = 1 + GAIN_ERROR + max(one.gain_spread for one in readouts) if self.level == "events" else 1
+        sigma_kev = max(one.energy_fwhm or 0 for one in readouts) * ELECTRON_KEV / FWHM_PER_SIGMA
+        return gain * kev + SIGMAS[self.level] * sigma_kev * sqrt(kev / ELECTRON_KEV)
+
+    def _beyond(self, hits: Hits, xy_mm: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Which hits are too far out, and how far they are: from a square array's middle, or else their crystal's."""
+        geometry = self.detector.geometry
+        if self.detector.crystals:
+            most_mm = geometry.length_mm / 2 + SIGMAS["events"] * self.detector.readout.z_sigma_mm + ROUNDING_MM
+            return abs(hits.z_mm) > most_mm, abs(hits.z_mm)
+        offset = geometry.hit_points(hits.crystal, hits.z_mm, xy_mm) - geometry.centre_mm[hits.crystal]
+        own = abs(np.einsum("nij,nj->ni", geometry.module_axes[geometry.module[hits.crystal]], offset))
+        beyond = own > self.leeway_mm[geometry.array[hits.crystal]]
+        return beyond[:, 0] | beyond[:, 1] | beyond[:, 2], np.maximum(np.maximum(own[:, 0], own[:, 1]), own[:, 2])
 
     def among(self, chunk: pa.RecordBatch, tally: Tally) -> np.ndarray:
         """Each is counted under one reason. An event that is flagged as pile-up may have any energy."""
@@ -115,10 +155,10 @@ class _ImpossibleEvents:
             if late.any():
                 found[_TIME], self.typical[_TIME] = hits.sum(late) > 0, float(np.median(time[late]))
                 found[_ENERGY] &= ~found[_TIME]
-        z = abs(hits.z_mm)
-        if (beyond := z > self.most_z_mm).any():
+        beyond, distance_mm = self._beyond(hits, hit_xy(chunk))
+        if beyond.any():
             found[_PLACE] = (hits.sum(beyond) > 0) & ~np.logical_or.reduce(list(found.values()))
-            self.typical[_PLACE] = float(np.median(z[beyond]))
+            self.typical[_PLACE] = float(np.median(distance_mm[beyond]))
         self.events, self.lit = self.events + len(chunk), self.lit + int(np.count_nonzero(in_crystals))
         self.faint += int(np.count_nonzero((in_crystals > 0) & (in_crystals < FAINT_KEV)))
         for reason, mask in found.items():
@@ -136,6 +176,11 @@ class _ImpossibleEvents:
         if not count or (count <= max(RARE * self.events, 1) and count < self.events):
             return
         reason, share = self.impossible.most_common(1)[0][0], f"{count:,} of {self.events:,} events"
+        if reason == _PLACE and self.detector.arrays:
+            raise InputError(
+                f"{share} have a hit that lies outside its crystal, typically {self.typical[_PLACE]:,.0f} mm from its "
+                "centre: check --detector, the crystals' numbers, and the unit and origin of the positions"
+            )
         if reason == _PLACE:
             raise InputError(
                 f"{share} have a hit beyond the ends of the bars, typically at z = ±{self.typical[_PLACE]:,.0f} mm: "
@@ -145,7 +190,7 @@ class _ImpossibleEvents:
             raise InputError(
                 f"{share} have hits too far apart in time to be of one decay, typically by "
                 f"{self.typical[_TIME] / 1e9:.2g} s. Either the time's unit is wrong, or {_MERGED}. For several "
-                "runs in one table, name their column with --column run=NAME"
+                "runs in one table, name their column with --column run=NAME. A nuclide with an isomer needs --source"
             )
         kev, released = self.typical[_ENERGY], released_kev(self.source)
         nuclide = self.source.nuclide if self.source else "any nuclide that psloc knows"
@@ -163,7 +208,7 @@ def physical_events(
     """Deposits or events, without the rare ones that are impossible. If those are many, it is an error."""
     check = _ImpossibleEvents(level, detector, source)
     for chunk in chunks:
-        _require_truth_inside(chunk, detector)
+        _require_truth_inside(chunk, detector, source)
         impossible = check.among(chunk, tally)
         if check.events >= ENOUGH_EVENTS:
             check.require_rare()

@@ -200,7 +200,8 @@ def test_an_unknown_layout():
 def test_what_a_decay_releases():
     assert released_kev(F18) == pytest.approx(1656, abs=1)
     assert released_kev(PointSource(nuclide="Na22")) == pytest.approx(2843, abs=1)
-    assert released_kev(None) == pytest.approx(3653, abs=1)
+    assert released_kev(None) == pytest.approx(4403, abs=1)
+    assert released_kev(PointSource(nuclide="Co60")) == pytest.approx(2823, abs=1)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psloc.core.errors import InputError
+from psloc.core.options import MOST_BOARDS, MOST_PER_BOARD
 from psloc.ingest.formats import records
 from psloc.ingest.formats.base import SINGLES, Block, Opened, Sheet
 from psloc.ingest.formats.records import MAX_TIME_PS, CellKind, RecordLines, Records, split_line
@@ -28,7 +29,7 @@ LOST_FLAGS = 0x10 | 0x20 | 0x40
 RESET_FLAG, PILE_UP_FLAG = 0x4, 0x8000
 
 # Assumed to be beyond any digitiser, so that a record which reaches one is damaged, or has another layout.
-_LIMITS = {"board": 256, "channel": 1024, "time_ps": MAX_TIME_PS, "flags": 1 << 24}
+_LIMITS = {"board": MOST_BOARDS, "channel": MOST_PER_BOARD, "time_ps": MAX_TIME_PS, "flags": 1 << 24}
 _BRANCHES = ("Board", "Channel", "Timestamp", "Energy", "Flags")
 # Numbers, and then flags.
 _CSV_RECORD = re.compile(r"(\d[^;]*;){2,6}0x[\da-f]+(;|$)", re.IGNORECASE)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from psloc.core.description import Description
+from psloc.core.description import Description, added
 from psloc.core.errors import InputError
 from psloc.data.calibration_file import FORMAT_VERSION, read_calibration
 from psloc.data.output import PathLike
 from psloc.ingest.raw.channel_map import Channel, check_map
 from psloc.report.result import Shown, TextRows
 from psloc.setup.detector import Detector
-from psloc.setup.source import PointSource
+from psloc.setup.source import Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +35,7 @@ class CalibratedChannel(Channel):
     z_length_mm: float | None = Field(None, gt=0, lt=1e9)
     z_length_error_mm: float | None = None
     delay_ns: float = Field(0.0, ge=-1e6, le=1e6)
+    delay_error_ns: float | None = added(None)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -61,12 +62,16 @@ class Drift(Description):
         return self
 
 
+def _span(of_arrays: list[float], form: str) -> str:
+    return " to ".join(dict.fromkeys(format(end(of_arrays), form) for end in (min, max)))
+
+
 class Calibration(Shown, Description):
     """`detector` has the measured resolution and threshold, and lists as dead every crystal with no gain."""
 
     format_version: int = FORMAT_VERSION
     detector: Detector
-    source: PointSource
+    source: Source
     channels: tuple[CalibratedChannel, ...]
     drift: Drift | None = None
     # The identity of the run that it was made from, which a file may have only in `drift`.
@@ -120,10 +125,15 @@ class Calibration(Shown, Description):
         drift = "No drift is seen."
         if self.drift and self.drift.significant:
             drift = f"The gain drifts by {np.ptp(self.drift.gain):.1%}, which import corrects for this run."
+        readouts = self.detector.readouts
+        thresholds = _span([one.threshold_kev for one in readouts], "g")
+        untimed = {one.crystal for one in self.channels if one.gain and one.delay_error_ns is None}
+        few = f"{len(untimed):,} crystals have too few coincidences for a delay of their own."
         return [
-            f"The threshold is about {self.detector.readout.threshold_kev:g} keV. {drift}",
+            *([few] if untimed and not self.detector.film_half_mm else []),
+            f"The threshold is about {thresholds} keV. {drift}",
             f"{', '.join(f'{count} {status}' for status, count in self.statuses.items())} channels",
-            f"{self.detector.energy_fwhm:.1%} FWHM at 511 keV.",
+            f"{_span([one.energy_fwhm or 0 for one in readouts], '.1%')} FWHM at 511 keV.",
         ]
 
     def figure(self) -> "Figure":

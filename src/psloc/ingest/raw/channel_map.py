@@ -1,7 +1,7 @@
 """Which digitiser channel reads which end of which crystal."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,24 +9,29 @@ import numpy as np
 
 from psloc.core.description import Description
 from psloc.core.errors import InputError
-from psloc.core.options import CHANNELS_PER_BOARD
+from psloc.core.options import channels_per_board
 from psloc.data.arguments import checked
 from psloc.data.output import PathLike, whole_file
 from psloc.geometry.crystals import CrystalTable
+from psloc.geometry.lattice import NO_CRYSTAL
 from psloc.ingest.formats.text import NUMBER, Delimited
 from psloc.ingest.tally import Tally
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike, load_detector
 
 COLUMNS = ("board", "channel", "crystal", "end")
-MAX_MAP_BYTES, MAX_BOARDS = 10_000_000, 256
+MAX_MAP_BYTES, MAX_BOARDS = 10_000_000, 1 << 16
 # The highest board's number times the highest channel's, which is the size of the table that looks records up.
 MAX_PLACES = 1 << 24
-_ENDS: dict[str | float, str] = {"-z": "low", "+z": "high", 0: "low", 1: "high", "": "cap"}
+_ENDS: dict[str | float, str] = {0: "low", 1: "high", "": "cap", "only": "cap"}
+_ENDS |= {sign + axis: end for sign, end in (("-", "low"), ("+", "high")) for axis in "xyz"}
 
 
 class Channel(Description):
-    """`low` and `high` are a bar's −z and +z ends. The trigger and an unused channel have no crystal."""
+    """`low` and `high` are the − and + ends of a bar's measured axis, and `cap` is any crystal's only sensor.
+
+    The trigger and an unused channel have no crystal.
+    """
 
     board: int
     channel: int
@@ -38,29 +43,36 @@ class Channel(Description):
         return self.end in ("low", "high")
 
 
+def template_columns(detector: Detector) -> dict[str, np.ndarray]:
+    """The bars' ends in the order of their crystals, then the crystals with one sensor, then the trigger."""
+    geometry, has_film = detector.geometry, bool(detector.film_half_mm)
+    bars, others = (np.flatnonzero(geometry.exists & (geometry.sensors == count)) for count in (2, 1))
+    crystal = np.concatenate([bars.repeat(2), others, np.full(int(has_film), NO_CRYSTAL)])
+    end = np.array(["low", "high"] * len(bars) + ["cap"] * len(others) + ["trigger"] * has_film)
+    board, channel = np.divmod(np.arange(len(end)), channels_per_board(len(end)))
+    return {"board": board, "channel": channel, "crystal": crystal, "end": end}
+
+
+def _cells(columns: Mapping[str, np.ndarray]) -> dict[str, list[Any]]:
+    cells = {name: values.tolist() for name, values in columns.items()}
+    return cells | {"crystal": [None if number == NO_CRYSTAL else number for number in cells["crystal"]]}
+
+
 def template(detector: Detector) -> list[Channel]:
-    """The bars' ends in the order of their crystals, then the caps, then the trigger."""
-    geometry = detector.geometry
-    bars = np.flatnonzero(geometry.exists & ~geometry.one_sensor)
-    sensors: list[dict[str, Any]] = [{"crystal": bar, "end": end} for bar in bars for end in ("low", "high")]
-    sensors += [{"crystal": cap, "end": "cap"} for cap in np.flatnonzero(geometry.one_sensor)]
-    if detector.film_half_mm:
-        sensors.append({"end": "trigger"})
-    places = (divmod(number, CHANNELS_PER_BOARD) for number in range(len(sensors)))
-    return [Channel(board=board, channel=channel, **one) for (board, channel), one in zip(places, sensors, strict=True)]
+    rows = zip(*_cells(template_columns(detector)).values(), strict=True)
+    return [Channel(**dict(zip(COLUMNS, row, strict=True))) for row in rows]
 
 
-def map_text(channels: Sequence[Channel], **extra: Sequence[float]) -> str:
-    """CSV, with any `extra` columns."""
-    columns = {name: [getattr(one, name) for one in channels] for name in COLUMNS} | extra
-    rows = [columns, *zip(*columns.values(), strict=True)]
-    return "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows)
+def map_text(columns: Mapping[str, np.ndarray]) -> str:
+    """CSV."""
+    texts = [["" if cell is None else str(cell) for cell in cells] for cells in _cells(columns).values()]
+    return "".join(",".join(row) + "\n" for row in (columns, *zip(*texts, strict=True)))
 
 
 @checked
 def channel_map(output: PathLike | None = None, *, detector: DetectorLike = "kapae", force: bool = False) -> str:
     """The CSV of a detector's default channel map, to edit to your cabling. It is also written to `output`."""
-    text = map_text(template(load_detector(detector)))
+    text = map_text(template_columns(load_detector(detector)))
     if output is not None:
         with whole_file(output, force) as partial:
             partial.write_text(text, encoding="utf-8")
@@ -99,7 +111,7 @@ def _check_sensor(one: Channel, geometry: CrystalTable, where: str) -> None:
     elif one.crystal is None or not geometry.has(one.crystal):
         raise InputError(f"{where} names crystal {one.crystal}, which the detector does not have")
     elif geometry.one_sensor[one.crystal] == one.is_bar_end:
-        right = "a cap, so its end is cap" if one.is_bar_end else "a bar, so its end is low or high"
+        right = "read by one sensor, so its end is cap" if one.is_bar_end else "a bar, so its end is low or high"
         raise InputError(f"{where}: crystal {one.crystal} is {right}")
 
 

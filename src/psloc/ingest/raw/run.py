@@ -141,6 +141,7 @@ class RawRun:
     """All records of a run in the order of their times, and how many each channel of the map has.
 
     A row has a high end's amplitude as `second`, and any other as `first`, so that a bar's two ends are summed apart.
+    Each channel's `delays_ps` are taken off its times.
     """
 
     def __init__(
@@ -151,7 +152,9 @@ class RawRun:
         dead: Sequence[int],
         tally: Tally,
         scratch: Path | None,
+        delays_ps: np.ndarray | None = None,
     ) -> None:
+        self.delays_ps = delays_ps
         self.channels, self.counts = channels, np.zeros(len(channels), int)
         self.tally, self.reader = tally, RunReader(files, tables, tally)
         if path := self.reader.over_threshold:
@@ -195,6 +198,8 @@ class RawRun:
         rows, high = np.empty(len(channel), ROW), amplitude * self.is_high.take(channel)
         rows["key"], rows["first"], rows["second"] = block["time_ps"], amplitude - high, high
         rows["crystal"], rows["flagged"] = self.crystal.take(channel), flagged
+        if self.delays_ps is not None:
+            rows["key"] -= self.delays_ps.take(channel)
         return rows if keep.all() else rows.take(np.flatnonzero(keep))
 
     def slabs(self, label: str) -> Iterator[np.ndarray]:

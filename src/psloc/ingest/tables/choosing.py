@@ -17,7 +17,6 @@ from psloc.ingest.roles import NUMBERING, PLACE
 from psloc.ingest.tables.table import HitTable, open_table, specs_of_pairs
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM
-from psloc.setup.detector import Detector
 
 # Tables are compared by so many of their first rows, and so many hits are remembered.
 SAMPLE_ROWS, REMEMBERED_HITS = 20_000, 1_000_000
@@ -28,26 +27,26 @@ SAME_HITS, BLURRING = 0.5, 1.4
 Hit = tuple[float, ...]
 
 
-def _sample(table: HitTable, detector: Detector, roles: Sequence[str]) -> dict[Hit, float]:
+def _sample(table: HitTable, roles: Sequence[str]) -> dict[Hit, float]:
     """The energy in the first rows, summed by crystal or film and by the values of `roles`."""
     found: dict[Hit, float] = defaultdict(float)
     for block in islice(table.blocks((*roles, "energy", *PLACE), Tally()), 1):
         first = rows_where(block, slice(SAMPLE_ROWS))
-        crystal, energy = table.crystals(first, detector), table.scaled(first, "energy")
+        crystal, energy = table.crystals(first), table.scaled(first, "energy")
         rows = np.column_stack([energy, crystal, *(first[role] for role in roles if role in first)])
         for kev, *hit in rows[(crystal >= FILM) & (energy > 0)].tolist():
             found[tuple(hit)] += kev
     return found
 
 
-def _require_no_repeats(tables: Sequence[HitTable], detector: Detector) -> None:
+def _require_no_repeats(tables: Sequence[HitTable]) -> None:
     """Tables whose rows are to be summed must not hold the same hits."""
     if len(tables) < 2 or tables[0].is_paired:
         return
     roles = NUMBERING if all("event" in table.roles for table in tables) else ("time",)
     seen: dict[Hit, tuple[float, HitTable]] = {}
     for table in tables:
-        hits = _sample(table, detector, roles)
+        hits = _sample(table, roles)
         again = [hit for hit, kev in hits.items() if hit in seen and 1 / BLURRING < kev / seen[hit][0] < BLURRING]
         if len(again) > SAME_HITS * min(len(hits), len(seen)):
             raise InputError(
@@ -58,9 +57,9 @@ def _require_no_repeats(tables: Sequence[HitTable], detector: Detector) -> None:
             seen |= {hit: (kev, table) for hit, kev in hits.items()}
 
 
-def _first_stage(tables: Mapping[str, HitTable], detector: Detector) -> list[str]:
+def _first_stage(tables: Mapping[str, HitTable]) -> list[str]:
     """The trees of different volumes that come first in their chains, or none if that can't be told."""
-    lit = {name: set(_sample(table, detector, ("run",))) for name, table in tables.items()}
+    lit = {name: set(_sample(table, ("run",))) for name, table in tables.items()}
     rows = {name: table.sheet.rows() for name, table in tables.items()}
     chained = {name for a, b in combinations(tables, 2) if lit[a] & lit[b] for name in (a, b)}
     # A chain's first stage is called hits. The others are made from it, so they lie in its crystals, in no more rows.
@@ -82,7 +81,7 @@ def _by_default(file: Opened, index: int, job: ImportJob) -> list[str]:
     if hits := [name for name in singly if known[name].on_clock and known[name].level == "deposits"]:
         return hits
     if len(singly) > 1:
-        return _first_stage({name: open_table(file, index, name, job.options.specs) for name in singly}, job.detector)
+        return _first_stage({name: open_table(job, index, name) for name in singly})
     candidates = singly or list(known) or filled
     return candidates if len(candidates) == 1 else []
 
@@ -99,13 +98,13 @@ def _of_a_file(index: int, job: ImportJob) -> list[HitTable]:
             raise InputError(f"{file.path} has several tables ({listed}): choose with --table")
         if left := [name for name in file.sheets if name not in chosen]:
             job.tally.note(f"Read {', '.join(chosen)}, and not {', '.join(left)}. Choose otherwise with --table.")
-    return [open_table(file, index, name, job.options.specs) for name in chosen]
+    return [open_table(job, index, name) for name in chosen]
 
 
 def chosen_tables(job: ImportJob) -> list[HitTable]:
     tables = [table for index in range(len(job.files)) for table in _of_a_file(index, job)]
     for _, summed in groupby(tables, lambda table: job.options.same_run or table.file_index):
-        _require_no_repeats(list(summed), job.detector)
+        _require_no_repeats(list(summed))
     stages: dict[str, str] = {}
     for table in tables:
         singly = "hits" if job.level or table.sheet.level == "deposits" else "singles"

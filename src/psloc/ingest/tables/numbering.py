@@ -127,12 +127,12 @@ def _with_parts(blocks: Iterable[Block], least_fall: int) -> Iterator[Block]:
         yield block | {"step": step}
 
 
-def _sample(table: HitTable, detector: Detector, least_fall: int, events: int) -> Block:
+def _sample(table: HitTable, least_fall: int, events: int) -> Block:
     """For a sample of the event numbers, the rows in crystals, in the file's order."""
     # An odd step, so that the sample is not empty where all the numbers are odd.
     found, every = [], events // SAMPLE_EVENTS | 1
     for block in _with_parts(table.blocks(HIT_ROLES, Tally()), least_fall):
-        crystal, zero = table.crystals(block, detector), np.zeros(len(block["event"]))
+        crystal, zero = table.crystals(block), np.zeros(len(block["event"]))
         time = sum((table.scaled(block, role) for role in ("time", "event_time") if role in block), zero)
         columns = {role: block.get(role, zero) for role in (*NUMBERING, "part", "energy", "trigger")}
         chosen = has_event(block) & (crystal >= 0) & (block["event"] % every == 0)
@@ -142,7 +142,7 @@ def _sample(table: HitTable, detector: Detector, least_fall: int, events: int) -
 
 def _are_runs(table: HitTable, detector: Detector, least_fall: int, events: int) -> bool:
     """Whether the parts of a table that starts again are other runs. It is an error if nothing tells."""
-    rows = _sample(table, detector, least_fall, events)
+    rows = _sample(table, least_fall, events)
     next_part, next_crystal = np.diff(rows["part"]) > 0, np.diff(rows["crystal"])
     if next_part.sum() > 1 and (next_crystal >= 0).all() and (next_crystal[next_part] > 0).all():
         return False  # It is sorted by crystal.

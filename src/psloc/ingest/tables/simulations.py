@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from psloc.core.columns import TRUE_POSITION, Hits, measured_columns
+from psloc.core.columns import TRUE_POSITION, XY, Hits, measured_columns
 from psloc.core.errors import InputError
 from psloc.data.sorting import Sorted
 from psloc.ingest.built_events import numbered_events, timed_events
@@ -52,11 +52,17 @@ def from_hits(job: ImportJob) -> Converted:
         raise InputError("--like needs the events' own numbers, each only once")
     has_film, apply_trigger = bool(hits.film_files) or {"trigger", "event"} <= hits.roles, level == "events"
     if numbering:
-        chunks = numbered_events(by_number(ordered), job, apply_trigger, has_film, _optional_columns(hits, job))
+        optional, are_pairs = _optional_columns(hits, job), hits.tables[0].is_paired
+        chunks = numbered_events(by_number(ordered), job, apply_trigger, has_film, optional, are_pairs)
     else:
         pairs = ((raw.with_z(), late.with_z()) for raw, late in by_time(ordered, hits.window, from_film=True))
         chunks = timed_events(((one, one, late) for one, late in pairs), ordered.rows, job, apply_trigger, has_film)
-    lacks = {"z_mm": "z" not in hits.roles, "trigger_kev": job.detector.film_half_mm and not has_film}
+    measured = np.array([lattice.measured for lattice in job.detector.geometry.lattices])
+    lacks = {
+        **dict.fromkeys(XY, not hits.has_xy and measured[:, :2].any()),
+        "z_mm": "z" not in hits.roles and measured[:, 2].any(),
+        "trigger_kev": job.detector.film_half_mm and not has_film,
+    }
     unmeasured, clocks_moved = tuple(filter(lacks.get, lacks)), bool(hits.clock and hits.clock.shifts_ps)
     return Converted(level, with_truth_of_hits(chunks, job, hits), bool(numbering), unmeasured, clocks_moved)
 

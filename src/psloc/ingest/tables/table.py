@@ -7,35 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from psloc.core.errors import InputError
-from psloc.geometry.lattice import NO_CRYSTAL
 from psloc.ingest.formats.base import ENTRY, FILLER, Block, Opened, Sheet, in_any_case, twins
+from psloc.ingest.job import ImportJob
 from psloc.ingest.roles import HIT_ROLES, NUMBERING, PLACE, TRUTH_ROLES, Role, assign, named_like, split_spec
+from psloc.ingest.tables.places import Places
 from psloc.ingest.tally import Tally
 from psloc.readout.building import FILM
-from psloc.setup.detector import Detector
 
-# In place of a crystal's number: in the wrap, aerogel or gas, and beyond the box around the crystals.
-PASSIVE, OUTSIDE = -2, -3
-# A step's end lies on a face, give or take the file's rounding.
-TOLERANCE_MM = 2e-3
 # GATE gives its noise the event number −2, and −1 to a row that no event made.
 NO_EVENT = (-2, -1)
 # In a block, the rows in which a cell that is needed is empty or not finite.
 INCOMPLETE = "incomplete"
-
-
-def crystal_at(detector: Detector, x: np.ndarray, y: np.ndarray, z: np.ndarray, rounding: float) -> np.ndarray:
-    """The crystal that each point lies in, or FILM, PASSIVE or OUTSIDE. `rounding` is its relative error."""
-    points = np.array([x, y, z]).T
-    tolerance = TOLERANCE_MM + rounding * abs(points) if rounding else TOLERANCE_MM
-    number = detector.geometry.crystal_at(points, tolerance)
-    missed = np.flatnonzero(number == NO_CRYSTAL)
-    x, y, z = (abs(points[missed]) - np.broadcast_to(tolerance, points.shape)[missed]).T
-    half_x, half_y, half_z = detector.geometry.half_size_mm
-    outside, has_film = (x > half_x) | (y > half_y) | (z > half_z), detector.film_half_mm > 0
-    film = has_film & (np.maximum(x, y) <= detector.trigger.side_mm / 2) & (z <= detector.film_half_mm)
-    number[missed] = np.select([film, outside], [FILM, OUTSIDE], PASSIVE)
-    return number
 
 
 def has_event(block: Block) -> np.ndarray:
@@ -52,6 +34,7 @@ class HitTable:
     sheet: Sheet
     roles: dict[str, Role]
     is_paired: bool
+    places: Places
     # A column that had an empty cell, for the message.
     incomplete: str = ""
 
@@ -103,11 +86,10 @@ class HitTable:
         """In keV, mm or ns."""
         return block[role].astype(float) * self.roles[role].factor
 
-    def crystals(self, block: Block, detector: Detector) -> np.ndarray:
+    def crystals(self, block: Block) -> np.ndarray:
         if "crystal" in block:
             return block["crystal"].astype(int)
-        x, y, z = (self.scaled(block, axis) for axis in "xyz")
-        return crystal_at(detector, x, y, z, self.sheet.rounding)
+        return self.places(np.array([self.scaled(block, axis) for axis in "xyz"]).T, self.sheet.rounding)
 
 
 def _as_hits(sheet: Sheet) -> Sheet:
@@ -144,15 +126,17 @@ def specs_of_pairs(sheet: Sheet, specs: Mapping[str, str]) -> dict[str, str] | N
     return None
 
 
-def open_table(file: Opened, index: int, name: str, specs: Mapping[str, str]) -> HitTable:
+def open_table(job: ImportJob, index: int, name: str) -> HitTable:
     """A row is an event if it is a coincidence, or if it has lists of hits and no event number."""
+    file, specs = job.files[index], job.options.specs
     sheet = file.sheets[name]
     label = f"{file.path} ({name})" if len(file.sheets) > 1 or file.has_named_sheets else str(file.path)
     paired = specs_of_pairs(sheet, specs)
     if paired is not None:
         sheet = _as_hits(sheet)
     roles = assign(sheet, specs if paired is None else paired, (*HIT_ROLES, *TRUTH_ROLES), label)
-    table = HitTable(file, index, label, sheet, roles, paired is not None)
+    places = Places(job.detector, job.source, are_measured="events" in (job.level, sheet.level))
+    table = HitTable(file, index, label, sheet, roles, paired is not None, places)
     if table.is_paired or ("event" not in roles and "energy" in roles and table.has_lists):
         roles["event"] = Role(ENTRY)
     for needed in (("energy",), ("event", "time"), ("crystal", "x")):

@@ -10,10 +10,10 @@ from helpers import DATA
 import psloc
 from psloc.core.errors import FitError
 from psloc.data.dataset import Dataset
-from psloc.ingest.raw.calibrate import measure
+from psloc.engines.experiment import Experiment
+from psloc.ingest.raw.calibrate import gains, measure
 from psloc.ingest.raw.calibrate.templates import Templates
 from psloc.ingest.raw.calibration import Calibration
-from psloc.setup.source import PointSource
 
 STORED = DATA / "format-1" / "calibration.json"
 SMALL = Calibration.load(STORED).detector.with_readout(gain_spread=0.0)
@@ -23,17 +23,17 @@ TRIGGER = 32
 @pytest.fixture(scope="module")
 def calibrate():
     """With few simulated decays, and each source's templates made only once."""
-    simulate = functools.cache(functools.partial(measure.Templates, decays=300_000, threads=1))
-    shapes, smeared = {}, measure.smeared
+    simulate = functools.cache(functools.partial(measure.Templates, threads=1, decays=300_000))
+    shapes, smeared = {}, gains.smeared
 
     def smeared_once(true, sigma_kev):
-        if id(true) not in shapes:
-            shapes[id(true)] = smeared(true, sigma_kev)
-        return shapes[id(true)]
+        if (key := true.tobytes()) not in shapes:
+            shapes[key] = smeared(true, sigma_kev)
+        return shapes[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measure, "Templates", lambda detector, source, *_: simulate(detector, source))
-        patch.setattr(measure, "smeared", smeared_once)
+        patch.setattr(measure, "Templates", lambda experiment, *_, **__: simulate(experiment))
+        patch.setattr(gains, "smeared", smeared_once)
         yield functools.partial(psloc.calibrate, source="Na22", detector=SMALL)
 
 
@@ -83,8 +83,8 @@ def test_saturated_records_do_not_enter_the_calibration(runs, saved, calibrate):
     records = runs.long.copy()
     spoilt = np.random.default_rng(0).random(len(records)) < 0.05
     records["flags"][spoilt], records["energy"][spoilt] = 0x80, 65535
-    gains = [one.gain for one in calibrate(saved(records)).channels]
-    np.testing.assert_allclose(gains, [4] * TRIGGER + [20], rtol=0.05)
+    found = [one.gain for one in calibrate(saved(records)).channels]
+    np.testing.assert_allclose(found, [4] * TRIGGER + [20], rtol=0.05)
 
 
 def test_an_import_knows_whether_its_run_is_the_calibrated_one(runs, saved, calibrate):
@@ -96,8 +96,7 @@ def test_an_import_knows_whether_its_run_is_the_calibrated_one(runs, saved, cali
 
 def test_only_crystals_that_a_symmetry_makes_alike_share_a_template():
     def kinds(position_mm):
-        source = PointSource(nuclide="Na22", position_mm=position_mm)
-        return Templates(SMALL, source, 1000, 1).kind[SMALL.geometry.numbers]
+        return Templates(Experiment.of(SMALL, "Na22", position_mm), 1, 1000).kind[SMALL.geometry.numbers]
 
     # The corners, the edges and the caps of 4 × 4 bars. Off the centre, only the mirror in z is left.
     assert sorted(np.unique_counts(kinds((0, 0, 0))).counts) == [4, 8, 8]

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import os
 from collections.abc import Collection, Sequence
 from contextlib import closing
@@ -22,15 +23,17 @@ from psloc.ingest.raw.calibrate.measure import Attempt, Calibrator
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.raw.channel_map import read_map
 from psloc.ingest.raw.run import RawRun
+from psloc.ingest.raw.sensors import crystal_by_crystal
 from psloc.ingest.tally import Tally
 from psloc.readout.building import Window
 from psloc.report.result import Row, entry
+from psloc.setup.detector import Detector
 from psloc.setup.load_detector import DetectorLike
-from psloc.setup.source import require_point
+from psloc.setup.source import SourceLike
 
 DETECTOR_FILE = "detector.toml"
 PRODUCTS = (FILE_NAME, DETECTOR_FILE)
-MAX_CRYSTALS = 4096
+MAX_CRYSTALS = 1 << 15
 
 
 class CalibrationSummary(Row):
@@ -48,6 +51,17 @@ def _set_aside(path: Path) -> None:
             path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
+def _for_toml(value: Any) -> Any:
+    """In a list, None is an axis that is not measured."""
+    if isinstance(value, dict):
+        return {key: _for_toml(inner) for key, inner in value.items()}
+    return [math.inf if one is None else _for_toml(one) for one in value] if isinstance(value, tuple | list) else value
+
+
+def as_toml(detector: Detector) -> str:
+    return tomli_w.dumps(_for_toml(detector.model_dump(exclude_none=True)))
+
+
 def _write(attempt: Attempt, summary: CalibrationSummary, output: PathLike, force: bool) -> None:
     from psloc.ingest.raw.calibrate.page import calibration_page
 
@@ -57,7 +71,7 @@ def _write(attempt: Attempt, summary: CalibrationSummary, output: PathLike, forc
             _set_aside(Path(output) / name)
     else:
         page.files[FILE_NAME] = calibration.model_dump_json(indent=1).encode()
-        page.files[DETECTOR_FILE] = tomli_w.dumps(calibration.detector.model_dump(exclude_none=True)).encode()
+        page.files[DETECTOR_FILE] = as_toml(calibration.detector).encode()
     page.write(output, summary, force)
 
 
@@ -66,7 +80,7 @@ def calibrate(
     files: Data | Sequence[Data],
     output: PathLike | None = None,
     *,
-    source: str,
+    source: SourceLike,
     detector: DetectorLike = "kapae",
     position: Collection[float] | None = None,
     channel_map: PathLike | None = None,
@@ -83,19 +97,20 @@ def calibrate(
     or most crystals do not fit, it writes only the report, and raises `FitError`.
     """
     experiment = Experiment.of(detector, source, position)
-    described, point = experiment.detector, require_point(experiment.source, "calibration")
-    if len(described.geometry.numbers) > MAX_CRYSTALS:
-        raise InputError(f"calibrate takes at most {MAX_CRYSTALS:,} crystals")
-    check_report(output, force, [files, channel_map, detector], also=PRODUCTS)
+    described = experiment.detector
+    if (crystals := len(described.geometry.numbers)) > MAX_CRYSTALS:
+        raise InputError(f"calibrate takes at most {MAX_CRYSTALS:,} crystals, and {described.name!r} has {crystals:,}")
+    check_report(output, force, [files, channel_map, detector, source], also=PRODUCTS)
     if output is not None and Path(output).suffix.lower() == ".html":
         raise OutputError(f"calibrate writes a folder, so {output} should not end in .html")
     channels, opened, tally = read_map(channel_map, described), open_files(as_list(files), layout), Tally()
     if strangers := [file for file in opened if file.kind != "singles"]:
         raise InputError(f"{strangers[0].path} has {strangers[0].kind}, and calibrate needs a digitiser's run")
-    window = Window.of(described, window_ns, bool(described.film_half_mm))
+    # The window must hold the delays, which are still in the times.
+    window = Window.of(crystal_by_crystal(described), window_ns, bool(described.film_half_mm))
     scratch = None if output is None else Path(output).parent
     with closing(RawRun(opened, as_list(tables), channels, (), tally, scratch)) as run:
-        attempt = Calibrator(run, described, point, window, threads).result()
+        attempt = Calibrator(run, experiment, window, threads).result()
     summary = CalibrationSummary(records=tally.summary())
     if attempt.failure:
         summary.failure, summary.channels = attempt.failure, attempt.calibration.statuses

@@ -27,8 +27,8 @@ QUANTILES, COMPRESSED = (0.25, 0.9), 0.55
 # Assumed. A channel is dead with under this share of the records due, if enough were due to tell. It is hot with this
 # many times those due, and so many standard errors more.
 DEAD_SHARE, LEAST_DUE, HOT_FACTOR, HOT_ERRORS = 0.05, 10, 2.5, 6
-# The Theil–Sen slope takes time as the square of its points.
-MOST_POINTS = 1000
+# The Theil–Sen slope needs some points, and takes time as their square. It is at most so many times that from 0.
+LEAST_POINTS, MOST_POINTS, STEEPEST = 8, 1000, 1.1
 
 
 def dead_and_hot(run: RawRun, simulated_hits: np.ndarray) -> tuple[set[Channel], set[Channel]]:
@@ -36,7 +36,10 @@ def dead_and_hot(run: RawRun, simulated_hits: np.ndarray) -> tuple[set[Channel],
     read = [index for index, one in enumerate(run.channels) if one.crystal is not None]
     hits, seen = simulated_hits[run.crystal[read]], run.counts[read]
     some = slice(None, None, 1 + len(seen) // MOST_POINTS)
-    slope = theilslopes(seen[some], hits[some]).slope if np.ptp(hits[some]) else np.median(seen) / hits[0]
+    # Dark counts only add, which bounds a slope that nearly equal crystals would leave to chance.
+    slope = np.median(seen) / max(np.median(hits), 1e-9)
+    if len(seen) > LEAST_POINTS and np.ptp(hits[some]):
+        slope = min(max(theilslopes(seen[some], hits[some]).slope, 0), STEEPEST * slope)
     due = np.maximum(slope * hits + max(np.median(seen - slope * hits), 0), 1)
     dead, hot = (seen < DEAD_SHARE * due) & (due > LEAST_DUE), seen > HOT_FACTOR * due + HOT_ERRORS * np.sqrt(due)
     channels = [run.channels[index] for index in read]
@@ -96,7 +99,7 @@ def _cause(run: RawRun, channels: Sequence[CalibratedChannel], width: float, onl
     advice = "check the source, the detector and the map"
     if any(file.format.startswith("PETsys") for file in run.reader.files):
         return f"The run may be in time-over-threshold mode, but {OVER_THRESHOLD}. If it is in charge mode, {advice}"
-    return f"The spectra have another shape, as with another isotope: {advice}"
+    return f"The spectra have another shape, as with another isotope, an energy window or a high threshold: {advice}"
 
 
 def caution(run: RawRun) -> str | None:
@@ -109,7 +112,7 @@ def failure(run: RawRun, calibration: Calibration, width: float) -> str | None:
     """`width` is the spectra's `relative_width`."""
     live, crystals = len(calibration.live_crystals), len(calibration.detector.geometry.numbers)
     faults = ["the trigger's spectrum does not fit"] if calibration.trigger_failed else []
-    if not (only_trigger := live >= crystals / 2):
+    if not (only_trigger := live > crystals / 2):
         faults.append(f"only {live} of {crystals} crystals fit" if live else "no crystal fits")
     spoilt = len({one.crystal for one in calibration.channels if one.status == "failed"} - {None})
     clipping = _clipping(run, of_trigger=False) if only_trigger and spoilt > SPOILT_CRYSTALS * crystals else None

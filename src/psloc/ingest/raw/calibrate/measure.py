@@ -1,47 +1,52 @@
 """A run's calibration, in two passes: the gains from the spectra, and then the z scales, the delays and the drift."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import chi2
 
+from psloc.core.columns import Hits
 from psloc.core.errors import InputError
+from psloc.engines.experiment import Experiment
+from psloc.ingest.raw.calibrate.delays import Pairs, delays_ns
 from psloc.ingest.raw.calibrate.diagnosis import caution, dead_and_hot, failure, relative_width
+from psloc.ingest.raw.calibrate.gains import LOWEST_KEV, Gains
 from psloc.ingest.raw.calibrate.spectra import (
     AMPLITUDE,
     KEV,
     NOMINAL,
+    Fitter,
     SpectrumFit,
-    fit_spectrum,
+    bin_of,
+    common_width,
     histogram,
     histograms,
-    smeared,
 )
 from psloc.ingest.raw.calibrate.templates import (
+    MOST_PAIRS,
     TIMES_NS,
     Templates,
+    in_coincidence,
     mean_variance_kurtosis,
     prompt_time,
-    time_spectra,
+    time_bins,
     z_sums,
 )
 from psloc.ingest.raw.calibration import CalibratedChannel, Calibration, Drift
 from psloc.ingest.raw.channel_map import Channel
 from psloc.ingest.raw.events import Amplitudes
 from psloc.ingest.raw.run import RawRun
-from psloc.physics.constants import ELECTRON_KEV, FWHM_PER_SIGMA
+from psloc.ingest.raw.sensors import as_recorded, in_each_array, in_every_array
 from psloc.readout.building import Window, by_time
-from psloc.readout.sensors import FILM_VARIANCE_PER_KEV
+from psloc.readout.intrinsic import has_intrinsic, intrinsic_engine
 from psloc.setup.detector import Detector
-from psloc.setup.source import PointSource
 
-# These limits are all assumed. The templates have as many decays as the run has events, within this range.
-LEAST_EVENTS, TEMPLATE_DECAYS = 1000, (2e6, 1e7)
-# A fit begins clear of the threshold, which the templates lack: at this energy or so many thresholds, if that is more.
-LOWEST_KEV, THRESHOLDS, FILM_LOWEST_KEV, FILM_THRESHOLDS = 150.0, 2, 10.0, 1.5
-# The resolutions tried are factors on the stated one, so that can't be 0.
-LEAST_SIGMA_KEV = 2.0
+# These limits are all assumed. With a film, the templates have as many decays as the run has events, and without one
+# twice its hits, within these ranges.
+LEAST_EVENTS, TEMPLATE_DECAYS, TEMPLATE_HITS = 1000, (2e6, 1e7), (4e5, 4e6)
+# In a run that the digitiser took in coincidence, at least this share of the first events have two hits or more.
+IN_COINCIDENCE = 0.95
 # A gain with a larger error, or a bar with fewer hits for its z scale, is marked as having few counts.
 GOOD_ERROR, LEAST_Z_HITS = 0.05, 8
 # Ends whose ratio has no more variance than this differ only by rounding, and give no z.
@@ -50,6 +55,10 @@ SAME_ENDS = 1e-12
 SLICES, DRIFT_P_VALUE, LEAST_DRIFT = 16, 1e-3, 0.002
 # No threshold touches the hits above BRIGHT_KEV. A threshold under LEAST_THRESHOLD_KEV is reported as none.
 BRIGHT_KEV, LEAST_THRESHOLD_KEV = 300, 8
+# It takes so many missing hits to show one.
+LEAST_LACKING = 20
+# So many crystals show whether the spectra are squeezed.
+SAMPLED = 1000
 
 
 class Attempt(NamedTuple):
@@ -66,71 +75,92 @@ def _dithered(amplitudes: np.ndarray, random: np.random.Generator) -> np.ndarray
     return amplitudes + (random.random(len(amplitudes), np.float32) - 0.5) * (amplitudes % 1 == 0)
 
 
-def _with_template_error(counts: np.ndarray, shapes: np.ndarray, lowest_kev: float) -> SpectrumFit | None:
-    """The template is a sample too, so errors grow by √(1 + measured counts / simulated counts)."""
-    fit = fit_spectrum(counts, AMPLITUDE, shapes, lowest_kev)
-    if fit is None:
-        return None
-    factor = np.sqrt(1 + fit.observed.sum() / shapes[NOMINAL][lowest_kev < KEV].sum())
-    return fit._replace(gain_error=fit.gain_error * factor, width_error=fit.width_error * factor)
-
-
 class Calibrator:
-    """Its arrays have a row for each crystal that exists."""
+    """Its arrays have a row for each crystal's number."""
 
-    def __init__(
-        self, run: RawRun, detector: Detector, source: PointSource, window: Window, threads: int | None
-    ) -> None:
-        self.run, self.detector, self.source, self.window = run, detector, source, window
-        self.crystals, self.row_of = detector.geometry.numbers.tolist(), np.cumsum(detector.geometry.exists) - 1
+    def __init__(self, run: RawRun, experiment: Experiment, window: Window, threads: int | None) -> None:
+        self.run, self.source, self.window = run, experiment.source, window
+        self.detector, self.geometry = experiment.detector, experiment.detector.geometry
+        self.coincident = not window.triggered and self._was_taken_in_coincidence()
         self.spectra, film = self._first_pass()
         if (events := film.sum()) < LEAST_EVENTS:
             raise InputError(
                 f"the run has {events} triggered events, and a calibration needs thousands: check the channel map"
             )
-        self.templates = Templates(detector, source, int(np.clip(events, *TEMPLATE_DECAYS)), threads)
-        self.shapes = smeared(self.templates.true, max(detector.peak_sigma_kev, LEAST_SIGMA_KEV))
-        lowest_kev = max(LOWEST_KEV, THRESHOLDS * detector.readout.threshold_kev)
-        self.fits: dict[int | None, SpectrumFit | None] = {
-            crystal: _with_template_error(counts, self.shapes[self.templates.kind[crystal]], lowest_kev)
-            for crystal, counts in zip(self.crystals, self.spectra, strict=True)
-        }
-        if detector.film_half_mm:
-            shapes = smeared(self.templates.film[None], np.sqrt(FILM_VARIANCE_PER_KEV * ELECTRON_KEV))[0]
-            lowest_kev = max(FILM_LOWEST_KEV, FILM_THRESHOLDS * detector.trigger.threshold_kev)
-            self.fits[None] = _with_template_error(film, shapes, lowest_kev)
+        self.gains = self._gains(experiment, int(events), threads)
+        self.templates, self.expected = self.gains.templates, self.gains.expected
+        self.fits: dict[int | None, SpectrumFit | None] = dict(self.gains.of_crystals(self.geometry.numbers).items())
+        if window.triggered:
+            self.fits[None] = self.gains.of_film(film)
         self._second_pass()
 
+    def _was_taken_in_coincidence(self) -> bool:
+        sums, _ = next(by_time(self.run.rows, self.window))
+        return len(sums.key) > 0 and bool(np.mean(np.diff(sums.offsets) >= 2) > IN_COINCIDENCE)
+
+    def _gains(self, experiment: Experiment, events: int, threads: int | None) -> Gains:
+        if self.window.triggered:
+            templates = Templates(experiment, threads, decays=int(np.clip(events, *TEMPLATE_DECAYS)))
+            return Gains(self.detector, self.spectra, templates)
+        wanted: dict[str, Any] = {"hits": int(np.clip(2 * self.spectra.sum(), *TEMPLATE_HITS))}
+        templates = Templates(experiment, threads, coincident=self.coincident, **wanted)
+        gains = Gains(self.detector, self.spectra, templates)
+        if has_intrinsic(self.detector, self.source):
+            lutetium = intrinsic_engine(self.detector, 0).experiment
+            background = Templates(lutetium, threads, coincident=self.coincident, kind=templates.kind, **wanted)
+            seconds = (self.run.rows.last_key - self.run.rows.first_key) / 1e12
+            gains.allow_for(background, seconds * (lutetium.activity_bq or 0))
+        return gains
+
     def _clean_hits(self, label: str) -> Iterator[tuple[Amplitudes, np.ndarray]]:
-        """The hits of the events that trigger and have no pile-up, and which events those are."""
+        """The hits of the events that have no pile-up and met the run's trigger, and which events those are."""
         for sums, _ in by_time(self.run.slabs(label), self.window):
-            clean = ~sums.flagged & (sums.film_rows <= 1) & (self.window.triggered or np.diff(sums.offsets) >= 2)
-            yield Amplitudes.of(sums.where(sums.for_each_hit(clean)), self.detector.geometry), clean
+            clean = ~sums.flagged & (sums.film_rows <= 1)
+            if self.coincident:
+                clean &= in_coincidence(self.geometry, sums.offsets, sums.crystal)
+            yield Amplitudes.of(sums.where(sums.for_each_hit(clean)), self.geometry), clean
 
     def _first_pass(self) -> tuple[np.ndarray, np.ndarray]:
         """The crystals' spectra of amplitudes, and the film's, which has one count for each event."""
-        spectra, film = np.zeros((len(self.crystals), len(AMPLITUDE)), int), np.zeros(len(AMPLITUDE), int)
+        spectra, film = np.zeros((len(self.geometry), len(AMPLITUDE)), np.int32), np.zeros(len(AMPLITUDE), int)
         random = np.random.default_rng(0)
         for (events, mean, _), clean in self._clean_hits("Filling spectra"):
-            spectra += histograms(self.row_of[events.crystal], len(spectra), _dithered(mean, random), AMPLITUDE)
+            place = events.crystal * len(AMPLITUDE) + bin_of(_dithered(mean, random), AMPLITUDE)
+            np.add.at(spectra.ravel(), place, np.int32(1))
             film += histogram(_dithered(events.film[clean], random), AMPLITUDE)
         return spectra, film
 
     def _second_pass(self) -> None:
-        """Fills each crystal's `z_sums` of ½ ln(high/low) and its times, and each slice of time's spectrum in keV."""
-        fits = [self.fits[crystal] for crystal in self.crystals]
+        """Fills each crystal's `z_sums` of ½ ln(high/low), the spectra in keV by time and by array, and the delays."""
+        fits = map(self.fits.get, range(len(self.geometry)))
+        templates, arrays = self.templates, len(self.detector.parts)
         # The hits of a crystal with no gain come out at 0 keV, and so count nowhere.
         gain = np.array([fit.gain if fit and fit.converged else np.inf for fit in fits], np.float32)
         self.edges_ps = np.linspace(self.run.rows.first_key, self.run.rows.last_key + 1, SLICES + 1)
-        self.ratio_sums, self.times = np.zeros((len(gain), 5)), np.zeros((len(gain), len(TIMES_NS)), int)
-        self.slices = np.zeros((SLICES, len(KEV)))
-        for (events, mean, log_ratio), _ in self._clean_hits("Measuring z scales and drift"):
-            row = self.row_of[events.crystal]
-            energy = mean / gain[row]
-            self.ratio_sums += z_sums(row, len(gain), energy, log_ratio)
-            self.times += time_spectra(row, len(gain), energy, events.time_ns)
+        self.ratio_sums, times = np.zeros((len(gain), 5)), np.zeros((len(gain), len(TIMES_NS)), np.int32)
+        self.slices, self.of_arrays = np.zeros((SLICES, len(KEV))), np.zeros((arrays, len(KEV)))
+        pairs: list[Pairs] = []
+        for (events, mean, log_ratio), _ in self._clean_hits("Measuring z scales, delays and drift"):
+            crystal = events.crystal.astype(np.intp)
+            energy = mean / gain[crystal]
+            self.ratio_sums += z_sums(crystal, len(gain), energy, log_ratio)
+            if self.window.triggered:
+                chosen, place = time_bins(energy, events.time_ns - templates.flight_ns[crystal])
+                np.add.at(times.ravel(), crystal[chosen] * len(TIMES_NS) + place, np.int32(1))
+            elif sum(len(part.first) for part in pairs) < MOST_PAIRS:
+                hits = Hits(events.offsets, events.crystal, energy, log_ratio)
+                pairs.append(Pairs.of(hits, events.time_ns, templates.timed_kev))
             when = events.for_each_hit((np.searchsorted(self.edges_ps, events.key, "right") - 1).clip(0, SLICES - 1))
-            self.slices += histograms(when[energy > 0], SLICES, energy[energy > 0], KEV)
+            lit = np.flatnonzero(energy > 0)
+            self.slices += histograms(when[lit], SLICES, energy[lit], KEV)
+            self.of_arrays += histograms(self.geometry.array[crystal[lit]], arrays, energy[lit], KEV)
+        if self.window.triggered:
+            self.delay_ns = np.array([prompt_time(counts) for counts in times]) - prompt_time(templates.times)
+            self.delay_error_ns = np.full(len(gain), np.nan)
+        else:
+            self.delay_ns, self.delay_error_ns = delays_ns(
+                Pairs.joined(pairs), templates.pairs, templates.flight_ns, templates.alike, self.geometry.block
+            )
 
     def _fitted(self, one: Channel, fit: SpectrumFit) -> dict[str, float] | None:
         """A `CalibratedChannel`'s numbers, or None if its bar gives no z.
@@ -141,15 +171,17 @@ class Calibrator:
         found = {"gain": fit.gain, "gain_error": fit.gain_error}
         if one.crystal is None:
             return found
-        row = self.row_of[one.crystal]
-        fwhm = fit.width * max(self.detector.energy_fwhm, LEAST_SIGMA_KEV * FWHM_PER_SIGMA / ELECTRON_KEV)
-        found |= {"energy_fwhm": fwhm, "energy_fwhm_error": fwhm * fit.width_error}
-        # Without a film, times count from an event's first hit, which says nothing of one crystal.
-        if self.window.triggered:
-            found["delay_ns"] = prompt_time(self.times[row]) - prompt_time(self.templates.times)
+        fwhm = fit.width * self.gains.stated_fwhm[self.geometry.array[one.crystal]]
+        found |= {
+            "energy_fwhm": fwhm,
+            "energy_fwhm_error": fwhm * fit.width_error,
+            "delay_ns": self.delay_ns[one.crystal],
+        }
+        if np.isfinite(error := self.delay_error_ns[one.crystal]):
+            found["delay_error_ns"] = error
         if not one.is_bar_end:
             return found
-        measured, simulated = self.ratio_sums[row], self.templates.z[self.templates.kind[one.crystal]]
+        measured, simulated = self.ratio_sums[one.crystal], self.expected.z[one.crystal]
         if min(hits := (measured[0], simulated[0])) < LEAST_Z_HITS:
             return None
         mean, variance, _ = mean_variance_kurtosis(measured)
@@ -166,8 +198,7 @@ class Calibrator:
         }
 
     def _channels(self) -> Iterator[CalibratedChannel]:
-        hits_in_one_crystal = self.templates.true.sum(axis=1) / self.templates.members
-        dead, hot = dead_and_hot(self.run, hits_in_one_crystal[self.templates.kind])
+        dead, hot = dead_and_hot(self.run, self.expected.hits)
         dead_crystals = {one.crystal for one in dead}
         for one, records in zip(self.run.channels, self.run.counts, strict=True):
             fit, found = self.fits.get(one.crystal), None
@@ -185,7 +216,8 @@ class Calibrator:
 
     def _drift(self, shapes: np.ndarray) -> Drift | None:
         middles = (self.edges_ps[1:] + self.edges_ps[:-1]) / 2
-        fits = zip(middles, (fit_spectrum(counts, KEV, shapes, LOWEST_KEV) for counts in self.slices), strict=True)
+        fitter = Fitter(shapes, LOWEST_KEV) if self.detector.crystals else self.gains.fitter(shapes, self.gains.highest)
+        fits = zip(middles, (fitter(counts, KEV) for counts in self.slices), strict=True)
         points = [(int(time), fit) for time, fit in fits if fit and fit.converged]
         if len(points) < 2:
             return None
@@ -195,27 +227,57 @@ class Calibrator:
         significant, times = p_value < DRIFT_P_VALUE and np.ptp(gain) > LEAST_DRIFT, [time for time, _ in points]
         return Drift(run=self.run.identity, significant=significant, time_ps=times, gain=gain, error=error)
 
-    def _as_measured(self, calibration: Calibration, expected: np.ndarray) -> Detector:
-        """The threshold is where the `expected` spectrum, scaled to the bright hits, has as many above as the run."""
-        fitted = [(c.energy_fwhm, c.energy_fwhm_error, c.gain_error) for c in calibration.channels if c.energy_fwhm]
-        fwhm, fwhm_error, gain_error = np.array(fitted, float).T
-        spectrum, bright = self.slices.sum(axis=0), KEV > BRIGHT_KEV
+    def _of_square_array(self, calibration: Calibration, expected: np.ndarray) -> tuple[float, float]:
+        """The FWHM, and where the `expected` spectrum, scaled to the bright hits, has as many above as the run."""
+        fitted = [(one.energy_fwhm, one.energy_fwhm_error) for one in calibration.channels if one.energy_fwhm]
+        fwhm, error = np.array(fitted, float).T
+        spectrum, bright = self.of_arrays[0], KEV > BRIGHT_KEV
         above = np.cumsum(expected[::-1])[::-1] * spectrum[bright].sum() / expected[bright].sum()
-        threshold = KEV[np.argmax(above <= spectrum[1:].sum())]
-        return self.detector.with_readout(
-            energy_fwhm=round(float(np.average(fwhm, weights=fwhm_error**-2)), 4),
+        return np.average(fwhm, weights=error**-2), KEV[np.argmax(above <= spectrum[1:].sum())]
+
+    def _of_array(self, array: int, live: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
+        """The FWHM, and the edge under which the run has less than half of the `expected` hits.
+
+        With no trigger, dark counts and chance would spoil a count of the faint hits.
+        """
+        width = common_width([fit for crystal in live.tolist() if (fit := self.fits[crystal])])
+        spectrum, fitted = self.of_arrays[array], self.gains.lowest_kev(array) < KEV
+        expected = expected * spectrum[fitted].sum() / expected[fitted].sum()
+        lacking = (expected / 2 - np.minimum(spectrum, expected + 2)) * ((KEV > LEAST_THRESHOLD_KEV) & ~fitted)
+        edge = np.cumsum(lacking).argmax()
+        return width * self.gains.stated_fwhm[array], KEV[edge] * (lacking[: edge + 1].sum() > LEAST_LACKING)
+
+    def _as_measured(self, calibration: Calibration) -> Detector:
+        live = np.array(calibration.live_crystals)
+        keys: list[dict[str, float]] = []
+        for array, stated in enumerate(self.detector.readouts):
+            if not len(own := live[self.geometry.array[live] == array]):
+                keys.append({})
+                continue
+            expected = self.gains.shapes_of(own)[NOMINAL]
+            if self.detector.crystals and self.window.triggered:
+                fwhm, threshold = self._of_square_array(calibration, expected)
+            else:
+                fwhm, threshold = self._of_array(array, own, expected)
+            threshold = float(round(threshold)) if threshold > LEAST_THRESHOLD_KEV else 0.0
+            # A sum's threshold is applied to the sum, so the crystals do not show it.
+            of_sum = stated.threshold_kev * (stated.sum != "crystal")
+            keys.append({"energy_fwhm": min(round(float(fwhm), 4), 1.0), "threshold_kev": max(threshold, of_sum)})
+        errors = [(one.gain_error, one.energy_fwhm_error) for one in calibration.channels if one.energy_fwhm]
+        gain_error, fwhm_error = np.array(errors, float).T
+        return in_every_array(
+            in_each_array(as_recorded(self.detector), keys),
             gain_spread=round(float(np.sqrt(np.average(gain_error**2, weights=fwhm_error**-2))), 4),
-            threshold_kev=float(round(threshold)) if threshold > LEAST_THRESHOLD_KEV else 0.0,
-            dead_crystals=tuple(sorted(set(self.crystals) - set(calibration.live_crystals))),
+            dead_crystals=tuple(np.setdiff1d(self.geometry.numbers, live).tolist()),
         )
 
     def result(self) -> Attempt:
-        channels, kind = tuple(self._channels()), self.templates.kind
+        channels, some = tuple(self._channels()), self.geometry.numbers[:: 1 + len(self.geometry) // SAMPLED]
         calibration = Calibration(detector=self.detector, source=self.source, channels=channels, run=self.run.identity)
-        above_threshold = self.shapes[kind[self.crystals], NOMINAL] * (self.detector.readout.threshold_kev < KEV)
-        if failed := failure(self.run, calibration, relative_width(self.spectra, above_threshold)):
+        thresholds_kev = self.gains.threshold_kev[self.geometry.array[some], None]
+        above_threshold = self.gains.shapes[self.templates.kind[some], NOMINAL] * (thresholds_kev < KEV)
+        if failed := failure(self.run, calibration, relative_width(self.spectra[some], above_threshold)):
             return Attempt(calibration, self.fits, failed)
-        live = kind[calibration.live_crystals]
-        shapes = (self.shapes[live] / self.templates.members[live, None, None]).sum(axis=0)
-        measured = {"detector": self._as_measured(calibration, shapes[NOMINAL]), "drift": self._drift(shapes)}
+        drift = self._drift(self.gains.shapes_of(np.array(calibration.live_crystals)))
+        measured = {"detector": self._as_measured(calibration), "drift": drift}
         return Attempt(calibration.model_copy(update=measured), self.fits, caution=caution(self.run))

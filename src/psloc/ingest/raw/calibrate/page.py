@@ -11,7 +11,7 @@ from psloc.report.result import with_error
 from psloc.report.style import BLUE, GREY, ORANGE, RED, panels, styled
 
 PER_FIGURE, PER_ROW = 72, 8
-MOST_SPECTRA = 4 * PER_FIGURE
+MOST_SPECTRA, MOST_POINTS, MOST_LISTED = 4 * PER_FIGURE, 1000, 400
 # The fit's bins are 0.5% wide, and are drawn in groups of this many.
 _MERGED = 8
 _NO_GAIN = "none: its crystal is left out"
@@ -20,32 +20,41 @@ _FILM_TOP_KEV, _CRYSTAL_TOP_KEV, _TICK_KEV = 500, 1600, 500
 
 @styled
 def overview(calibration: Calibration) -> Figure:
-    figure, grid = panels(2, 2, 6)
     fitted = [(one, one.gain) for one in calibration.channels if one.gain and one.crystal is not None]
-    quantities = {
+    quantities: dict[str, list[tuple[float | None, ...]]] = {
         "gain (amplitude per keV)": [(one.crystal, gain, gain * (one.gain_error or 0)) for one, gain in fitted],
         "FWHM at 511 keV": [(one.crystal, one.energy_fwhm, one.energy_fwhm_error) for one, _ in fitted],
-        "z scale λ (mm)": [(one.crystal, one.z_length_mm, one.z_length_error_mm) for one, _ in fitted],
     }
+    if any(one.z_length_mm for one, _ in fitted):
+        quantities["z scale λ (mm)"] = [(one.crystal, one.z_length_mm, one.z_length_error_mm) for one, _ in fitted]
+    if any(one.delay_error_ns for one, _ in fitted):
+        quantities["delay (ns)"] = [(one.crystal, one.delay_ns, one.delay_error_ns) for one, _ in fitted]
+    figure, grid = panels(2, 3 if len(quantities) > 3 else 2, 6)
+    drift_axes, *spare = grid.flat[len(quantities) :]
+    for axes in spare:
+        axes.remove()
     for axes, (label, points) in zip(grid.flat, quantities.items(), strict=False):
         # None becomes NaN, which is not drawn.
-        axes.errorbar(*np.array(points, float).reshape(-1, 3).T, fmt=".", ms=3, lw=0.5)
+        drawn = np.array(points[:: 1 + len(points) // MOST_POINTS], float).reshape(-1, 3)
+        axes.errorbar(*drawn.T, fmt=".", ms=3, lw=0.5)
+        axes.locator_params("x", integer=True)
         axes.set(xlabel="crystal", ylabel=label)
     if drift := calibration.drift:
-        grid[1, 1].errorbar(np.array(drift.time_ps) / 1e12, drift.gain, drift.error, fmt="o", ms=3)
-    grid[1, 1].axhline(1, color=GREY, lw=0.8)
-    grid[1, 1].set(xlabel="time (s)", ylabel="common gain / its mean")
+        drift_axes.errorbar(np.array(drift.time_ps) / 1e12, drift.gain, drift.error, fmt="o", ms=3)
+    drift_axes.axhline(1, color=GREY, lw=0.8)
+    drift_axes.set(xlabel="time (s)", ylabel="common gain / its mean")
     return figure
 
 
 @styled
 def _spectra(items: list[tuple[int | None, SpectrumFit | None, str]]) -> Figure:
     """All on one pair of axes, each in a box of its own, which draws many times as fast as a grid of axes."""
-    rows = -(-len(items) // PER_ROW)
-    figure, grid = panels(1, 1, 0.3 + 0.95 * rows)
+    across = min(max(len(items), 2), PER_ROW)
+    rows = -(-len(items) // across)
+    figure, grid = panels(1, 1, 0.3 + 0.95 * rows * PER_ROW / across)
     axes = grid[0, 0]
     for place, (crystal, fit, status) in enumerate(items):
-        left, bottom = place % PER_ROW, -(place // PER_ROW)
+        left, bottom = place % across, -(place // across)
         name = ("film" if crystal is None else str(crystal)) + ("" if status == "ok" else f": {status}")
         axes.text(left + 0.9, bottom + 0.66, name, ha="right", size=8, color="black" if status == "ok" else RED)
         top = _FILM_TOP_KEV if crystal is None else _CRYSTAL_TOP_KEV
@@ -59,7 +68,7 @@ def _spectra(items: list[tuple[int | None, SpectrumFit | None, str]]) -> Figure:
             x, scale = left + 0.9 * fit.kev[starts[:-1] + _MERGED // 2] / top, 0.66 / max(*observed, *expected, 1)
             axes.fill_between(x, bottom, bottom + scale * observed, step="mid", color=BLUE, alpha=0.45, lw=0)
             axes.plot(x, bottom + scale * expected, color=ORANGE if fit.converged else RED, lw=0.9)
-    axes.set(xlim=(-0.05, PER_ROW), ylim=(0.8 - rows, 1))
+    axes.set(xlim=(-0.05, across), ylim=(0.8 - rows, 1))
     axes.axis("off")
     return figure
 
@@ -72,7 +81,8 @@ def _flawed_channels(page: Page, calibration: Calibration) -> None:
             cells["gain"] = with_error(one.gain, one.gain * (one.gain_error or 0)) if one.gain else _NO_GAIN
             rows.append({name.title(): "" if cell is None else cell for name, cell in cells.items()})
     if rows:
-        page.table("Channels that need a look.", rows)
+        some = f" These are the first {MOST_LISTED} of {len(rows):,}." if len(rows) > MOST_LISTED else ""
+        page.table(f"Channels that need a look.{some}", rows[:MOST_LISTED])
 
 
 def _fits(page: Page, attempt: Attempt) -> None:
@@ -81,8 +91,10 @@ def _fits(page: Page, attempt: Attempt) -> None:
     status = {one.crystal: one.status for one in faults_last if one.end != "unused"}
     items = [(crystal, fit, status.get(crystal, "not in the map")) for crystal, fit in attempt.fits.items()]
     if len(items) > MOST_SPECTRA:
-        page.text(f"The first {MOST_SPECTRA} spectra are shown, those with a fault first.")
-        items = sorted(items, key=lambda item: item[2] == "ok")[:MOST_SPECTRA]
+        page.text(f"Of the {len(items):,} spectra, {PER_FIGURE} are shown: some with a fault, and others taken evenly.")
+        faulty = [item for item in items if item[2] != "ok" and item[1]][: PER_FIGURE // 2]
+        others = [item for item in items if item[2] == "ok"] or items
+        items = (faulty + others[:: max(len(others) // (PER_FIGURE - len(faulty)), 1)])[:PER_FIGURE]
     for start in range(0, len(items), PER_FIGURE):
         caption = "Counts in bins of 4% (blue) against energy in MeV, with the fit (orange, or red if it failed)."
         page.figure(f"spectra{start // PER_FIGURE + 1}", caption, _spectra(items[start : start + PER_FIGURE]))
@@ -103,7 +115,7 @@ def calibration_page(attempt: Attempt) -> Page:
         page.text(note)
     page.table("The fitted values.", calibration.table())
     _flawed_channels(page, calibration)
-    caption = "Each channel's gain, each crystal's resolution and z scale, and the drift."
+    caption = f"The fitted values of up to {MOST_POINTS:,} channels, taken evenly, and the drift."
     page.figure("overview", caption, overview(calibration))
     _fits(page, attempt)
     return page
