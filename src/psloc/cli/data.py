@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 import psloc
 from psloc.cli import options as o
 from psloc.cli.printing import print_result
+from psloc.core.errors import InputError
 from psloc.core.options import ImportLevel, InParts, Local
 
 commands = Typer()
@@ -194,14 +195,23 @@ def info(
 @commands.command()
 def show(
     output: Annotated[Path, Option("--output", "-o", help="A .png, .pdf or .svg file.")],
-    subject: Annotated[str, Argument(metavar="[FILE]", help="A table, a detector or a phantom.")] = "kapae",
-    detector: Annotated[str | None, Option(help="A preset or a TOML file, in place of FILE.")] = None,
+    subject: Annotated[str | None, Argument(metavar="[FILE]", help="A table, a detector or a phantom.")] = None,
+    detector: Annotated[str | None, Option(help="A preset or a TOML file. FILE is then a phantom in it.")] = None,
+    source: Annotated[str | None, Option(help="An isotope, a phantom or intrinsic, to draw in the detector.")] = None,
+    hits: Annotated[bool, Option("--hits", help="Map all of a table's hits, in place of one event.")] = False,
     event: Annotated[int | None, Option(help="The event's number. By default, the first with hits.")] = None,
     method: Annotated[str | None, Option(help="The posterior model for the map.")] = None,
     force: o.Force = False,
 ) -> None:
-    """Draw a detector, a phantom, an event, or a map of positions."""
-    psloc.show(psloc.load_detector(detector) if detector else subject, output, event=event, method=method, force=force)
+    """Draw a detector, a phantom, an event, or a map of hits or positions."""
+    if detector and subject:
+        from psloc.setup.source import is_phantom_file
+
+        if source or not is_phantom_file(Path(subject)):
+            raise InputError(f"beside --detector, {subject} can only be a phantom, in place of --source")
+        source = subject
+    shown = psloc.load_detector(detector) if detector else subject or "kapae"
+    psloc.show(shown, output, event=event, method=method, source=source, hits=hits, force=force)
 
 
 @commands.command()
