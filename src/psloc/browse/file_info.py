@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from psloc.report.result import Result, Row, TextRows, entry
+from psloc.report.words import becquerels, crystals_in_words, parts_in_words, regions_in_words
 from psloc.setup.detector import Detector
+from psloc.setup.source import Intrinsic, Phantom
 
 _RUNS_SHOWN = 10
 _SHOWN_AS_THEY_ARE = ("kind", "cut", "inputs", "weights", "crystals", "decay", "seed", "shape", "voxel_mm")
@@ -91,7 +93,8 @@ class Info(Result):
     training: dict[str, Any] | None = entry("Its recipe, cost and loss curve", default=None)
     # Detectors.
     crystals: int | None = entry("The number of crystals", default=None)
-    energy_fwhm: float | None = entry("The relative energy resolution at 511 keV", default=None)
+    energy_fwhm: float | None = entry("The relative energy resolution at 511 keV, in the first array", default=None)
+    intrinsic_bq: float | None = entry("The activity of the crystals' own ¹⁷⁶Lu", "Bq", default=None)
     # Volumes.
     shape: tuple[int, ...] | None = entry("The number of voxels along each axis", default=None)
     voxel_mm: list[float] | None = entry("A voxel's size along each", "mm", default=None)
@@ -104,11 +107,18 @@ class Info(Result):
         yield from ((key, str(self[key])) for key in _SHOWN_AS_THEY_ARE if self.get(key))
         if self.detector:
             detector = Detector.model_validate(self.detector)
-            yield "detector", f"{detector.name} ({detector.in_words()})"
+            yield "detector", f"{detector.name} ({crystals_in_words(detector)})"
+            if detector.arrays or detector.solids or self.crystals:
+                yield from parts_in_words(detector)
+        if self.intrinsic_bq:
+            yield "own activity", f"{becquerels(self.intrinsic_bq)} of Lu176"
         if self.source and self.source["kind"] == "point":
             yield "source", "{} at ({:g}, {:g}, {:g}) mm".format(self.source["nuclide"], *self.source["position_mm"])
+        elif self.source and self.source["kind"] == "intrinsic":
+            yield "source", str(Intrinsic())
         elif self.source:
-            yield "source", "{nuclide} in the phantom {name}".format(**self.source)
+            yield "source", str(phantom := Phantom.model_validate(self.source))
+            yield from regions_in_words("region", phantom.regions)
         yield from ((name.replace("_", " "), f"{count:,}") for name, count in (self.counts or {}).items())
         yield from self.conditions.lines() if self.conditions else ()
         yield from (("", note) for note in self.file_notes or ())

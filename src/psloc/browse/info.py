@@ -17,6 +17,8 @@ from psloc.ingest.formats.detect import open_files
 from psloc.ingest.raw.calibration import Calibration
 from psloc.models.card import Model
 from psloc.models.matching import SHIPPED_MODELS
+from psloc.physics.nuclides import nuclides
+from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, load_detector
 from psloc.setup.source import is_nifti, is_phantom_file, load_phantom
 
@@ -49,6 +51,16 @@ def _volume(path: Path) -> Info:
     values, affine = read_volume(path, "value")
     voxel_mm = np.linalg.norm(affine[:3, :3], axis=0).round(4).tolist()
     return Info(format="NIfTI volume", tables={}, shape=values.shape, voxel_mm=voxel_mm, affine=affine.tolist())
+
+
+def _detector(detector: Detector) -> Info:
+    found = Info(format="psloc detector", tables={}, crystals=len(detector.geometry.numbers))
+    found.energy_fwhm, found.detector = detector.energy_fwhm, detector.model_dump(mode="json")
+    if any(nuclides()["Lu176"].z in material.atoms_per_mm3 for material in detector.geometry.materials):
+        from psloc.engines.intrinsic import intrinsic_solids
+
+        found.intrinsic_bq = intrinsic_solids(detector).activity_bq
+    return found
 
 
 def _model(model: Model) -> Info:
@@ -86,12 +98,14 @@ def _tables(file: Opened) -> Info:
 
 
 @checked
-def info(subject: Data | Model, *, layout: str | None = None) -> Info:
+def info(subject: Data | Model | Detector, *, layout: str | None = None) -> Info:
     """Describe any file that psloc reads: a table, another program's file, a model, a calibration, a detector, a
     phantom or a volume. A preset or a shipped model goes by its name.
 
     `tables` maps each table's name to its number of rows.
     """
+    if isinstance(subject, Detector):
+        return _detector(subject)
     if not isinstance(subject, str | os.PathLike):
         return _model(subject) if isinstance(subject, Model) else _tables(*open_files([subject], layout))
     path = SHIPPED_MODELS.get(str(subject), Path(subject))
@@ -102,10 +116,7 @@ def info(subject: Data | Model, *, layout: str | None = None) -> Info:
     if is_phantom_file(path):
         return Info(format="psloc phantom", tables={}, source=load_phantom(path).model_dump(mode="json"))
     if path.suffix.lower() == ".toml" or str(subject).lower() in PRESETS:
-        detector = load_detector(subject)
-        found = Info(format="psloc detector", tables={}, crystals=len(detector.geometry.numbers))
-        found.energy_fwhm, found.detector = detector.energy_fwhm, detector.model_dump(mode="json")
-        return found
+        return _detector(load_detector(subject))
     if (path.suffix.lower() == ".json" and path.is_file()) or (path / FILE_NAME).is_file():
         return _calibration(path)
     return _tables(*open_files([subject], layout))

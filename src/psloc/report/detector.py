@@ -36,7 +36,7 @@ def _around_decay(scene: Scene, tracks: dict[str, np.ndarray]) -> dict[str, View
     start, holder = steps[0, 0], scene.close_up()
     reach = max(_POSITRON_REACHES * abs(steps - start).max(), _LEAST_REACH_MM)
     across, up = holder.plane if holder else (0, 1)
-    return {"Around the decay": View(across, up, start + np.outer((-1, 1), [reach] * 3), start)}
+    return {"Around the decay": View(across, up, start + np.outer((-1, 1), [reach] * 3), start, True)}
 
 
 def _laid_out(shapes: list[float], colour_bars: int) -> tuple[Figure, list[Axes]]:
@@ -79,7 +79,7 @@ def detector_figure(
         views |= {"": scene.module_view(), "Close-up": scene.close_up()}
     shown = {title: view for title, view in views.items() if view}
     shapes = [float(np.divide(*view.size_mm)) for view in shown.values()]
-    shapes[2:] = np.clip(shapes[2:], 0.7, 1.3)
+    shapes[2:] = np.clip(shapes[2:], 0.7, 1.0)
     figure, grid = _laid_out(shapes + [1.0] * bool(draw_map), (hits is not None) + bool(draw_map))
     for axes, (title, view) in zip(grid, shown.items(), strict=False):
         axes.set_title(title)

@@ -5,16 +5,17 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from psloc.geometry.overlaps import Body
 from psloc.geometry.shapes import POINT, VOXELS, Region
-from psloc.physics.materials import matter_name
 from psloc.report.sections import Colours, ModuleView, Piece, View, draw_modules, draw_pieces, draw_square_array, look
 from psloc.report.style import ORANGE, RED, isotope
+from psloc.report.words import becquerels, material_of
 from psloc.setup.detector import Detector, body_of
 from psloc.setup.source import Source
 
@@ -41,21 +42,19 @@ _FINEST, _SMALL = 1 / 160, 1 / 3
 _THIN_MM = 0.5
 
 
-def becquerels(bq: float) -> str:
-    power = int(np.clip(np.log10(bq) // 3, 0, 3))
-    return f"{bq / 1000**power:.3g} {('', 'k', 'M', 'G')[power]}Bq"
-
-
 def _around(bounds: Sequence[np.ndarray], margin: float) -> np.ndarray:
     low, high = np.min(bounds, axis=(0, 1)), np.max(bounds, axis=(0, 1))
     pad = margin * (high - low).max() or 1
     return np.array([low - pad, high + pad])
 
 
-def _view(across: int, up: int, bounds_mm: np.ndarray, through_mm: np.ndarray) -> View:
-    size = np.ptp(bounds_mm, axis=0)
-    size = np.maximum(size, size[[across, up]].max() / _MOST_OBLONG)
-    return View(across, up, bounds_mm.mean(axis=0) + np.outer((-0.5, 0.5), size), through_mm)
+def _widened(bounds_mm: np.ndarray, least_mm: np.ndarray | float) -> np.ndarray:
+    return bounds_mm.mean(axis=0) + np.outer((-0.5, 0.5), np.maximum(np.ptp(bounds_mm, axis=0), least_mm))
+
+
+def _stretch(body: Body) -> float:
+    """Its volume over that of its unit shape."""
+    return float(body.half_mm.prod() * (1 - (body.inner_radius_mm / (body.half_mm[0] or 1)) ** 2))
 
 
 class Scene:
@@ -82,7 +81,7 @@ class Scene:
         return self._colours[material]
 
     def _piece(self, region: Region, body: Body) -> Piece:
-        name = matter_name(region.material) or region.material
+        name = material_of(region)
         thickness = body.half_mm[0] - body.inner_radius_mm if body.inner_radius_mm else 2 * body.half_mm.min()
         return Piece(body, f"{name}, {1e3 * thickness:.3g} µm" if thickness < _THIN_MM else name, self._colour(name))
 
@@ -104,8 +103,7 @@ class Scene:
             elif solid.shape == VOXELS:
                 piece = piece._replace(label=f"the box of a voxel map of {nuclide}")
             elif strength:
-                red = 0.55 * strength / max(per_ml)
-                colour = to_hex(tuple((1 - red) * np.array(to_rgb(piece.colour)) + red * np.array(to_rgb(RED))))
+                colour = to_hex(colormaps["Oranges"](0.1 + 0.45 * strength / max(per_ml)))
                 piece = piece._replace(label=f"{piece.label}, {becquerels(strength)}/ml of {nuclide}", colour=colour)
             yield piece._replace(is_active=solid.activity_bq > 0)
 
@@ -125,19 +123,23 @@ class Scene:
 
     def overall(self) -> dict[str, View]:
         along = "Along the bars" if self.detector and self.detector.crystals else "Along the axis"
-        planes = {along: (0, 1), "From the side": self._side_plane()}
-        return {title: _view(*plane, self.bounds_mm, self.through_mm) for title, plane in planes.items()}
+        (across, up), least = self._side_plane(), np.full(3, self.size_mm / _MOST_OBLONG)
+        # With one height, the two views have one scale.
+        least[[1, up]] = max(least[0], *np.ptp(self.bounds_mm, axis=0)[[1, up]])
+        planes = {along: (0, 1), "From the side": (across, up)}
+        return {title: View(*plane, _widened(self.bounds_mm, least), self.through_mm) for title, plane in planes.items()}
 
     def close_up(self) -> View | None:
         """Of the matter around the source that is too small for the overall views, cut across its thinnest side."""
         reach = _SMALL * self.size_mm / 2
         small = [one for one in self.pieces if abs(one.bounds_mm - self.through_mm).max() < reach]
         solid = [one.body for one in small if one.body.shape != POINT]
-        if not solid or (self.detector and self.detector.crystals and len(solid) == len(self.detector.stack)):
+        is_only_film = self.detector and self.detector.crystals and len(solid) <= len(self.detector.stack)
+        if not solid or is_only_film or sum(one.is_active for one in small) < sum(one.is_active for one in self.pieces):
             return None
         half, bounds = min((body.half_mm for body in solid), key=min), _around([one.bounds_mm for one in small], 0.12)
         plane = self._side_plane() if half[2] < half[:2].min() else (0, 1)
-        return _view(*plane, bounds, self.through_mm)
+        return View(*plane, _widened(bounds, 0.7 * np.ptp(bounds, axis=0)[list(plane)].max()), self.through_mm, True)
 
     def module_view(self) -> ModuleView | None:
         """Of the module with the most crystals, if it has several and the overall views leave them small."""
@@ -165,15 +167,10 @@ class Scene:
         for index, array in enumerate(self.detector.arrays if self.detector else ()):
             colours = self._module_colours(index)
             found[array.material] = Patch(**look(colours.crystal))
-            if array.filler:
+            if array.filler not in (None, "air"):
                 found[array.filler] = Patch(**look(colours.filler))
         for piece in self.pieces:
             point = Line2D([], [], ls="", marker="o", color=RED, ms=4.5)
             patch = Patch(**look(piece.colour) | ({"edgecolor": RED} if piece.is_active else {}))
             found[piece.label] = point if piece.body.shape == POINT else patch
         return found
-
-
-def _stretch(body: Body) -> float:
-    """Its volume over that of its unit shape."""
-    return float(body.half_mm.prod() * (1 - (body.inner_radius_mm / (body.half_mm[0] or 1)) ** 2))

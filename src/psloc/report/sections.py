@@ -21,19 +21,23 @@ _ANGLES = 2 * np.pi * (np.arange(240) + 0.5) / 240
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 # The layer beside the axis has its centres 0 or ½ pitch from it, and the next at least 1.
 _LAYER_PITCHES = 0.75
-_PALE = 0.25
+_PALE = 0.16
 _SIDE_NAMES = ("depth", "across", "along z")
 # The close-up of a module has at most about this many crystals along a side.
-_MOST_IN_CLOSE_UP = 44
+_MOST_IN_CLOSE_UP = 36
 
 
 class View(NamedTuple):
-    """The axes that run across and up, the lowest and highest corner of what is shown, and a point in the plane."""
+    """The axes that run across and up, the lowest and highest corner of what is shown, and a point in the plane.
+
+    A close-up leaves out the modules and the matter that the plane does not cut.
+    """
 
     across: int
     up: int
     bounds_mm: np.ndarray
     through_mm: np.ndarray
+    is_close_up: bool = False
 
     @property
     def plane(self) -> list[int]:
@@ -73,7 +77,8 @@ class Colours(NamedTuple):
 def look(colour: str, is_cut: bool = True, width: float = 0.5) -> dict[str, Any]:
     """A face with a darker edge, which keeps even a foil visible."""
     face, alpha = np.array(to_rgb(colour)), 1 if is_cut else _PALE
-    return {"facecolor": (*face, alpha), "edgecolor": (*0.6 * face, alpha if is_cut else 2 * alpha), "linewidth": width}
+    edge = {"edgecolor": (*0.6 * face, 1 if is_cut else 0.6), "linestyle": "-" if is_cut else "--", "linewidth": width}
+    return {"facecolor": (*face, alpha), "snap": False, **edge}
 
 
 def _outlines(body: Body, view: View) -> tuple[list[np.ndarray], bool]:
@@ -98,14 +103,19 @@ def _outlines(body: Body, view: View) -> tuple[list[np.ndarray], bool]:
 
 def draw_pieces(axes: Axes, pieces: Sequence[Piece], view: View) -> None:
     """In their order, so that the later one holds."""
-    for body, _, colour, is_active in pieces:
+    for body, label, colour, is_active in pieces:
         if body.shape == POINT:
             axes.plot(*body.centre_mm[view.plane], "o", color=RED, mec="white", mew=0.5, ms=4.5, zorder=2.5)
             continue
         outlines, is_cut = _outlines(body, view)
+        if view.is_close_up and not (is_cut or is_active):
+            continue
         path = Path.make_compound_path(*(Path([*one, one[0]], closed=True) for one in outlines))
-        edge = {"edgecolor": RED, "linewidth": 0.9, "linestyle": "-" if is_cut else ":"} if is_active else {}
-        axes.add_artist(PathPatch(path, **look(colour, is_cut) | edge, zorder=1.5 if is_cut or is_active else 0.5))
+        style = look(colour, is_cut) | ({"edgecolor": RED, "linewidth": 0.9} if is_active else {})
+        if label == "film":
+            # Seen face on it is only a frame, so that what lies in it shows.
+            style |= {"edgecolor": colour, "linewidth": 1, "fill": view.hidden != 2}
+        axes.add_artist(PathPatch(path, **style, zorder=1.5 if is_cut or is_active else 0.5))
 
 
 def draw_square_array(axes: Axes, geometry: CrystalTable, view: View) -> None:
@@ -171,7 +181,7 @@ def draw_modules(axes: Axes, lattice: Lattice, colours: Colours, view: View, fin
             crystals += list(centre[view.plane] + inside[..., order])
         elif (centre - view.through_mm)[view.hidden] > 0 or lattice.ring < 4:
             behind += list(centre[view.plane] + box[..., order])
-    _add(axes, behind, 0.4, **look(colours.crystal, False, 0.3))
+    _add(axes, [] if view.is_close_up else behind, 0.4, **look(colours.crystal, False, 0.3))
     _add(axes, boxes, 1, **look(colours.filler, width=0.4))
     _add(axes, crystals, 1, **look(colours.crystal, width=0.25))
 
@@ -189,7 +199,7 @@ class ModuleView(NamedTuple):
     @property
     def size_mm(self) -> np.ndarray:
         whole, pitch = 2 * self.lattice.half_size_mm[self.plane], np.take(self.lattice.pitch_mm, self.plane)
-        return np.minimum(whole, (_MOST_IN_CLOSE_UP + 0.5) * pitch.min())
+        return np.minimum(whole, _MOST_IN_CLOSE_UP * pitch.min())
 
     def draw(self, axes: Axes, colours: Colours) -> None:
         half, size = self.lattice.half_size_mm[self.plane], self.size_mm
