@@ -71,7 +71,7 @@ def pulls() -> None:
             share.binned(ratio),
             share.binned(ratio[photons == 2]),
             share.binned(ratio[photons == 3]),
-            lifetime.spectrum(events, edges),
+            lifetime.spectrum(events, edges, psloc.load_detector("kapae-aerogel")),
         )
 
     samples = plain.on_simulation(counts, SAMPLES << 16, 1, HERE)

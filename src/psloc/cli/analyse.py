@@ -13,7 +13,7 @@ import psloc
 from psloc.cli import options as o
 from psloc.cli.printing import print_result
 from psloc.core.errors import InputError
-from psloc.core.options import UPDATES, InParts, Inputs, Local, ModelKind, OnCluster, Recipe
+from psloc.core.options import Clock, UPDATES, InParts, Inputs, Local, ModelKind, OnCluster, Recipe
 
 commands = Typer()
 
@@ -156,6 +156,13 @@ def lifetime(
         list[str] | None, Option(metavar="NS:SHARE", help="Annihilation in the source itself, as in 0.38:0.12.")
     ] = None,
     curve: Annotated[int | None, Option(help="Which curve to fit, in a file that has several.")] = None,
+    clock: Annotated[Clock | None, Option(help="What starts the clock of events. By default a film, if any.")] = None,
+    start_kev: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="The prompt photon's energy window.")
+    ] = None,
+    stop_kev: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="With it, the annihilation photon's.")
+    ] = None,
     json: o.Json = False,
     **execution: Unpack[OnCluster],
 ) -> None:
@@ -178,6 +185,9 @@ def lifetime(
         range=range,
         gaussians=gaussians,
         curve=curve,
+        clock=clock,
+        start_kev=start_kev,
+        stop_kev=stop_kev,
         fix=fixed,
         source_components=source,
         **execution,

@@ -16,6 +16,7 @@ Level = Literal["spectra", "amplitudes", "singles", "deposits", "events", "posit
 Locator = Literal["cnn", "posterior"]
 ImportLevel = Literal["deposits", "events"]
 Analysis = Literal["digitize", "locate", "classify", "lifetime", "asymmetry", "image"]
+Clock = Literal["film", "prompt"]
 Recipe = Literal["quick", "paper"]
 # Each sees what the one before it does, and more.
 Inputs = Literal["image", "crystals", "crystals+z", "hits"]

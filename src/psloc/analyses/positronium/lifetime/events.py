@@ -1,4 +1,4 @@
-"""The lifetime spectrum of events, and its fit."""
+"""The lifetime spectrum of events: the choice of its clock, and the fit where a film starts that."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -6,11 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from psloc.analyses.positronium.lifetime.clock import PromptClock, flight_ns, hit_points
 from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel, residuals, widening_edges
 from psloc.analyses.positronium.lifetime.result import Lifetimes, summary
 from psloc.analyses.positronium.lifetime.search import LEAST_BINS, LEAST_COUNTS, Search, require_bins
+from psloc.analyses.positronium.lifetime.windows import Span, Windows
 from psloc.core.columns import Hits, numbers, without_pile_up
 from psloc.core.errors import InputError
+from psloc.core.options import Clock
 from psloc.data.dataset import Dataset
 from psloc.data.running.chunks import run
 from psloc.data.running.execution import Execution
@@ -18,6 +21,7 @@ from psloc.data.running.jobs import results_of
 from psloc.physics.constants import ELECTRON_KEV
 from psloc.physics.nuclides import nuclides
 from psloc.readout.building import Window
+from psloc.setup.detector import Detector
 
 WINDOW_KEV = (250.0, 650.0)
 ENERGY_EDGES = np.linspace(*WINDOW_KEV, 9)
@@ -40,12 +44,13 @@ def time_edges(sigma_ns: float, first_ns: float, last_ns: float) -> np.ndarray:
     return widening_edges(max(sigma_ns, _LEAST_SIGMA_NS), first_ns, last_ns, _BINS_PER_SIGMA)
 
 
-def spectrum(events: pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
-    """Counts by energy and time, of each event's hit nearest to 511 keV.
+def spectrum(events: pa.RecordBatch, edges: np.ndarray, detector: Detector) -> np.ndarray:
+    """Counts by energy and time, of each event's hit nearest to 511 keV, less its flight from the film.
 
     The hit is chosen without its time, so each component keeps its shape. A nuclear photon's hit adds a prompt one.
     """
     hits, time = Hits.of(events), numbers(events["time_ns"].flatten())
+    time = time - flight_ns(hit_points(events, hits, detector), np.zeros(3))
     distance, lit = abs(hits.energy_kev - ELECTRON_KEV), np.diff(hits.offsets) > 0
     nearest = np.full(hits.rows, np.inf)
     nearest[lit] = np.minimum.reduceat(distance, hits.offsets[:-1][lit])
@@ -83,31 +88,44 @@ def fit_events(counts_by_energy: np.ndarray, edges: np.ndarray, sigma_ns: float,
     )
     data = whole.between(start if early else 0, stop if late else len(counts))
     remarks = ["The fit leaves out an end of the window, where the times stop or no longer follow the curve."]
-    return summary(Search(data, model).best(_USUAL_COMPONENTS), data, remarks if early or late else [], data)
+    result = summary(Search(data, model).best(_USUAL_COMPONENTS), data, remarks if early or late else [], data)
+    result.clock = "film"
+    return result
 
 
-def _has_prompt_peak(data: Dataset) -> bool:
+def _has_prompt_peak(data: Dataset, sigma_ns: float) -> bool:
     """Whether some hits can be a nuclear photon's, or come from components that are too short to resolve."""
     source = data.provenance.source
-    if source is None or data.provenance.detector.readout.time_sigma_ns > _UNRESOLVED_SIGMA_NS:
+    if source is None or sigma_ns > _UNRESOLVED_SIGMA_NS:
         return True
     return any(branch.endpoint_kev and branch.photons_kev for branch in nuclides()[source.nuclide].branches)
 
 
+def prompt_clock(data: Dataset, clock: Clock | None, start_kev: Span | None, stop_kev: Span | None) -> PromptClock | None:
+    """None for the film's, which is the default where there is a film and no window is given."""
+    detector, source = data.provenance.detector, data.provenance.source
+    if clock == "film" and (start_kev or stop_kev):
+        raise InputError("--start-kev and --stop-kev are for the prompt photon's clock, and not the film's")
+    if clock == "film" and not detector.film_half_mm:
+        raise InputError(f"{detector.name} has no film to start the clock: use --clock prompt")
+    if detector.film_half_mm and clock != "prompt" and not start_kev and not stop_kev:
+        return None
+    return PromptClock.of(detector, source, Windows.of(detector, source and source.nuclide, start_kev, stop_kev))
+
+
 def fit_dataset(data: Dataset, span_ns: Sequence[float], model: LifetimeModel, execution: Execution) -> Lifetimes:
-    data.require_times()
+    """With the film's clock."""
     detector = data.provenance.detector
-    if not detector.film_half_mm:
-        raise InputError("a lifetime is counted from the film's trigger, and this detector has no film")
     # The fit ends where event building did.
     window = Window.of(detector, data.provenance.conditions.window_ns, triggered=True)
     first, last = span_ns or (-window.before / 1e3, window.after / 1e3)
     if not first < 0 < last:
         raise InputError("for events, the range is in ns after the trigger, and must run from below 0 to above it")
-    edges = time_edges(detector.readout.time_sigma_ns, first, last)
+    sigma_ns = min(readout.time_sigma_ns for readout in detector.readouts)
+    edges = time_edges(sigma_ns, first, last)
 
     def spectra(part: Dataset, threads: int | None) -> Generator[np.ndarray, None, None]:
-        return run(lambda chunk: spectrum(without_pile_up(chunk), edges), part.chunks(), part.rows, threads, "Filling")
+        return run(lambda chunk: spectrum(without_pile_up(chunk), edges, detector), part.chunks(), part.rows, threads, "Filling")
 
     counts = np.asarray(sum(results_of(spectra, data, execution, "Filling")))
-    return fit_events(counts, edges, detector.readout.time_sigma_ns, replace(model, prompt=_has_prompt_peak(data)))
+    return fit_events(counts, edges, sigma_ns, replace(model, prompt=_has_prompt_peak(data, sigma_ns)))

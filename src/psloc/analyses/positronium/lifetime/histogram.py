@@ -33,7 +33,7 @@ def _stated_range(channels: np.ndarray, stated: Sequence[int]) -> ChannelRange:
     return ChannelRange(int(inside[0]), int(inside[-1]) + 1)
 
 
-def _summed(whole: Binned, peak: Peak, span: ChannelRange) -> Binned:
+def summed(whole: Binned, peak: Peak, span: ChannelRange) -> Binned:
     """Away from the peak the curve changes slowly, so summing channels there loses nothing and saves most time."""
     wanted = peak.zero + widening_edges(peak.sigma, span.start - peak.zero, span.stop - peak.zero, _BINS_PER_SIGMA)
     used = np.asarray(whole.used)
@@ -105,7 +105,7 @@ def fit_histogram(
     edges = channel_ns * (origin + np.arange(len(counts) + 1))
     zero_ns, sigma_ns = channel_ns * (origin + peak.zero), channel_ns * peak.sigma
     whole = Binned(edges, counts.astype(float), zero_ns, sigma_ns, used=inside & ~faulty)
-    fit = Search(_summed(whole, peak, span), model).best()
+    fit = Search(summed(whole, peak, span), model).best()
     if not fit.failures and fit.values.centres.max() < edges[1]:
         fit.failures.append("the peak's rising edge is missing, so time zero is unknown: fit a --range that has it")
     if not fit.failures or (fit.has_peak and peak.sigma > _LEAST_SIGMA):

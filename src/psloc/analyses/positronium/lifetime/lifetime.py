@@ -14,7 +14,7 @@ from psloc.analyses.positronium.lifetime.model import LifetimeModel
 from psloc.analyses.positronium.lifetime.result import Lifetimes
 from psloc.analyses.positronium.lifetime.search import MOST_COMPONENTS, MOST_GAUSSIANS
 from psloc.core.errors import FitError, InputError
-from psloc.core.options import Scheduler, as_list, whole_number
+from psloc.core.options import Clock, Scheduler, as_list, choose, whole_number
 from psloc.data.arguments import checked
 from psloc.data.dataset import Data, Dataset, is_parquet
 from psloc.data.output import PathLike, check_report
@@ -43,6 +43,15 @@ def _number(name: str, value: Any, least: float, most: float) -> float:
     if not least <= number <= most:
         raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
     return number
+
+
+def _window(name: str, given: Sequence[float] | None) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    if len(given) != 2 or not given[0] < given[1]:
+        raise InputError(f"{name} takes two rising numbers, not {given!r}")
+    low, high = (_number(f"an end of {name}", end, 0, 1e6) for end in given)
+    return low, high
 
 
 def _model(
@@ -133,6 +142,9 @@ def lifetime(
     fix: Mapping[str, float | Sequence[float]] | None = None,
     source_components: Sequence[tuple[float, float]] = (),
     curve: int | None = None,
+    clock: Clock | None = None,
+    start_kev: Sequence[float] | None = None,
+    stop_kev: Sequence[float] | None = None,
     threads: int | None = None,
     scheduler: Scheduler | None = None,
     force: bool = False,
@@ -143,23 +155,32 @@ def lifetime(
     first and last channel, or for events in ns. `fix` holds `lifetime_ns`, `background_per_ns`, or the Gaussians'
     `fwhm_ns`, `shift_ns` and `weight`, at one value or several. Each of `source_components` is a lifetime in ns and its
     share. `output` gets a report, even where the fit fails, which raises `FitError`.
+
+    The `clock` of events starts on the film if there is one, and else on the nuclide's prompt photon. `start_kev` and
+    `stop_kev` are then the windows of that photon and of the annihilation's, which by default suit the detector.
     """
     model = _model(components, gaussians, fix or {}, source_components)
     if range is not None and len(range) != 2:
         raise InputError(f"range takes two numbers, not {range!r}")
     span = [_number("an end of the range", end, -1e6, 1e9) for end in range or ()]
     check_report(output, force, events if isinstance(events, str | os.PathLike) else (), also=["spectrum.csv"])
+    windows = _window("start_kev", start_kev), _window("stop_kev", stop_kev)
     if histogram := _histogram(events, curve):
+        if clock or any(windows):
+            raise InputError("--clock, --start-kev and --stop-kev are for events, and not for a histogram")
         lead, result = histogram[0], _fit_spectrum(*histogram, channel_ps, span, model)
     else:
         # This loads the compiler, which a histogram does not need.
-        from psloc.analyses.positronium.lifetime.events import fit_dataset
+        from psloc.analyses.positronium.lifetime.events import fit_dataset, prompt_clock
+        from psloc.analyses.positronium.lifetime.prompt import fit_delays
 
         data = Dataset(events, "events")
         if channel_ps is not None or curve is not None:
             raise InputError(f"--channel-ps and --curve are for histograms, and {data.name} holds events")
         lead = f"{data.label}: {data.provenance.source or 'a source'} in {data.provenance.detector.name}"
-        result = fit_dataset(data, span, model, Execution(threads, scheduler))
+        data.require_times()
+        prompt, execution = prompt_clock(data, clock and choose("clock", clock, Clock), *windows), Execution(threads, scheduler)
+        result = fit_delays(data, prompt, span, model, execution) if prompt else fit_dataset(data, span, model, execution)
     if output is not None:
         from psloc.analyses.positronium.lifetime.page import lifetime_page
 

@@ -12,10 +12,12 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import log_ndtr, ndtr, softmax, xlogy
 
-from psloc.physics.constants import FWHM_PER_SIGMA
+from psloc.physics.constants import FWHM_PER_SIGMA, ORTHO_LIFETIME_NS
 
 # Keeps the likelihood finite where the curve is empty.
 _LEAST_EXPECTED = 1e-9
+# Keeps an intensity finite where no three-photon decay is counted.
+_LEAST_SEEN = 1e-3
 # From this many σ after time zero, the curve changes slowly, and bins widen in proportion to the time.
 _WIDENING_SIGMAS = 8
 
@@ -57,7 +59,8 @@ class LifetimeModel:
     """What is known before the fit. A count of None is for the data to choose.
 
     `source` has the lifetime of each of the source's own components, and its share of all annihilations.
-    The fields after it have the fixed values: one background at most, and shifts and weights for all Gaussians or none.
+    The next five have the fixed values: one background at most, and shifts and weights for all Gaussians or none.
+    `three_photon_efficiency` is the chance that a three-photon decay is counted, over that of a two-photon one.
     """
 
     components: int | None = None
@@ -69,6 +72,12 @@ class LifetimeModel:
     shifts_ns: tuple[float, ...] = ()
     weights: tuple[float, ...] = ()
     backgrounds_per_ns: tuple[float, ...] = ()
+    three_photon_efficiency: float | None = None
+
+    def seen(self, log_lifetimes: np.ndarray) -> np.ndarray:
+        """The share of each component that is counted. A share τ/142 ns of its decays have three photons."""
+        missed = 0 if self.three_photon_efficiency is None else 1 - max(self.three_photon_efficiency, _LEAST_SEEN)
+        return 1 - missed * np.minimum(np.exp(log_lifetimes) / ORTHO_LIFETIME_NS, 1)
 
     def placed(self, values: "Parameters") -> "Parameters":
         """Where shifts are fixed, the Gaussians follow the first one."""
@@ -137,7 +146,9 @@ def curve(data: Binned, model: LifetimeModel, values: Parameters) -> Curve:
     values = model.placed(values)
     count, (source_ns, source_shares) = len(values.areas), np.reshape(model.source, (-1, 2)).T
     source_per_area = source_shares / (1 - source_shares.sum())
-    areas = np.append(values.areas, source_per_area * values.areas.sum())
+    seen = model.seen(values.log_lifetimes)
+    in_sample = (values.areas / seen).sum()
+    areas = np.append(values.areas, source_per_area * in_sample)
     weights = softmax(values.log_weights)
 
     # The axes are lifetime, Gaussian, factor of σ and edge.
@@ -159,18 +170,20 @@ def curve(data: Binned, model: LifetimeModel, values: Parameters) -> Curve:
     by_centre = of_gaussians(density / sigmas, alive / lifetimes)
     if model.shifts_ns:
         by_centre[0] = by_centre.sum(axis=0)
+    by_lifetime = weights @ in_bins((r * (density - (r - u) * alive))[:count])
+    by_lifetime += np.outer((1 - seen) / seen**2 * (values.log_lifetimes < np.log(ORTHO_LIFETIME_NS)), source)
     slopes = [
         widths,
         peak,
-        shapes[:count] + source,
-        values.areas[:, None] * (weights @ in_bins((r * (density - (r - u) * alive))[:count])),
+        shapes[:count] + source / seen[:, None],
+        values.areas[:, None] * by_lifetime,
         by_centre,
         of_gaussians(density * u, r * (r * alive - density)),
         by_gaussian - np.outer(weights, by_gaussian.sum(axis=0)),
     ]
     prompt, components = values.prompt * peak, values.areas[:, None] * shapes[:count]
     background = values.background_per_ns * widths
-    return Curve(prompt, components, values.areas.sum() * source, background, np.vstack(slopes).T)
+    return Curve(prompt, components, in_sample * source, background, np.vstack(slopes).T)
 
 
 def residuals(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:

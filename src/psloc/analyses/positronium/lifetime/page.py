@@ -75,7 +75,7 @@ def lifetime_page(lead: str, result: Lifetimes) -> Page:
     page = Page("Lifetime spectrum", f"{lead}.")
     page.failed(result.failure)
     caption = "The components, with their statistical errors."
-    if result.channel_ps is None:
+    if result.clock == "film":
         caption += (
             " The spectrum has each event's hit nearest to 511 keV, which favours two-photon decays, so intensities "
             "and shares are not those of all annihilations."

@@ -52,8 +52,8 @@ class Gaussian(Row):
 
 
 class SourceComponent(Row):
-    lifetime_ns: float = entry("The stated lifetime in the source itself", "ns")
-    share: float = entry("Its stated share of all annihilations")
+    lifetime_ns: float = entry("The lifetime in the source itself", "ns")
+    share: float = entry("Its share of all annihilations")
 
 
 class Lifetimes(Result):
@@ -69,14 +69,14 @@ class Lifetimes(Result):
     prompt_share_error: float = entry("Its statistical error")
     zero_ns: float = entry("Time zero, the centroid of the resolution", "ns")
     zero_ns_error: float = entry("Its statistical error", "ns")
-    fwhm_ns: float = entry("The resolution's FWHM, for events at 511 keV", "ns")
+    fwhm_ns: float = entry("The resolution's FWHM, with a film's clock at 511 keV", "ns")
     fwhm_ns_error: float = entry("Its statistical error", "ns")
     sigma_ns: float = entry("That FWHM over 2.355", "ns")
     sigma_ns_error: float = entry("Its statistical error", "ns")
     background_per_ns: float = entry("The flat background", "1/ns")
     background_per_ns_error: float = entry("Its statistical error", "1/ns")
     has_prompt_peak: bool = entry("Whether the curve has a peak with no lifetime")
-    source_components: list[SourceComponent] = entry("The stated annihilations in the source itself")
+    source_components: list[SourceComponent] = entry("The annihilations in the source itself, which are held")
     deviance: float = entry("The Poisson deviance")
     degrees_of_freedom: int = entry("The mean deviance of a right curve")
     misfit: float = entry("The RMS relative difference of spectrum and curve, beyond what noise explains")
@@ -88,6 +88,12 @@ class Lifetimes(Result):
     channel_ps: float | None = entry("A histogram's channel width", "ps", default=None)
     range: list[int] | None = entry("A histogram's first and last fitted channel", default=None)
     faulty_channels: list[int] | None = entry("Those within the range that were left out", default=None)
+    clock: str | None = entry("What starts the clock of events: film or prompt", default=None)
+    start_kev: list[float] | None = entry("The window of the prompt photon", "keV", default=None)
+    stop_kev: list[float] | None = entry("The window of an annihilation photon, with it", "keV", default=None)
+    three_photon_efficiency: float | None = entry(
+        "The chance that three photons stop the clock, over that for two, if the intensities allow for it", default=None
+    )
     # All of the spectrum, and rows of the prompt peak, each component, the source and the background in the range.
     _drawn: tuple[Binned, np.ndarray] | None = None
 
@@ -113,14 +119,25 @@ class Lifetimes(Result):
                 rows[-1]["Share (%)"] = _measured(one.share, one.share_error, 100)
         return rows
 
+    def _prompt_sentences(self) -> Iterator[str]:
+        if self.three_photon_efficiency is not None:
+            yield (
+                "Intensities are shares of the sample's annihilations, and allow for three-photon decays being counted "
+                f"{self.three_photon_efficiency:.2f} times as often as others. Shares are of the counts."
+            )
+        if self.start_kev and self.stop_kev:
+            windows = *self.start_kev, *self.stop_kev
+            yield "The clock starts on a hit of {:g} to {:g} keV, and stops on one of {:g} to {:g} keV.".format(*windows)
+
     def sentences(self) -> list[str]:
         gaussians, per_ns = len(self.gaussians), (self.background_per_ns, self.background_per_ns_error)
+        width = f"a FWHM of {_time(self.fwhm_ns, self.fwhm_ns_error)}"
+        if self.clock == "film":
+            width = f"a σ of {_time(self.sigma_ns, self.sigma_ns_error)} at 511 keV"
         if self.channel_ps and self.range:
-            width = f"a FWHM of {_time(self.fwhm_ns, self.fwhm_ns_error)}"
             background = f"{_measured(*per_ns, self.channel_ps / 1e3)} counts per channel"
             span = f"in channels {self.range[0]} to {self.range[1]}, of {self.channel_ps:g} ps each"
         else:
-            width = f"a σ of {_time(self.sigma_ns, self.sigma_ns_error)} at 511 keV"
             background = f"{_measured(*per_ns)} events per ns"
             span = f"from {self.edges_ns[0]:.4g} to {self.edges_ns[-1]:.4g} ns"
         return [
@@ -129,6 +146,7 @@ class Lifetimes(Result):
                 f"The source's own {100 * one.share:g}% at {one.lifetime_ns:g} ns is left out of the intensities."
                 for one in self.source_components
             ),
+            *self._prompt_sentences(),
             f"The resolution has {width}, from {'one Gaussian' if gaussians == 1 else f'{gaussians} Gaussians'}.",
             f"Time zero is at {_time(self.zero_ns, self.zero_ns_error)}, and the background is {background}.",
             f"The fit covers {self.events:,} counts, {span}.",
@@ -148,15 +166,16 @@ class Lifetimes(Result):
 
 def _quantities(fit: LifetimeFit, values: Parameters) -> list[dict[str, Any]]:
     """Those of the components, of the Gaussians and of the whole spectrum."""
-    lifetimes, weights, area = np.exp(values.log_lifetimes), softmax(values.log_weights), values.areas.sum()
+    lifetimes, weights = np.exp(values.log_lifetimes), softmax(values.log_weights)
+    decays, source = values.areas / fit.model.seen(values.log_lifetimes), sum(share for _, share in fit.model.source)
     # As if the range held all of every component.
-    all_counts = area / (1 - sum(share for _, share in fit.model.source)) + values.prompt + fit.background
+    all_counts = values.areas.sum() + decays.sum() * source / (1 - source) + values.prompt + fit.background
     zero_ns, fwhm_ns, fwhms = weights @ values.centres, values.fwhm_ns(), FWHM_PER_SIGMA * np.exp(values.log_sigmas)
     return [
-        {"lifetime_ns": lifetimes, "intensity": values.areas / area, "share": values.areas / all_counts},
+        {"lifetime_ns": lifetimes, "intensity": decays / decays.sum(), "share": values.areas / all_counts},
         {"fwhm_ns": fwhms, "shift_ns": values.centres - zero_ns, "weight": weights},
         {
-            "mean_lifetime_ns": values.areas @ lifetimes / area,
+            "mean_lifetime_ns": decays @ lifetimes / decays.sum(),
             "prompt_share": values.prompt / all_counts,
             "zero_ns": zero_ns,
             "fwhm_ns": fwhm_ns,
@@ -202,10 +221,11 @@ def summary(fit: LifetimeFit, shown: Binned, remarks: list[str], whole: Binned) 
         gaussians=sorted((Gaussian(**row) for row in of_gaussians), key=lambda one: -one.weight),
         **of_spectrum,
         has_prompt_peak=fit.model.prompt,
-        source_components=[SourceComponent(lifetime_ns=ns, share=share) for ns, share in fit.model.source],
+        source_components=[SourceComponent(lifetime_ns=ns, share=share) for ns, share in fit.model.source if share],
         deviance=float(pulls @ pulls),
         degrees_of_freedom=fit.freedom_of(found.expected * shown.used),
         misfit=fit.misfit,
+        three_photon_efficiency=fit.model.three_photon_efficiency,
         edges_ns=shown.edges.tolist(),
         counts=shown.counts.astype(np.int64).tolist(),
         curve=found.expected.tolist(),

@@ -1,6 +1,7 @@
 """The search for the components and Gaussians that a spectrum supports. They are added one at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,8 @@ _TRIAL_STEPS, _FINAL_STEPS = 25, 500
 _NEW_GAUSSIANS = ((0.0, 1.8, 0.1), (-0.7, 1.2, 0.3), (0.7, 1.2, 0.3))
 # A starting lifetime stands clear of the resolution at this many σ, and dies out if the range is this many times it.
 _CLEAR_SIGMAS, _RANGE_LIFETIMES = 4, 6
+# A sample has para-positronium, whose lifetime is known, direct annihilation and ortho-positronium.
+_SAMPLE_COMPONENTS, _PARA_NS = 3, 0.125
 
 
 def require_bins(bins: int) -> None:
@@ -134,3 +137,14 @@ class Search:
             tried = np.array([known[0] - 1, *(known[1:] + known[:-1]) / 2, known[-1] + 1, self.log_long])
         for new in tried:
             yield fewer._replace(areas=np.append(fewer.areas, 1), log_lifetimes=np.append(fewer.log_lifetimes, new))
+
+
+def best_for_sample(data: Binned, model: LifetimeModel) -> LifetimeFit:
+    """With para-positronium's lifetime held, unless the user holds others, or the data speak against it."""
+    if model.lifetimes_ns or (model.components or _SAMPLE_COMPONENTS) < _SAMPLE_COMPONENTS:
+        return Search(data, model).best(_SAMPLE_COMPONENTS)
+    held = Search(data, replace(model, lifetimes_ns=(_PARA_NS,))).best(_SAMPLE_COMPONENTS)
+    if held.failures or len(held.values.areas) < _SAMPLE_COMPONENTS:
+        return Search(data, model).best()
+    free = LifetimeFit(data, model, minimise(data, model, held.values, _FINAL_STEPS))
+    return free if not free.failures and held.deviance - free.deviance > _COMPONENT_COST else held

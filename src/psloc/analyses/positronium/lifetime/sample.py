@@ -1,0 +1,67 @@
+"""What lies between a spectrum and a sample's own intensities, found by simulating the stated bench.
+
+The simulation tells where positrons stop and which photons are seen. The sample's positronium plays no part in either.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psloc.analyses.positronium.lifetime.clock import NO_HIT, PromptClock, hit_points
+from psloc.core.columns import Hits, true_positions
+from psloc.core.options import Decay, private_seed
+from psloc.engines.engine import Engine
+from psloc.engines.experiment import Experiment
+from psloc.engines.matter import Matter
+from psloc.engines.media import GAS
+from psloc.readout.digitiser import Digitiser
+from psloc.setup.detector import Trigger
+
+_SEED = private_seed(0, "lifetime")
+# As many decays are simulated as the spectrum has counts, within these. That adds 1% or less to an intensity's error.
+_LEAST_DECAYS, _MOST_DECAYS = 1 << 15, 1 << 21
+# Decays of either kind, for the efficiency of three photons.
+_EFFICIENCY_DECAYS = 1 << 17
+# Matter in which fewer positrons stop is passed over.
+_LEAST_SHARE = 0.001
+
+
+class Surroundings(NamedTuple):
+    """`source` has the lifetime in each foil or holder that forms no positronium, and its share of the annihilations.
+
+    The sample is the matter in which most positrons stop. `elsewhere` is the share that stop in neither.
+    """
+
+    source: tuple[tuple[float, float], ...]
+    elsewhere: float
+
+
+def surroundings(experiment: Experiment, counts: int) -> Surroundings:
+    engine, solids = Engine(experiment._replace(decay="2gamma"), _SEED), Matter(experiment).solids
+    decays, stopped = range(min(max(counts, _LEAST_DECAYS), _MOST_DECAYS)), np.zeros(len(solids.media))
+    for first in decays[:: engine.chunk_events]:
+        points = true_positions(engine(decays[first : first + engine.chunk_events]))
+        stopped += np.bincount(solids.media_of_points(points[np.isfinite(points[:, 0])]), minlength=len(stopped))
+    shares, source = stopped / max(stopped.sum(), 1), dict[float, float]()
+    # Crystals and their cans count as gas here. Positrons that get so far are seen too differently to be subtracted.
+    near = np.where(np.arange(len(shares)) == GAS, 0, shares)
+    for medium in np.argsort(-near)[1:]:
+        fate = solids.media[medium].annihilation
+        if near[medium] >= _LEAST_SHARE and fate and not fate.para_fraction + fate.ortho_fraction:
+            source[fate.direct_lifetime_ns] = source.get(fate.direct_lifetime_ns, 0) + round(float(near[medium]), 4)
+    return Surroundings(tuple(source.items()), float(1 - near.max() - sum(source.values())))
+
+
+def three_photon_efficiency(experiment: Experiment, clock: PromptClock) -> float:
+    """The chance that three photons stop the clock, over the chance that two do."""
+    # With no prompt photon and no trigger, every hit in the stop window is a stop.
+    detector = clock.detector.model_copy(update={"trigger": Trigger(kind="single")})
+    source, digitise = experiment.source.model_copy(update={"nuclide": "F18"}), Digitiser(detector, _SEED)
+
+    def stopped(decay: Decay) -> int:
+        engine = Engine(experiment._replace(source=source, decay=decay, at_rest=True), _SEED)
+        events = digitise(engine(range(_EFFICIENCY_DECAYS)))
+        hits = Hits.of(events)
+        return int((np.array(clock.stops(hits, hit_points(events, hits, detector))) != NO_HIT).all(axis=0).sum())
+
+    return stopped("3gamma") / max(stopped("2gamma"), 1)
