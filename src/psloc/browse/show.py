@@ -124,7 +124,9 @@ def _map_limits(data: Dataset, prefixes: Iterable[str]) -> np.ndarray:
         points = np.hstack([[numbers(chunk[f"{prefix}{name}"]) for name in XY] for prefix in prefixes])
         if (points := points[:, np.isfinite(points).all(axis=0)]).size:
             ends = np.quantile(points, (MAP_TAIL, 1 - MAP_TAIL), axis=1).T
-            return ends.mean(axis=1)[:, None] + max(1.2 * np.ptp(ends, axis=1).max(), LEAST_MAP_MM) * np.array([-0.5, 0.5])
+            return ends.mean(axis=1)[:, None] + max(1.2 * np.ptp(ends, axis=1).max(), LEAST_MAP_MM) * np.array(
+                [-0.5, 0.5]
+            )
     raise InputError(f"{data.name} has no event with a position")
 
 

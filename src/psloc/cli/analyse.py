@@ -13,7 +13,7 @@ import psloc
 from psloc.cli import options as o
 from psloc.cli.printing import print_result
 from psloc.core.errors import InputError
-from psloc.core.options import Clock, UPDATES, InParts, Inputs, Local, ModelKind, OnCluster, Recipe
+from psloc.core.options import UPDATES, Clock, InParts, Inputs, Local, ModelKind, OnCluster, Recipe
 
 commands = Typer()
 

@@ -52,7 +52,9 @@ def _laid_out(shapes: list[float], colour_bars: int) -> tuple[Figure, list[Axes]
 def _draw_hits(axes: Axes, points: np.ndarray, energy_kev: np.ndarray, is_square: bool) -> Any:
     style: Any = {"s": 70, "marker": "s"} if is_square else {"s": 36, "edgecolors": "black", "linewidths": 0.5}
     top = energy_kev.max(initial=ELECTRON_KEV)
-    return axes.scatter(*points.T, c=energy_kev, vmin=0, vmax=top, zorder=2 if is_square else 3.5, **style)
+    return axes.scatter(
+        points[:, 0], points[:, 1], c=energy_kev, vmin=0, vmax=top, zorder=2 if is_square else 3.5, **style
+    )
 
 
 @styled

@@ -37,7 +37,9 @@ def _draw_map(axes: Axes, geometry: CrystalTable, counts: np.ndarray) -> None:
         sides = (x, width), (y, height)
         axes.set(aspect="equal", xlabel="x (mm)", ylabel="y (mm)", title="Along the axis")
     else:
-        first = np.degrees(min(one.angles_rad[0] + one.wedge_rad[0] - one.wedge_rad[1] / 2 for one in geometry.lattices))
+        first = np.degrees(
+            min(one.angles_rad[0] + one.wedge_rad[0] - one.wedge_rad[1] / 2 for one in geometry.lattices)
+        )
         angle = first + (np.degrees(np.arctan2(y, x)) - first) % 360
         sides = (angle, np.degrees(geometry.size_mm[:, 1] / np.hypot(x, y))), (z, length)
         axes.set(xlabel="angle about z (degrees)", ylabel="z (mm)", title="Unrolled")

@@ -127,7 +127,9 @@ class Scene:
         # With one height, the two views have one scale.
         least[[1, up]] = max(least[0], *np.ptp(self.bounds_mm, axis=0)[[1, up]])
         planes = {along: (0, 1), "From the side": (across, up)}
-        return {title: View(*plane, _widened(self.bounds_mm, least), self.through_mm) for title, plane in planes.items()}
+        return {
+            title: View(*plane, _widened(self.bounds_mm, least), self.through_mm) for title, plane in planes.items()
+        }
 
     def close_up(self) -> View | None:
         """Of the matter around the source that is too small for the overall views, cut across its thinnest side."""
@@ -171,6 +173,6 @@ class Scene:
                 found[array.filler] = Patch(**look(colours.filler))
         for piece in self.pieces:
             point = Line2D([], [], ls="", marker="o", color=RED, ms=4.5)
-            patch = Patch(**look(piece.colour) | ({"edgecolor": RED} if piece.is_active else {}))
+            patch = Patch(**look(piece.colour, is_active=piece.is_active))
             found[piece.label] = point if piece.body.shape == POINT else patch
         return found

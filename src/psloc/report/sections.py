@@ -74,10 +74,11 @@ class Colours(NamedTuple):
     filler: str
 
 
-def look(colour: str, is_cut: bool = True, width: float = 0.5) -> dict[str, Any]:
-    """A face with a darker edge, which keeps even a foil visible."""
+def look(colour: str, is_cut: bool = True, width: float = 0.5, is_active: bool = False) -> dict[str, Any]:
+    """A face with a darker edge, which keeps even a foil visible. What is radioactive has a red one."""
     face, alpha = np.array(to_rgb(colour)), 1 if is_cut else _PALE
     edge = {"edgecolor": (*0.6 * face, 1 if is_cut else 0.6), "linestyle": "-" if is_cut else "--", "linewidth": width}
+    edge |= {"edgecolor": RED, "linewidth": 0.9} if is_active else {}
     return {"facecolor": (*face, alpha), "snap": False, **edge}
 
 
@@ -111,7 +112,7 @@ def draw_pieces(axes: Axes, pieces: Sequence[Piece], view: View) -> None:
         if view.is_close_up and not (is_cut or is_active):
             continue
         path = Path.make_compound_path(*(Path([*one, one[0]], closed=True) for one in outlines))
-        style = look(colour, is_cut) | ({"edgecolor": RED, "linewidth": 0.9} if is_active else {})
+        style = look(colour, is_cut, is_active=is_active)
         if label == "film":
             # Seen face on it is only a frame, so that what lies in it shows.
             style |= {"edgecolor": colour, "linewidth": 1, "fill": view.hidden != 2}

@@ -106,5 +106,6 @@ def parts_in_words(detector: Detector) -> Iterator[tuple[str, str]]:
     readouts = [_readout(readout) for readout in detector.readouts]
     yield from _listed("readout of array", readouts) if len(set(readouts)) > 1 else [("readout", readouts[0])]
     trigger = detector.trigger
-    film = f" of {trigger.side_mm:g} × {trigger.side_mm:g} × {trigger.thickness_mm:g} mm, over {trigger.threshold_kev:g} keV"
+    sizes = _times((trigger.side_mm, trigger.side_mm, trigger.thickness_mm))
+    film = f" of {sizes} mm, over {trigger.threshold_kev:g} keV"
     yield "trigger", trigger.kind + (film if detector.film_half_mm else "")

@@ -76,7 +76,9 @@ class PromptClock(NamedTuple):
     def of(cls, detector: Detector, source: Source | None, windows: Windows) -> "PromptClock":
         centre_mm, reach_mm = source_place(source)
         is_ring = bool(detector.crystals) or len(detector.modules.members) >= _RING_MODULES
-        return cls(detector, windows, centre_mm, reach_mm, is_ring and (reach_mm > _COMPACT_MM or windows.has_false_pairs))
+        return cls(
+            detector, windows, centre_mm, reach_mm, is_ring and (reach_mm > _COMPACT_MM or windows.has_false_pairs)
+        )
 
     @property
     def is_compact(self) -> bool:
@@ -100,7 +102,8 @@ class PromptClock(NamedTuple):
         ways = (points_mm - self.centre_mm)[:, : 3 if self.is_compact else 2]
         return [first, _best_hits(hits, allowed & _are_apart(ways, ways[first[hits.row]], 90), cost)]
 
-    def delays_ns(self, events: pa.RecordBatch) -> np.ndarray:
+    def delays(self, events: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """In ns, for the events that have one, and the energies of their starts."""
         hits, time = Hits.of(events), numbers(events["time_ns"].flatten()).astype(float)
         points = hit_points(events, hits, self.detector)
         start = _best_hits(hits, _within(hits.energy_kev, self.windows.start_kev), -hits.energy_kev)
@@ -117,4 +120,4 @@ class PromptClock(NamedTuple):
             share = (time[other] - time[one]) * LIGHT_MM_PER_NS / np.linalg.norm(line, axis=1)
             origin = points[other] + (1 + share.clip(-1, 1))[:, None] / 2 * line
         started, *stopped = (time[hit] - flight_ns(points[hit], origin) for hit in (start, *stops))
-        return np.mean(stopped, axis=0) - started
+        return np.mean(stopped, axis=0) - started, hits.energy_kev[start]

@@ -101,7 +101,9 @@ def _has_prompt_peak(data: Dataset, sigma_ns: float) -> bool:
     return any(branch.endpoint_kev and branch.photons_kev for branch in nuclides()[source.nuclide].branches)
 
 
-def prompt_clock(data: Dataset, clock: Clock | None, start_kev: Span | None, stop_kev: Span | None) -> PromptClock | None:
+def prompt_clock(
+    data: Dataset, clock: Clock | None, start_kev: Span | None, stop_kev: Span | None
+) -> PromptClock | None:
     """None for the film's, which is the default where there is a film and no window is given."""
     detector, source = data.provenance.detector, data.provenance.source
     if clock == "film" and (start_kev or stop_kev):
@@ -110,7 +112,9 @@ def prompt_clock(data: Dataset, clock: Clock | None, start_kev: Span | None, sto
         raise InputError(f"{detector.name} has no film to start the clock: use --clock prompt")
     if detector.film_half_mm and clock != "prompt" and not start_kev and not stop_kev:
         return None
-    return PromptClock.of(detector, source, Windows.of(detector, source and source.nuclide, start_kev, stop_kev))
+    return PromptClock.of(
+        detector, source, Windows.of(detector, source.nuclide if source else None, start_kev, stop_kev)
+    )
 
 
 def fit_dataset(data: Dataset, span_ns: Sequence[float], model: LifetimeModel, execution: Execution) -> Lifetimes:
@@ -125,7 +129,13 @@ def fit_dataset(data: Dataset, span_ns: Sequence[float], model: LifetimeModel, e
     edges = time_edges(sigma_ns, first, last)
 
     def spectra(part: Dataset, threads: int | None) -> Generator[np.ndarray, None, None]:
-        return run(lambda chunk: spectrum(without_pile_up(chunk), edges, detector), part.chunks(), part.rows, threads, "Filling")
+        return run(
+            lambda chunk: spectrum(without_pile_up(chunk), edges, detector),
+            part.chunks(),
+            part.rows,
+            threads,
+            "Filling",
+        )
 
     counts = np.asarray(sum(results_of(spectra, data, execution, "Filling")))
     return fit_events(counts, edges, sigma_ns, replace(model, prompt=_has_prompt_peak(data, sigma_ns)))

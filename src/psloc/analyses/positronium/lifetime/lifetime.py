@@ -179,8 +179,13 @@ def lifetime(
             raise InputError(f"--channel-ps and --curve are for histograms, and {data.name} holds events")
         lead = f"{data.label}: {data.provenance.source or 'a source'} in {data.provenance.detector.name}"
         data.require_times()
-        prompt, execution = prompt_clock(data, clock and choose("clock", clock, Clock), *windows), Execution(threads, scheduler)
-        result = fit_delays(data, prompt, span, model, execution) if prompt else fit_dataset(data, span, model, execution)
+        prompt, execution = (
+            prompt_clock(data, clock and choose("clock", clock, Clock), *windows),
+            Execution(threads, scheduler),
+        )
+        result = (
+            fit_delays(data, prompt, span, model, execution) if prompt else fit_dataset(data, span, model, execution)
+        )
     if output is not None:
         from psloc.analyses.positronium.lifetime.page import lifetime_page
 

@@ -14,6 +14,8 @@ from psloc.report.style import COLOURS, GREY, SKY, panels, styled
 
 # The left panel's ends, in σ of the resolution from time zero.
 _PEAK_SIGMAS = np.array([-7, 25])
+# A bench's range is mostly background, so its right panel has these ends, in the longest lifetime.
+_TAIL_LIFETIMES = np.array([-3, 16])
 # A panel sums channels until it has at most this many points.
 _MOST_POINTS = 1000
 # A histogram's counts beyond the range are shown as far as this many times its length.
@@ -66,7 +68,9 @@ def lifetime_figure(result: Lifetimes, whole: Binned, parts: np.ndarray) -> Figu
     data, parts = whole.between(start, stop), np.pad(parts, ((0, 0), (first - start, stop - first - length)))
     figure, grid = panels(2, 2, 5, sharex="col", height_ratios=(3, 1), width_ratios=(2, 3))
     _draw(grid[0, 0], grid[1, 0], result, data, parts, _PEAK_SIGMAS * result.sigma_ns)
-    _draw(grid[0, 1], grid[1, 1], result, data, parts, np.array([-np.inf, np.inf]))
+    is_trimmed = result.clock == "prompt" and result.converged
+    span = _TAIL_LIFETIMES * (result.components[-1].lifetime_ns if is_trimmed else np.inf)
+    _draw(grid[0, 1], grid[1, 1], result, data, parts, span)
     grid[0, 1].legend(loc="upper left", bbox_to_anchor=(1, 1), title="Failed fit" if result.failures else None)
     return figure
 
@@ -84,7 +88,7 @@ def lifetime_page(lead: str, result: Lifetimes) -> Page:
     page.text(" ".join(result.sentences()))
     if len(result.gaussians) > 1:
         page.table("The resolution's Gaussians.", [one.cells() for one in result.gaussians])
-    caption = "The spectrum, the fit and its parts, from time zero: the peak on the left, the whole range on the right."
+    caption = "The spectrum, the fit and its parts, from time zero: the peak on the left, the tail on the right."
     page.figure("lifetime", caption, result.figure())
     columns = {"start_ns": result.edges_ns[:-1], "stop_ns": result.edges_ns[1:]}
     columns |= {name: result[name] for name in ("counts", "curve", "residuals", "pulls")}

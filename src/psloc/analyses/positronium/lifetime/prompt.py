@@ -13,6 +13,7 @@ from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel
 from psloc.analyses.positronium.lifetime.result import Lifetimes, summary
 from psloc.analyses.positronium.lifetime.sample import surroundings, three_photon_efficiency
 from psloc.analyses.positronium.lifetime.search import LEAST_COUNTS, best_for_sample
+from psloc.analyses.positronium.lifetime.windows import Span
 from psloc.core.columns import without_pile_up
 from psloc.core.errors import InputError
 from psloc.data.dataset import Dataset
@@ -24,13 +25,17 @@ from psloc.readout.building import EARLY_NS, FILM_WINDOW_NS, Window
 
 # The delays are counted in channels this fine, or in so many. The stated time resolution plays no part.
 _CHANNEL_NS, _MOST_CHANNELS = 0.004, 1 << 18
+# With so many starts in the prompt photon's peak, only those are used.
+_PLENTY = 20_000
 # To find the peak, channels are summed until the fullest has this many counts, or only so many are left.
 _PEAK_COUNTS, _LEAST_CHANNELS = 60, 32
 # The spectrum's foot lies within this many σ before time zero.
 _FOOT_SIGMAS = 10
+# The times stop abruptly if this last share of their span has more than so many.
+_END_SHARE, _END_COUNTS = 0.25, 20
 # A resolution with a wider σ hides para-positronium and direct annihilation in one peak.
 _UNRESOLVED_SIGMA_NS = 0.8
-# A note is due if this share of the positrons miss the sample and the source, or the range ends within so many lifetimes.
+# A note is due if this share of the positrons miss the sample and its foil, or the range has so few lifetimes.
 _MOST_ELSEWHERE, _LEAST_LIFETIMES = 0.01, 3
 
 
@@ -58,10 +63,14 @@ def _peak(counts: np.ndarray) -> Peak:
 
 
 def _filled_range(counts: np.ndarray, peak: Peak, margin: int) -> ChannelRange:
-    """The events may have been built in a shorter window than the stated one, so this ends where their times do."""
+    """The events may have been built in a shorter window than the stated one. Their times then stop abruptly."""
     first, last = np.flatnonzero(counts)[[0, -1]].tolist()
-    foot = max(round(peak.zero - _FOOT_SIGMAS * peak.sigma), 0)
-    return ChannelRange(min(first + margin, foot), max(last - margin, peak.top) + 1)
+    early, late = (round(_END_SHARE * abs(end - peak.zero)) for end in (first, last))
+    starts_late = first < peak.zero - _FOOT_SIGMAS * peak.sigma and counts[first : first + early].sum() > _END_COUNTS
+    stops_early = counts[last - late : last].sum() > _END_COUNTS
+    return ChannelRange(
+        first + min(margin, early) if starts_late else 0, last - min(margin, late) if stops_early else len(counts)
+    )
 
 
 def _for_the_sample(
@@ -85,6 +94,25 @@ def _for_the_sample(
     return replace(model, source=around.source), remarks
 
 
+def _filled(data: Dataset, clock: PromptClock, edges: np.ndarray, execution: Execution) -> tuple[np.ndarray, Span]:
+    """The spectrum, and the start window that it has.
+
+    A prompt photon that scatters out of one crystal can add to a hit in another, which then stops the clock early.
+    That is under 1% of a bench's counts, so the starts below the peak are given up only once there are plenty.
+    """
+
+    def delays(part: Dataset, threads: int | None) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+        return run(lambda chunk: clock.delays(without_pile_up(chunk)), part.chunks(), part.rows, threads, "Filling")
+
+    (low, high), peak_kev = clock.windows.start_kev, clock.windows.peak_kev
+    below, in_peak = counts = np.zeros((2, len(edges) - 1))
+    for delay_ns, start_kev in results_of(delays, data, execution, "Filling"):
+        inside = (edges[0] <= delay_ns) & (delay_ns < edges[-1])
+        channel = np.searchsorted(edges, delay_ns[inside], "right") - 1
+        np.add.at(counts, ((start_kev[inside] >= peak_kev).astype(int), channel), 1)
+    return (in_peak, (peak_kev, high)) if in_peak.sum() >= _PLENTY else (below + in_peak, (low, high))
+
+
 def fit_delays(
     data: Dataset, clock: PromptClock, span_ns: Sequence[float], model: LifetimeModel, execution: Execution
 ) -> Lifetimes:
@@ -92,15 +120,8 @@ def fit_delays(
     if not first < last:
         raise InputError("for events, the range is in ns after the start, and must rise")
     channels = min(max(math.ceil((last - first) / _CHANNEL_NS), _LEAST_CHANNELS), _MOST_CHANNELS)
-
-    def delays(part: Dataset, threads: int | None) -> Generator[np.ndarray, None, None]:
-        return run(lambda chunk: clock.delays_ns(without_pile_up(chunk)), part.chunks(), part.rows, threads, "Filling")
-
-    counts, edges = np.zeros(channels), np.linspace(first, last, channels + 1)
-    channel_ns = (last - first) / channels
-    for found in results_of(delays, data, execution, "Filling"):
-        channel = np.floor((found - first) / channel_ns)
-        np.add.at(counts, channel[(channel >= 0) & (channel < channels)].astype(int), 1)
+    edges, channel_ns = np.linspace(first, last, channels + 1), (last - first) / channels
+    counts, start_kev = _filled(data, clock, edges, execution)
     if (total := int(counts.sum())) < LEAST_COUNTS:
         raise InputError(
             f"{total} events have {clock.windows}{', twice,' if clock.needs_pair else ''} between {first:.4g} and "
@@ -115,7 +136,9 @@ def fit_delays(
 
     if whole.sigma_ns > _UNRESOLVED_SIGMA_NS:
         model = replace(model, prompt=True)
-        remarks = ["The short lifetimes are in the prompt peak, so the intensities are not shares of all annihilations."]
+        remarks = [
+            "The short lifetimes are in the prompt peak, so the intensities are not shares of all annihilations."
+        ]
     else:
         model = replace(model, prompt=clock.windows.has_false_pairs and not clock.needs_pair)
         model, remarks = _for_the_sample(model, data, clock, total)
@@ -125,5 +148,9 @@ def fit_delays(
             "The range ends before the tail does, so long lifetimes may be merged or missed. A longer "
             "coincidence_ns lets more of it through."
         )
-    result.clock, result.start_kev, result.stop_kev = "prompt", list(clock.windows.start_kev), list(clock.windows.stop_kev)
+    result.clock, result.start_kev, result.stop_kev = (
+        "prompt",
+        list(start_kev),
+        list(clock.windows.stop_kev),
+    )
     return result

@@ -127,7 +127,9 @@ class Lifetimes(Result):
             )
         if self.start_kev and self.stop_kev:
             windows = *self.start_kev, *self.stop_kev
-            yield "The clock starts on a hit of {:g} to {:g} keV, and stops on one of {:g} to {:g} keV.".format(*windows)
+            yield "The clock starts on a hit of {:g} to {:g} keV, and stops on one of {:g} to {:g} keV.".format(
+                *windows
+            )
 
     def sentences(self) -> list[str]:
         gaussians, per_ns = len(self.gaussians), (self.background_per_ns, self.background_per_ns_error)

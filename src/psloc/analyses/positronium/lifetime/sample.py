@@ -14,14 +14,16 @@ from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.engines.matter import Matter
 from psloc.engines.media import GAS
+from psloc.engines.solids import Solids
+from psloc.geometry.shapes import BALL, BOX
 from psloc.readout.digitiser import Digitiser
 from psloc.setup.detector import Trigger
 
 _SEED = private_seed(0, "lifetime")
 # As many decays are simulated as the spectrum has counts, within these. That adds 1% or less to an intensity's error.
 _LEAST_DECAYS, _MOST_DECAYS = 1 << 15, 1 << 21
-# Decays of either kind, for the efficiency of three photons.
-_EFFICIENCY_DECAYS = 1 << 17
+# Decays of either kind, for the efficiency of three photons, and the fewest stops by two that it rests on.
+_EFFICIENCY_DECAYS, _LEAST_STOPS = 1 << 17, 30
 # Matter in which fewer positrons stop is passed over.
 _LEAST_SHARE = 0.001
 
@@ -36,12 +38,23 @@ class Surroundings(NamedTuple):
     elsewhere: float
 
 
+def _media_at(solids: Solids, points_mm: np.ndarray) -> np.ndarray:
+    """None of the solids is a voxel map."""
+    media = np.full(len(points_mm), GAS, np.int64)
+    for solid in solids.members:
+        unit = (points_mm - solid.body.centre_mm) / solid.body.half_mm
+        across = (unit[:, : 3 if solid.shape == BALL else 2] ** 2).sum(axis=1)
+        within = (solid.shape == BOX) | ((solid.hole**2 <= across) & (across < 1))
+        media[within & (abs(unit).max(axis=1) < 1)] = solids.media_of(solid)[0]
+    return media
+
+
 def surroundings(experiment: Experiment, counts: int) -> Surroundings:
     engine, solids = Engine(experiment._replace(decay="2gamma"), _SEED), Matter(experiment).solids
     decays, stopped = range(min(max(counts, _LEAST_DECAYS), _MOST_DECAYS)), np.zeros(len(solids.media))
     for first in decays[:: engine.chunk_events]:
         points = true_positions(engine(decays[first : first + engine.chunk_events]))
-        stopped += np.bincount(solids.media_of_points(points[np.isfinite(points[:, 0])]), minlength=len(stopped))
+        stopped += np.bincount(_media_at(solids, points[np.isfinite(points[:, 0])]), minlength=len(stopped))
     shares, source = stopped / max(stopped.sum(), 1), dict[float, float]()
     # Crystals and their cans count as gas here. Positrons that get so far are seen too differently to be subtracted.
     near = np.where(np.arange(len(shares)) == GAS, 0, shares)
@@ -52,11 +65,14 @@ def surroundings(experiment: Experiment, counts: int) -> Surroundings:
     return Surroundings(tuple(source.items()), float(1 - near.max() - sum(source.values())))
 
 
-def three_photon_efficiency(experiment: Experiment, clock: PromptClock) -> float:
-    """The chance that three photons stop the clock, over the chance that two do."""
+def three_photon_efficiency(experiment: Experiment, clock: PromptClock) -> float | None:
+    """The chance that three photons stop the clock, over the chance that two do, if enough are seen to tell."""
     # With no prompt photon and no trigger, every hit in the stop window is a stop.
     detector = clock.detector.model_copy(update={"trigger": Trigger(kind="single")})
-    source, digitise = experiment.source.model_copy(update={"nuclide": "F18"}), Digitiser(detector, _SEED)
+    source, digitise = (
+        experiment.source.model_copy(update={"nuclide": "F18"}),
+        Digitiser(detector, _SEED, triggered=False),
+    )
 
     def stopped(decay: Decay) -> int:
         engine = Engine(experiment._replace(source=source, decay=decay, at_rest=True), _SEED)
@@ -64,4 +80,4 @@ def three_photon_efficiency(experiment: Experiment, clock: PromptClock) -> float
         hits = Hits.of(events)
         return int((np.array(clock.stops(hits, hit_points(events, hits, detector))) != NO_HIT).all(axis=0).sum())
 
-    return stopped("3gamma") / max(stopped("2gamma"), 1)
+    return stopped("3gamma") / two if (two := stopped("2gamma")) >= _LEAST_STOPS else None

@@ -18,8 +18,8 @@ _LEAST_SHARE = 0.005
 # Cascades give false pairs at time zero. They matter from this ratio of cascades to prompt photons with a positron.
 _MOST_CASCADES = 0.02
 # In σ of the energy resolution: the reach of a window about its peak, and how far above the annihilation's the start
-# window begins by choice, and at the least.
-_PEAK_SIGMAS, _CLEAR_SIGMAS, _LEAST_SIGMAS = 2.5, 4.0, 2.0
+# window begins: by choice, to be clear of it, and at the least.
+_PEAK_SIGMAS, _START_SIGMAS, _CLEAR_SIGMAS, _LEAST_SIGMAS = 2.5, 5.0, 4.0, 2.0
 # Doppler broadening and rounding need this much, even at a perfect resolution.
 _LEAST_SIGMA_KEV = 4.0
 # A scintillator with no heavier element has Compton edges and no peaks. A backscattered photon leaves under this in it.
@@ -53,11 +53,15 @@ def _compton_edge(kev: float) -> float:
 
 
 class Windows(NamedTuple):
-    """With `has_false_pairs`, the two photons of a cascade or of an annihilation can pass for a start and a stop."""
+    """With `has_false_pairs`, the two photons of a cascade or of an annihilation can pass for a start and a stop.
+
+    The prompt photon's peak begins at `peak_kev`, if the start window may be narrowed to it.
+    """
 
     start_kev: Span
     stop_kev: Span
     has_false_pairs: bool
+    peak_kev: float = math.inf
 
     @classmethod
     def of(cls, detector: Detector, nuclide: str | None, start_kev: Span | None, stop_kev: Span | None) -> "Windows":
@@ -71,17 +75,20 @@ class Windows(NamedTuple):
         fwhm = max(readout.energy_fwhm or 0 for readout in detector.readouts)
         is_plastic = [max(one.atoms_per_mm3) <= _HEAVIEST_IN_PLASTIC for one in detector.geometry.materials]
 
-        def above(kev: float, sigmas: float) -> float:
-            """So far above the most that a photon of this energy usually leaves."""
-            top = _compton_edge(kev) if all(is_plastic) else kev
-            return round(top + sigmas * max(fwhm * math.sqrt(ELECTRON_KEV * top) / FWHM_PER_SIGMA, _LEAST_SIGMA_KEV))
+        def beyond(kev: float, sigmas: float) -> float:
+            return round(kev + sigmas * max(fwhm * math.sqrt(ELECTRON_KEV * kev) / FWHM_PER_SIGMA, _LEAST_SIGMA_KEV))
 
-        # Even in plastic, a photon that scatters several times can leave all of its energy.
-        clear_kev = above(ELECTRON_KEV, _CLEAR_SIGMAS) + all(is_plastic) * round(ELECTRON_KEV - above(ELECTRON_KEV, 0))
+        def above(kev: float, sigmas: float) -> float:
+            """Beyond the most that a photon usually leaves. It may leave all even in plastic, if it scatters often."""
+            return beyond(_compton_edge(kev) if all(is_plastic) else kev, sigmas)
+
+        peak_kev = math.inf
         if start_kev is None:
             if prompt is None:
                 raise InputError("the events do not say which nuclide they are from: give --start-kev LOW HIGH")
-            start_kev = min(clear_kev, above(prompt[0], 0)), above(prompt[0], _PEAK_SIGMAS)
+            start_kev = min(beyond(ELECTRON_KEV, _START_SIGMAS), above(prompt[0], 0)), above(prompt[0], _PEAK_SIGMAS)
+            if not any(is_plastic):
+                peak_kev = max(above(prompt[0], -_PEAK_SIGMAS), start_kev[0])
             if start_kev[0] < above(ELECTRON_KEV, _LEAST_SIGMAS):
                 raise InputError(
                     f"at {fwhm:.0%} FWHM, the {prompt[0]:.0f} keV of {nuclide} can't be told from 511 keV: "
@@ -95,7 +102,8 @@ class Windows(NamedTuple):
                 "the start window, {:g} to {:g} keV, must lie above the stop window, ".format(*start_kev)
                 + "{:g} to {:g} keV: give both --start-kev and --stop-kev".format(*stop_kev)
             )
-        found = cls(start_kev, stop_kev, start_kev[0] < clear_kev or bool(prompt and prompt[1]))
+        has_cascades = bool(prompt and prompt[1])
+        found = cls(start_kev, stop_kev, has_cascades or start_kev[0] < beyond(ELECTRON_KEV, _CLEAR_SIGMAS), peak_kev)
         found._require_passed_by(detector)
         return found
 
