@@ -19,24 +19,34 @@ from psloc.setup.source import Source
 _TRACKS = {"photon": GREEN, "electron": RED, "positron": BLUE}
 # A close-up of an event reaches at least this far, and this many times as far as its positron went.
 _LEAST_REACH_MM, _POSITRON_REACHES = 1.0, 1.5
+# One of a hit reaches this many pitches.
+_HIT_PITCHES = 6
 # Beyond this many, the legend would crowd out the picture.
 _MOST_IN_LEGEND = 20
 # In inches: what the panels of a row share, less each one's labels, and what a row needs above and below them.
 _ROW_WIDTH, _LABELS_WIDTH, _ROW_MARGIN, _TALLEST = 10.0, 0.85, 1.3, 4.0
 
 
-def _around_decay(scene: Scene, tracks: dict[str, np.ndarray]) -> dict[str, View]:
-    """A square array's cavity, or else the surroundings of the positron's track."""
-    if scene.detector and scene.detector.crystals:
-        geometry = scene.detector.geometry
+def _cube(centre_mm: np.ndarray, reach_mm: float) -> np.ndarray:
+    return centre_mm + np.outer((-1, 1), [reach_mm] * 3)
+
+
+def _event_close_up(scene: Scene, points: np.ndarray, tracks: dict[str, np.ndarray] | None) -> dict[str, View]:
+    """A square array's cavity, the surroundings of the positron's track, or the crystals around the last of `points`."""
+    assert scene.detector
+    geometry = scene.detector.geometry
+    if scene.detector.crystals:
         reach = geometry.cavity_half_size_mm[0] + geometry.pitch_mm / 3
-        return {"The cavity": View(0, 1, np.outer((-1, 1), [reach] * 3), np.zeros(3))}
-    if not len(steps := tracks.get("positron", np.empty(0))):
+        return {"The cavity": View(0, 1, _cube(np.zeros(3), reach), np.zeros(3))} if tracks else {}
+    if tracks and len(steps := tracks["positron"]):
+        start, holder = steps[0, 0], scene.close_up()
+        reach = max(_POSITRON_REACHES * abs(steps - start).max(), _LEAST_REACH_MM)
+        across, up = holder.plane if holder else (0, 1)
+        return {"The decay": View(across, up, _cube(start, reach), start, True)}
+    if not len(points) or not (module := scene.module_view()):
         return {}
-    start, holder = steps[0, 0], scene.close_up()
-    reach = max(_POSITRON_REACHES * abs(steps - start).max(), _LEAST_REACH_MM)
-    across, up = holder.plane if holder else (0, 1)
-    return {"Around the decay": View(across, up, start + np.outer((-1, 1), [reach] * 3), start, True)}
+    reach = max(_HIT_PITCHES * geometry.pitch_mm, 1.2 * module.lattice.crystal_mm[0])
+    return {"The largest hit": View(0, 1, _cube(points[-1], reach), points[-1], True)}
 
 
 def _laid_out(shapes: list[float], colour_bars: int) -> tuple[Figure, list[Axes]]:
@@ -50,11 +60,9 @@ def _laid_out(shapes: list[float], colour_bars: int) -> tuple[Figure, list[Axes]
 
 
 def _draw_hits(axes: Axes, points: np.ndarray, energy_kev: np.ndarray, is_square: bool) -> Any:
-    style: Any = {"s": 70, "marker": "s"} if is_square else {"s": 36, "edgecolors": "black", "linewidths": 0.5}
+    style: Any = {"s": 70, "marker": "s", "zorder": 2} if is_square else {"edgecolors": "k", "lw": 0.5, "zorder": 3.5}
     top = energy_kev.max(initial=ELECTRON_KEV)
-    return axes.scatter(
-        points[:, 0], points[:, 1], c=energy_kev, vmin=0, vmax=top, zorder=2 if is_square else 3.5, **style
-    )
+    return axes.scatter(points[:, 0], points[:, 1], c=energy_kev, vmin=0, vmax=top, **style)
 
 
 @styled
@@ -70,30 +78,30 @@ def detector_figure(
 ) -> Figure:
     """Along the axis and from the side, with as much of one event as is given. `xy_mm` is of its hits.
 
-    Further panels have the event's map or its positron's track, or else close-ups of a module and of the source.
+    Further panels have the event's map or a close-up of it, or else close-ups of a module and of the source.
     """
     scene = Scene(detector, source)
-    overall = scene.overall()
-    views: dict[str, View | ModuleView | None] = dict(overall)
-    if tracks is not None and not draw_map:
-        views |= _around_decay(scene, tracks)
-    elif hits is None:
+    views: dict[str, View | ModuleView | None] = dict(scene.overall())
+    if detector and hits is not None:
+        # The largest hit is drawn last.
+        order = np.argsort(hits.energy_kev)
+        points, energy_kev = detector.geometry.hit_points(hits.crystal, hits.z_mm, xy_mm)[order], hits.energy_kev[order]
+        views |= {} if draw_map else _event_close_up(scene, points, tracks)
+    else:
         views |= {"": scene.module_view(), "Close-up": scene.close_up()}
     shown = {title: view for title, view in views.items() if view}
     shapes = [float(np.divide(*view.size_mm)) for view in shown.values()]
     shapes[2:] = np.clip(shapes[2:], 0.7, 1.0)
     figure, grid = _laid_out(shapes + [1.0] * bool(draw_map), (hits is not None) + bool(draw_map))
     for axes, (title, view) in zip(grid, shown.items(), strict=False):
-        axes.set_title(title)
-        scene.draw(axes, view)
+        scene.draw(axes, view, title)
         if isinstance(view, ModuleView):
             continue
         for name, steps in (tracks or {}).items():
-            lines = list(steps[:, :, view.plane])
-            axes.add_collection(LineCollection(lines, colors=_TRACKS[name], lw=1, label=name, zorder=3))
-        if detector and hits is not None and title in overall:
-            points = detector.geometry.hit_points(hits.crystal, hits.z_mm, xy_mm)
-            marks = _draw_hits(axes, points[:, view.plane], hits.energy_kev, bool(detector.crystals))
+            if lines := list(steps[:, :, view.plane]):
+                axes.add_collection(LineCollection(lines, colors=_TRACKS[name], lw=1, label=name, zorder=3))
+        if detector and hits is not None and title != "The cavity":
+            marks = _draw_hits(axes, points[:, view.plane], energy_kev, bool(detector.crystals))
     if hits is not None:
         figure.colorbar(marks, ax=grid[1], label="energy (keV)")
     if draw_map:

@@ -14,7 +14,7 @@ from psloc.report.style import panels, styled
 # So few crystals get a bar each.
 _MOST_BARS = 24
 # Crystals share a cell of the map until it has this many hits on average, and a side has at most this many cells.
-_LEAST_HITS, _MOST_CELLS = 10, 800
+_LEAST_HITS, _MOST_CELLS = 25, 800
 # Where the fullest cell has this many times the hits of a usual one, the scale is logarithmic.
 _LOG_FROM = 8
 
@@ -61,6 +61,7 @@ def hit_map_figure(geometry: CrystalTable, counts: np.ndarray, spectrum: np.ndar
     counts, is_few = counts[geometry.exists], len(geometry.numbers) <= _MOST_BARS
     is_flat = is_few or geometry.lattices[0].hollow_mm
     figure, ((left, right),) = panels(1, 2, 3.8, width_ratios=(1, 1.2) if is_flat else (2, 1))
+    figure.set_layout_engine("constrained", wspace=0.08)
     if is_few:
         left.bar(list(map(str, geometry.numbers)), counts, 0.6)
         left.set(xlabel="crystal", ylabel="hits", title="By crystal")

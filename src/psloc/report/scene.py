@@ -37,7 +37,7 @@ _MARGIN = 0.03
 # No view is more than this many times as long as it is wide.
 _MOST_OBLONG = 2.4
 # As shares of a view's size: crystals that are finer run together, and matter that is smaller gets a close-up.
-_FINEST, _SMALL = 1 / 160, 1 / 3
+_FINEST, _SMALL, _SLENDER = 1 / 160, 1 / 3, 1 / 12
 # The legend gives the thickness of a foil or a wall that is under this.
 _THIN_MM = 0.5
 
@@ -132,16 +132,31 @@ class Scene:
         }
 
     def close_up(self) -> View | None:
-        """Of the matter around the source that is too small for the overall views, cut across its thinnest side."""
-        reach = _SMALL * self.size_mm / 2
-        small = [one for one in self.pieces if abs(one.bounds_mm - self.through_mm).max() < reach]
-        solid = [one.body for one in small if one.body.shape != POINT]
-        is_only_film = self.detector and self.detector.crystals and len(solid) <= len(self.detector.stack)
-        if not solid or is_only_film or sum(one.is_active for one in small) < sum(one.is_active for one in self.pieces):
-            return None
-        half, bounds = min((body.half_mm for body in solid), key=min), _around([one.bounds_mm for one in small], 0.12)
-        plane = self._side_plane() if half[2] < half[:2].min() else (0, 1)
-        return View(*plane, _widened(bounds, 0.7 * np.ptp(bounds, axis=0)[list(plane)].max()), self.through_mm, True)
+        """Of the matter around the source that is too small for the overall views, cut across its thinnest side.
+
+        That is all that is small in every way or, for a needle, all that is small across z.
+        """
+        for sides, share in (np.s_[:], _SMALL), (np.s_[:2], _SLENDER):
+            small = [
+                one
+                for one in self.pieces
+                if abs(one.bounds_mm - self.through_mm)[:, sides].max() < share * self.size_mm / 2
+            ]
+            solid = [one.body for one in small if one.body.shape != POINT]
+            is_only_film = self.detector and self.detector.crystals and len(solid) <= len(self.detector.stack)
+            has_source = sum(one.is_active for one in small) == sum(one.is_active for one in self.pieces)
+            if solid and has_source and not is_only_film:
+                half = min((body.half_mm for body in solid), key=min)
+                plane = self._side_plane() if half[2] < half[:2].min() else (0, 1)
+                bounds = _around([one.bounds_mm for one in small], 0)
+                size = np.ptp(bounds, axis=0)
+                return View(
+                    *plane,
+                    _widened(bounds, np.maximum(1.2 * size, 0.8 * size[list(plane)].max())),
+                    self.through_mm,
+                    True,
+                )
+        return None
 
     def module_view(self) -> ModuleView | None:
         """Of the module with the most crystals, if it has several and the overall views leave them small."""
@@ -151,7 +166,7 @@ class Scene:
         is_fine = lattice.per_module > 1 and min(lattice.pitch_mm) < 5 * _FINEST * self.size_mm
         return ModuleView(lattice) if is_fine else None
 
-    def draw(self, axes: Axes, view: View | ModuleView) -> None:
+    def draw(self, axes: Axes, view: View | ModuleView, title: str) -> None:
         lattices = self.detector.geometry.lattices if self.detector else ()
         if isinstance(view, ModuleView):
             view.draw(axes, self._module_colours(lattices.index(view.lattice)))
@@ -160,9 +175,9 @@ class Scene:
             draw_square_array(axes, self.detector.geometry, view)
         else:
             for index, lattice in enumerate(lattices):
-                draw_modules(axes, lattice, self._module_colours(index), view, _FINEST * self.size_mm)
+                draw_modules(axes, lattice, self._module_colours(index), view, _FINEST * view.size_mm.max())
         draw_pieces(axes, self.pieces, view)
-        view.frame(axes)
+        view.frame(axes, title)
 
     def legend(self) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -51,7 +51,9 @@ class View(NamedTuple):
     def size_mm(self) -> np.ndarray:
         return np.ptp(self.bounds_mm, axis=0)[self.plane]
 
-    def frame(self, axes: Axes) -> None:
+    def frame(self, axes: Axes, title: str) -> None:
+        place = round(float(self.through_mm[self.hidden]), 1)
+        axes.set_title(title + (f", at {'xyz'[self.hidden]} = {place:g} mm".replace("-", "−") if place else ""))
         axes.set(aspect="equal", xlim=self.bounds_mm[:, self.across], ylim=self.bounds_mm[:, self.up])
         axes.set(xlabel=f"{'xyz'[self.across]} (mm)", ylabel=f"{'xyz'[self.up]} (mm)")
 
@@ -152,6 +154,11 @@ def _cylinder_shadow(size_mm: Sequence[float], cos: float, sin: float) -> np.nda
     return (_CIRCLE * (sin, 1) * size_mm[1] + np.sign(_CIRCLE) * (cos * size_mm[0], 0))[None] / 2
 
 
+def _in_view(outlines: np.ndarray, view: View) -> list[np.ndarray]:
+    low, high = view.bounds_mm[:, view.plane]
+    return list(outlines[((outlines.max(axis=1) > low) & (outlines.min(axis=1) < high)).all(axis=1)])
+
+
 def _add(axes: Axes, outlines: Sequence[np.ndarray], zorder: float, **style: Any) -> None:
     axes.add_collection(PolyCollection(list(outlines), zorder=zorder, **style))
 
@@ -165,7 +172,7 @@ def draw_modules(axes: Axes, lattice: Lattice, colours: Colours, view: View, fin
         centre = lattice.centre_mm @ own
         if view.hidden == 2:
             boxes += list(centre[:2] + _rectangles(whole[0], whole[1]) @ own[:2, :2])
-            crystals += list(centre[:2] + _rectangles(spans[0], spans[1]) @ own[:2, :2])
+            crystals += _in_view(centre[:2] + _rectangles(spans[0], spans[1]) @ own[:2, :2], view)
             continue
         sideways = 1 - view.hidden
         shares, reach = abs(own[:2, sideways]), lattice.half_size_mm @ abs(own)
@@ -179,7 +186,7 @@ def draw_modules(axes: Axes, lattice: Lattice, colours: Colours, view: View, fin
         order = [1, 0] if view.across == 2 else [0, 1]
         if is_cut:
             boxes += list(centre[view.plane] + box[..., order])
-            crystals += list(centre[view.plane] + inside[..., order])
+            crystals += _in_view(centre[view.plane] + inside[..., order], view)
         elif (centre - view.through_mm)[view.hidden] > 0 or lattice.ring < 4:
             behind += list(centre[view.plane] + box[..., order])
     _add(axes, [] if view.is_close_up else behind, 0.4, **look(colours.crystal, False, 0.3))

@@ -71,7 +71,7 @@ def three_photon_efficiency(experiment: Experiment, clock: PromptClock) -> float
     detector = clock.detector.model_copy(update={"trigger": Trigger(kind="single")})
     source, digitise = (
         experiment.source.model_copy(update={"nuclide": "F18"}),
-        Digitiser(detector, _SEED, triggered=False),
+        Digitiser(detector, _SEED),
     )
 
     def stopped(decay: Decay) -> int:
