@@ -32,7 +32,7 @@ def _cube(centre_mm: np.ndarray, reach_mm: float) -> np.ndarray:
 
 
 def _event_close_up(scene: Scene, points: np.ndarray, tracks: dict[str, np.ndarray] | None) -> dict[str, View]:
-    """A square array's cavity, the surroundings of the positron's track, or the crystals around the last of `points`."""
+    """A square array's cavity, the positron's track, or the crystals around the last of the `points`."""
     assert scene.detector
     geometry = scene.detector.geometry
     if scene.detector.crystals:

@@ -42,10 +42,10 @@ _FINEST, _SMALL, _SLENDER = 1 / 160, 1 / 3, 1 / 12
 _THIN_MM = 0.5
 
 
-def _around(bounds: Sequence[np.ndarray], margin: float) -> np.ndarray:
-    low, high = np.min(bounds, axis=(0, 1)), np.max(bounds, axis=(0, 1))
-    pad = margin * (high - low).max() or 1
-    return np.array([low - pad, high + pad])
+def _around(points_mm: Sequence[np.ndarray]) -> np.ndarray:
+    """The lowest and the highest corner of the box that holds several sets of points."""
+    every = np.concatenate(points_mm)
+    return np.array([every.min(axis=0), every.max(axis=0)])
 
 
 def _widened(bounds_mm: np.ndarray, least_mm: np.ndarray | float) -> np.ndarray:
@@ -70,9 +70,8 @@ class Scene:
         active = [piece.body for piece in self.pieces if piece.is_active]
         self.through_mm = min(active, key=lambda body: body.half_mm.prod()).centre_mm if active else np.zeros(3)
         modules = [one.corners_mm.reshape(-1, 3) for one in detector.geometry.lattices] if detector else []
-        self.bounds_mm = _around(
-            [*(np.array([one.min(0), one.max(0)]) for one in modules), *(one.bounds_mm for one in self.pieces)], _MARGIN
-        )
+        bounds = _around([*modules, *(one.bounds_mm for one in self.pieces)])
+        self.bounds_mm = bounds + np.array([[-1], [1]]) * (_MARGIN * np.ptp(bounds, axis=0).max() or 1)
         self.size_mm = float(np.ptp(self.bounds_mm, axis=0).max())
 
     def _colour(self, material: str) -> str:
@@ -148,7 +147,7 @@ class Scene:
             if solid and has_source and not is_only_film:
                 half = min((body.half_mm for body in solid), key=min)
                 plane = self._side_plane() if half[2] < half[:2].min() else (0, 1)
-                bounds = _around([one.bounds_mm for one in small], 0)
+                bounds = _around([one.bounds_mm for one in small])
                 size = np.ptp(bounds, axis=0)
                 return View(
                     *plane,
