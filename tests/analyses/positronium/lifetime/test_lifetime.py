@@ -325,7 +325,11 @@ def test_a_fast_detector_has_a_prompt_peak_only_with_a_nuclear_photon():
     fast = psloc.load_detector("kapae").with_readout(time_sigma_ns=0.1)
     for nuclide, has_one in (("F18", False), ("Na22", True)):
         results = psloc.lifetime(psloc.digitize(psloc.simulate(nuclide, 30_000, seed=1), detector=fast, seed=1))
-        assert (results["prompt_share"] > 0.05) == results["has_prompt_peak"] == has_one
+        assert results.has_prompt_peak == has_one
+        assert (results.prompt_share > 0.05 or "prompt peak can't be told" in str(results)) == has_one
+        in_solids = results.components[1]
+        assert abs(in_solids.lifetime_ns - 1.67) < 4 * in_solids.lifetime_ns_error < 0.4
+        assert in_solids.intensity_error < 0.03
 
 
 @pytest.mark.parametrize(

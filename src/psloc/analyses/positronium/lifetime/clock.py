@@ -88,10 +88,13 @@ class PromptClock(NamedTuple):
     def flight_spread_ns(self) -> float:
         """The most that allowing for the flights can move a difference in time."""
         geometry = self.detector.geometry
-        distances = np.linalg.norm(geometry.centre_mm[geometry.exists] - self.centre_mm, axis=1)
-        half_measured = np.linalg.norm(geometry.size_mm * geometry.measured, axis=1).max() / 2
-        moved = 2 * min(self.reach_mm, distances.min()) if self.needs_pair and not self.is_compact else 0
-        return float(np.ptp(distances) + half_measured + moved) / LIGHT_MM_PER_NS
+        offset, half = (
+            abs(geometry.centre_mm - self.centre_mm)[geometry.exists],
+            geometry.extent_mm[geometry.exists] / 2,
+        )
+        nearest = np.linalg.norm((offset - half).clip(0), axis=1).min()
+        moved = 2 * min(self.reach_mm, nearest) if self.needs_pair and not self.is_compact else 0
+        return float(np.linalg.norm(offset + half, axis=1).max() - nearest + moved) / LIGHT_MM_PER_NS
 
     def stops(self, hits: Hits, points_mm: np.ndarray, allowed: np.ndarray | bool = True) -> list[np.ndarray]:
         """Each event's hit in the window that is nearest 511 keV and, for a pair, the like across the detector."""

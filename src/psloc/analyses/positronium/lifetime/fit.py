@@ -38,6 +38,8 @@ _LEAST_PEAK_DEVIANCE = 50.0
 _LEAST_TAIL = 0.5
 # The range must hold this share of the counts that the fit gives to the peak and the components.
 _LEAST_INSIDE = 0.2
+# A prompt peak with less than this share of the components' counts is held where it is.
+_LEAST_PROMPT = 0.002
 # A logarithm this near its limit has run into it.
 _AT_LIMIT = 0.01
 # Gives a parameter that the data do not determine a huge error, and not an infinite one.
@@ -126,6 +128,9 @@ class LifetimeFit:
         self.data, self.model, self.values, self.deviance = data, model, model.placed(minimum.values), minimum.deviance
         self.low, self.high = limits(data, model, self.values)
         self.free = self.low.vector < self.high.vector
+        # A small prompt peak does just what an earlier time zero does, so a vanishing one would void every error.
+        self.lost_prompt = model.prompt and bool(self.values.prompt.sum() < _LEAST_PROMPT * self.values.areas.sum())
+        self.free[len(self.values.background_per_ns)] &= not self.lost_prompt
         found = self.curve_in(data)
         self.signal, self.background = float(found.signal.sum()), float(found.background.sum())
         # A background near zero is known to about one count in the range, and not better.

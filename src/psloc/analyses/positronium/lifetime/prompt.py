@@ -12,7 +12,7 @@ from psloc.analyses.positronium.lifetime.histogram import summed
 from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel
 from psloc.analyses.positronium.lifetime.result import Lifetimes, summary
 from psloc.analyses.positronium.lifetime.sample import surroundings, three_photon_efficiency
-from psloc.analyses.positronium.lifetime.search import LEAST_COUNTS, best_for_sample
+from psloc.analyses.positronium.lifetime.search import LEAST_COUNTS, Search, best_for_sample
 from psloc.analyses.positronium.lifetime.windows import Span
 from psloc.core.columns import without_pile_up
 from psloc.core.errors import InputError
@@ -25,18 +25,20 @@ from psloc.readout.building import EARLY_NS, FILM_WINDOW_NS, Window
 
 # The delays are counted in channels this fine, or in so many. The stated time resolution plays no part.
 _CHANNEL_NS, _MOST_CHANNELS = 0.004, 1 << 18
-# With so many starts in the prompt photon's peak, only those are used.
-_PLENTY = 20_000
+# Only the starts in the prompt photon's peak are used, if they are at least so many, and this share of all.
+_LEAST_IN_PEAK, _LEAST_PEAK_SHARE = 3000, 0.2
 # To find the peak, channels are summed until the fullest has this many counts, or only so many are left.
 _PEAK_COUNTS, _LEAST_CHANNELS = 60, 32
 # The spectrum's foot lies within this many σ before time zero.
 _FOOT_SIGMAS = 10
-# The times stop abruptly if this last share of their span has more than so many.
+# The times stop abruptly if this last share of their span has over so many, and the rest would have too.
 _END_SHARE, _END_COUNTS = 0.25, 20
 # A resolution with a wider σ hides para-positronium and direct annihilation in one peak.
 _UNRESOLVED_SIGMA_NS = 0.8
 # A note is due if this share of the positrons miss the sample and its foil, or the range has so few lifetimes.
 _MOST_ELSEWHERE, _LEAST_LIFETIMES = 0.01, 3
+# So many of ortho-positronium's lifetimes in water or plastic.
+_LEAST_RANGE_NS = _LEAST_LIFETIMES * 2.0
 
 
 def _default_span_ns(data: Dataset, clock: PromptClock) -> tuple[float, float]:
@@ -65,9 +67,13 @@ def _peak(counts: np.ndarray) -> Peak:
 def _filled_range(counts: np.ndarray, peak: Peak, margin: int) -> ChannelRange:
     """The events may have been built in a shorter window than the stated one. Their times then stop abruptly."""
     first, last = np.flatnonzero(counts)[[0, -1]].tolist()
+
+    def stops(inside: np.ndarray, empty: int) -> bool:
+        return inside.sum() > _END_COUNTS and inside.mean() * empty > _END_COUNTS
+
     early, late = (round(_END_SHARE * abs(end - peak.zero)) for end in (first, last))
-    starts_late = first < peak.zero - _FOOT_SIGMAS * peak.sigma and counts[first : first + early].sum() > _END_COUNTS
-    stops_early = counts[last - late : last].sum() > _END_COUNTS
+    starts_late = first < peak.zero - _FOOT_SIGMAS * peak.sigma and stops(counts[first : first + early], first)
+    stops_early = stops(counts[last - late : last], len(counts) - last)
     return ChannelRange(
         first + min(margin, early) if starts_late else 0, last - min(margin, late) if stops_early else len(counts)
     )
@@ -77,12 +83,14 @@ def _for_the_sample(
     model: LifetimeModel, data: Dataset, clock: PromptClock, counts: int
 ) -> tuple[LifetimeModel, list[str]]:
     """With the source's own part, unless the user gave it, and with the three-photon decays that are missed."""
-    if data.provenance.source is None or not clock.is_compact:
-        left = "Three-photon decays mostly miss the stop window, and are not allowed for"
-        return model, [f"{left}." if model.source else f"{left}, nor are annihilations in a foil or a holder."]
+    if data.provenance.source is None or math.isinf(clock.reach_mm):
+        return model, [
+            "The source's place is not stated in shapes, so the intensities do not allow for three-photon decays, "
+            "which mostly miss the stop window, nor for a foil, unless --source-component gives its part."
+        ]
     experiment = Experiment.of(clock.detector, data.provenance.source)
     model = replace(model, three_photon_efficiency=three_photon_efficiency(experiment, clock))
-    if model.source:
+    if model.source or not clock.is_compact:
         return model, []
     around = surroundings(experiment, counts)
     remarks = ["The source's own part is from a simulation of the stated matter."] if around.source else []
@@ -94,11 +102,24 @@ def _for_the_sample(
     return replace(model, source=around.source), remarks
 
 
+def _judge_range(result: Lifetimes, is_stated: bool) -> None:
+    """A scanner's usual coincidence window cuts off ortho-positronium's tail, which then merges with the rest."""
+    reach_ns = result.edges_ns[-1] - result.zero_ns
+    if reach_ns < _LEAST_RANGE_NS and not is_stated:
+        result.converged = False
+        result.failures.append(
+            f"the coincidence window ends the spectrum at {reach_ns:.2g} ns, within the tail of ortho-positronium: "
+            "digitize with a coincidence_ns of some 40 or more, or state the --components"
+        )
+    elif reach_ns < _LEAST_LIFETIMES * result.components[-1].lifetime_ns and not result.failures:
+        result.remarks.append("The range ends before the tail does, so long lifetimes may be merged or missed.")
+
+
 def _filled(data: Dataset, clock: PromptClock, edges: np.ndarray, execution: Execution) -> tuple[np.ndarray, Span]:
     """The spectrum, and the start window that it has.
 
-    A prompt photon that scatters out of one crystal can add to a hit in another, which then stops the clock early.
-    That is under 1% of a bench's counts, so the starts below the peak are given up only once there are plenty.
+    Below the peak, a start may be a sum of two photons, and its scattered photon may add to the stop. That spoils about
+    1% of a bench's counts, which is less than a short run's errors. Small crystals have few such sums, and little peak.
     """
 
     def delays(part: Dataset, threads: int | None) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
@@ -110,7 +131,9 @@ def _filled(data: Dataset, clock: PromptClock, edges: np.ndarray, execution: Exe
         inside = (edges[0] <= delay_ns) & (delay_ns < edges[-1])
         channel = np.searchsorted(edges, delay_ns[inside], "right") - 1
         np.add.at(counts, ((start_kev[inside] >= peak_kev).astype(int), channel), 1)
-    return (in_peak, (peak_kev, high)) if in_peak.sum() >= _PLENTY else (below + in_peak, (low, high))
+    if in_peak.sum() >= max(_LEAST_IN_PEAK, _LEAST_PEAK_SHARE * counts.sum()):
+        return in_peak, (peak_kev, high)
+    return below + in_peak, (low, high)
 
 
 def fit_delays(
@@ -135,19 +158,14 @@ def fit_delays(
     binned = summed(whole, peak, span)
 
     if whole.sigma_ns > _UNRESOLVED_SIGMA_NS:
-        model = replace(model, prompt=True)
-        remarks = [
-            "The short lifetimes are in the prompt peak, so the intensities are not shares of all annihilations."
-        ]
+        fit = Search(binned, replace(model, prompt=True)).best()
+        remarks = ["The short lifetimes are in the prompt peak, so intensities are not shares of all annihilations."]
     else:
         model = replace(model, prompt=clock.windows.has_false_pairs and not clock.needs_pair)
         model, remarks = _for_the_sample(model, data, clock, total)
-    result = summary(best_for_sample(binned, model), binned, remarks, binned)
-    if not result.failures and binned.edges[-1] - result.zero_ns < _LEAST_LIFETIMES * result.components[-1].lifetime_ns:
-        result.remarks.append(
-            "The range ends before the tail does, so long lifetimes may be merged or missed. A longer "
-            "coincidence_ns lets more of it through."
-        )
+        fit = best_for_sample(binned, model)
+    result = summary(fit, binned, remarks, binned)
+    _judge_range(result, is_stated=bool(span_ns or model.components))
     result.clock, result.start_kev, result.stop_kev = (
         "prompt",
         list(start_kev),

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 _STEP = 1e-4
 # An intensity within this many errors of zero is compatible with it.
 _ZERO_ERRORS = 2
+_LOST_PROMPT = (
+    "The prompt peak can't be told from a shift of time zero, and is held at next to nothing. Any counts that it has "
+    "are then in the short components, which the errors do not include."
+)
 
 
 def _measured(value: float, error: float, scale: float = 1.0) -> str:
@@ -110,6 +114,7 @@ class Lifetimes(Result):
         rows = []
         if self.has_prompt_peak:
             share = _measured(self.prompt_share, self.prompt_share_error, 100)
+            share = "0, held" if _LOST_PROMPT in self.remarks else share
             rows.append({"Component": "prompt", "Lifetime": "unresolved", "Intensity (%)": "", "Share (%)": share})
         for number, one in enumerate(self.components, 1):
             lifetime = _time(one.lifetime_ns, one.lifetime_ns_error) + ("" if one.lifetime_ns_error else ", fixed")
@@ -208,6 +213,8 @@ def summary(fit: LifetimeFit, shown: Binned, remarks: list[str], whole: Binned) 
     components = [Component(**of_components[index]) for index in order]
     if fit.misfit and not fit.failures:
         remarks = [*remarks, f"The curve misses the spectrum by {fit.misfit:.2%}, which the errors do not include."]
+    if fit.lost_prompt:
+        remarks = [*remarks, _LOST_PROMPT]
     remarks = remarks + [
         f"The intensity at {one.lifetime_ns:.3g} ns is compatible with zero: that component is absent, or the "
         "fitted resolution has absorbed it."

@@ -144,7 +144,7 @@ def best_for_sample(data: Binned, model: LifetimeModel) -> LifetimeFit:
     if model.lifetimes_ns or (model.components or _SAMPLE_COMPONENTS) < _SAMPLE_COMPONENTS:
         return Search(data, model).best(_SAMPLE_COMPONENTS)
     held = Search(data, replace(model, lifetimes_ns=(_PARA_NS,))).best(_SAMPLE_COMPONENTS)
-    if held.failures or len(held.values.areas) < _SAMPLE_COMPONENTS:
+    if held.failures or len(held.values.areas) < _SAMPLE_COMPONENTS or held.errors.areas.max() > held.signal:
         return Search(data, model).best()
     free = LifetimeFit(data, model, minimise(data, model, held.values, _FINAL_STEPS))
     return free if not free.failures and held.deviance - free.deviance > _COMPONENT_COST else held
