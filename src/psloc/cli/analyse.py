@@ -147,7 +147,7 @@ def lifetime(
     range: Annotated[
         tuple[float, float] | None, Option(metavar="FIRST LAST", help="The channels to fit; for events, ns.")
     ] = None,
-    gaussians: Annotated[int | None, Option(help="In the resolution. By default as needed, and 1 for events.")] = None,
+    gaussians: Annotated[int | None, Option(help="In the resolution. By default as needed; 1 with a film.")] = None,
     fix: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="Hold a lifetime_ns, fwhm_ns, shift_ns, weight or background_per_ns."),

@@ -55,7 +55,7 @@ def _laid_out(shapes: list[float], colour_bars: int) -> tuple[Figure, list[Axes]
     ratios = np.reshape(shapes, (rows, -1)).max(axis=0)
     height = min((_ROW_WIDTH - _LABELS_WIDTH * (len(ratios) + colour_bars)) / ratios.sum(), _TALLEST - 0.8 * (rows - 1))
     figure, grid = panels(rows, len(ratios), rows * (height + _ROW_MARGIN / 2) + _ROW_MARGIN / 2, width_ratios=ratios)
-    figure.set_layout_engine("compressed", wspace=0.05)
+    figure.set_layout_engine("compressed", wspace=0.05, hspace=0.06)
     return figure, list(grid.flat)
 
 

@@ -22,7 +22,6 @@ _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 # The layer beside the axis has its centres 0 or ½ pitch from it, and the next at least 1.
 _LAYER_PITCHES = 0.75
 _PALE = 0.16
-_SIDE_NAMES = ("depth", "across", "along z")
 # The close-up of a module has at most about this many crystals along a side.
 _MOST_IN_CLOSE_UP = 36
 
@@ -129,7 +128,7 @@ def draw_square_array(axes: Axes, geometry: CrystalTable, view: View) -> None:
     centre, size = (values[shown][:, None, view.plane] for values in (geometry.centre_mm, geometry.size_mm))
     faces = list(np.where(geometry.is_cap[shown], "#D3D8DE", "#EDEFF2"))
     outlines = list(centre + _CORNERS * size / 2)
-    axes.add_collection(PolyCollection(outlines, facecolors=faces, edgecolors="#B4BBC4", linewidths=0.4))
+    axes.add_collection(PolyCollection(outlines, facecolors=faces, edgecolors="#B4BBC4", linewidths=0.4, zorder=0))
 
 
 def _spans(lattice: Lattice, axis: int, finest_mm: float) -> np.ndarray:
@@ -217,6 +216,6 @@ class ModuleView(NamedTuple):
         _add(axes, list(_rectangles(*shown)), 1, **look(colours.crystal, width=0.25))
         margin, is_whole = 0.02 * size.max(), size == 2 * half
         limits = np.column_stack([[-margin] * 2, size + margin * is_whole])
-        names = [f"{_SIDE_NAMES[axis]} (mm)" for axis in self.plane]
+        names = [f"along its own {'xyz'[axis]} (mm)" for axis in self.plane]
         axes.set(aspect="equal", xlim=limits[0], ylim=limits[1], xlabel=names[0], ylabel=names[1])
         axes.set_title("A module" if is_whole.all() else "Part of a module")
