@@ -94,6 +94,19 @@ def test_the_fit_finds_a_delayed_stop_a_finer_resolution_and_a_shorter_window_th
         psloc.lifetime(events)
 
 
+@pytest.mark.parametrize(("lifetime_ns", "last_ns"), [(2, 50), (70, 500)])
+def test_the_range_is_as_long_as_the_tail_needs(lifetime_ns, last_ns):
+    random = np.random.default_rng(1)
+    delay = random.exponential(random.choice([0.4, lifetime_ns], 4000)) + random.normal(0, 0.1, 4000)
+    delay[:1000] = random.uniform(-500, 500, 1000)
+    events = events_of(
+        psloc.load_detector("pals-bench"), [[0, 1]] * 4000, [[1275, 511]] * 4000, np.c_[0 * delay, delay]
+    )
+    results = psloc.lifetime(events, start_kev=(1000, 1500), components=2, gaussians=1)
+    assert results.edges_ns[-1] == pytest.approx(last_ns, abs=1)
+    assert abs(results.components[1].lifetime_ns - lifetime_ns) < 4 * results.components[1].lifetime_ns_error
+
+
 def test_a_coincidence_window_that_cuts_off_the_tail_gives_no_answer():
     random, detector = np.random.default_rng(0), psloc.load_detector("pals-bench").with_readout(coincidence_ns=5)
     delay = random.exponential(random.choice([0.4, 2], 1000)) + random.normal(0, 0.2, 1000)

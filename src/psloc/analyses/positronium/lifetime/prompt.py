@@ -33,6 +33,8 @@ _PEAK_COUNTS, _LEAST_CHANNELS = 60, 32
 _FOOT_SIGMAS = 10
 # The times stop abruptly if this last share of their span has over so many, and the rest would have too.
 _END_SHARE, _END_COUNTS = 0.25, 20
+# The range ends here, unless the counts are then above those before the peak by so many σ, and by this share.
+_USUAL_RANGE_NS, _TAIL_SIGMAS, _LEAST_TAIL = 50.0, 4.0, 0.2
 # A resolution with a wider σ hides para-positronium and direct annihilation in one peak.
 _UNRESOLVED_SIGMA_NS = 0.8
 # A note is due if this share of the positrons miss the sample and its foil, or the range has so few lifetimes.
@@ -77,6 +79,14 @@ def _filled_range(counts: np.ndarray, peak: Peak, margin: int) -> ChannelRange:
     return ChannelRange(
         first + min(margin, early) if starts_late else 0, last - min(margin, late) if stops_early else len(counts)
     )
+
+
+def _needed_range(counts: np.ndarray, span: ChannelRange, peak: Peak, channel_ns: float) -> ChannelRange:
+    """At high rates the background is flat only near the peak, so the range goes further only to follow a tail."""
+    stop, length = round(peak.zero + _USUAL_RANGE_NS / channel_ns), round(_END_SHARE * (peak.zero - span.start))
+    early, late = counts[span.start :][:length].sum(), counts[:stop][::-1][:length].sum()
+    has_tail = late - early > max(_TAIL_SIGMAS * math.sqrt(early + late), _LEAST_TAIL * early)
+    return span if has_tail else ChannelRange(span.start, min(span.stop, stop))
 
 
 def _for_the_sample(
@@ -152,7 +162,9 @@ def fit_delays(
         )
     peak = _peak(counts)
     margin = math.ceil(clock.flight_spread_ns / channel_ns)
-    span = ChannelRange(0, channels) if span_ns else _filled_range(counts, peak, margin)
+    span = ChannelRange(0, channels)
+    if not span_ns:
+        span = _needed_range(counts, _filled_range(counts, peak, margin), peak, channel_ns)
     used = (span.start <= np.arange(channels)) & (np.arange(channels) < span.stop)
     whole = Binned(edges, counts, first + channel_ns * peak.zero, channel_ns * peak.sigma, used=used)
     binned = summed(whole, peak, span)
