@@ -90,6 +90,7 @@ class Info(Result):
     inputs: str | None = entry("What it sees of an event", default=None)
     seed: int | None = entry("The seed of its training", default=None)
     seen: dict[str, Any] | None = entry("The events of a file that it was trained on", default=None)
+    times_from_hits: bool | None = entry("Whether its times count from an event's own hits", default=None)
     training: dict[str, Any] | None = entry("Its recipe, cost and loss curve", default=None)
     # Detectors.
     crystals: int | None = entry("The number of crystals", default=None)

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from psloc.geometry.overlaps import Body
-from psloc.geometry.shapes import POINT, VOXELS, Region
+from psloc.geometry.shapes import POINT, UNIT_ML, VOXELS, Region
 from psloc.report.sections import Colours, ModuleView, Piece, View, draw_modules, draw_pieces, draw_square_array, look
 from psloc.report.style import ORANGE, RED, isotope
 from psloc.report.words import becquerels, material_of
@@ -91,7 +91,7 @@ class Scene:
             yield Piece(Body("", POINT, np.array(source.position_mm, float), np.zeros(3)), nuclide, RED, True)
         if source.kind != "phantom":
             return
-        from psloc.engines.solids import UNIT_ML, solids_of
+        from psloc.engines.solids import solids_of
 
         solids = [solids_of(region, "", None)[-1] for region in source.regions]
         per_ml = [one.activity_bq / (UNIT_ML.get(one.shape, 0) * _stretch(one.body) or np.inf) for one in solids]
@@ -136,11 +136,8 @@ class Scene:
         That is all that is small in every way or, for a needle, all that is small across z.
         """
         for sides, share in (np.s_[:], _SMALL), (np.s_[:2], _SLENDER):
-            small = [
-                one
-                for one in self.pieces
-                if abs(one.bounds_mm - self.through_mm)[:, sides].max() < share * self.size_mm / 2
-            ]
+            reach = share * self.size_mm / 2
+            small = [one for one in self.pieces if abs(one.bounds_mm - self.through_mm)[:, sides].max() < reach]
             solid = [one.body for one in small if one.body.shape != POINT]
             is_only_film = self.detector and self.detector.crystals and len(solid) <= len(self.detector.stack)
             has_source = sum(one.is_active for one in small) == sum(one.is_active for one in self.pieces)
@@ -149,12 +146,8 @@ class Scene:
                 plane = self._side_plane() if half[2] < half[:2].min() else (0, 1)
                 bounds = _around([one.bounds_mm for one in small])
                 size = np.ptp(bounds, axis=0)
-                return View(
-                    *plane,
-                    _widened(bounds, np.maximum(1.2 * size, 0.8 * size[list(plane)].max())),
-                    self.through_mm,
-                    True,
-                )
+                bounds = _widened(bounds, np.maximum(1.2 * size, 0.8 * size[list(plane)].max()))
+                return View(*plane, bounds, self.through_mm, is_close_up=True)
         return None
 
     def module_view(self) -> ModuleView | None:

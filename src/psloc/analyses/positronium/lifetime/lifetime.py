@@ -179,6 +179,8 @@ def lifetime(
             raise InputError(f"--channel-ps and --curve are for histograms, and {data.name} holds events")
         lead = f"{data.label}: {data.provenance.source or 'a source'} in {data.provenance.detector.name}"
         data.require_times()
+        if data.provenance.decay == "2gamma":
+            raise InputError("in the decay mode 2gamma a positron annihilates at once: simulate with --decay physical")
         prompt, execution = (
             prompt_clock(data, clock and choose("clock", clock, Clock), *windows),
             Execution(threads, scheduler),

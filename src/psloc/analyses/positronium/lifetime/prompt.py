@@ -178,9 +178,6 @@ def fit_delays(
         fit = best_for_sample(binned, model)
     result = summary(fit, binned, remarks, binned)
     _judge_range(result, is_stated=bool(span_ns or model.components))
-    result.clock, result.start_kev, result.stop_kev = (
-        "prompt",
-        list(start_kev),
-        list(clock.windows.stop_kev),
-    )
+    result.clock = "prompt"
+    result.start_kev, result.stop_kev = list(start_kev), list(clock.windows.stop_kev)
     return result
