@@ -43,6 +43,7 @@ def posterior():
         patch.setattr("psloc.models.supply.LOT_EVENTS", 1)
         patch.setattr("psloc.models.task.SHORT_BATCH", 256)
         patch.setattr("psloc.models.faults.LEAST_TEMPLATE_DECAYS", 10_000)
+        patch.setattr("psloc.analyses.locate.posterior.SETTLING_EVENTS", (1000, 2500))
         return psloc.train(detector=RING, source="F18", decays=1, try_faults=False, seed=1, threads=1)
 
 
@@ -149,6 +150,22 @@ def test_the_time_of_flight_places_an_annihilation_on_its_line():
     lines = Lines.of(point, torch.tensor([[1, 0.5, 0.5]]), time_ns, torch.ones(1), Scales(400, 3, 0.02))
     np.testing.assert_allclose(lines.middle[0], [[100, 7, 0]] * 3, atol=0.1)
     assert lines.energy.tolist() == [[1, 1, 0]]
+
+
+def test_a_classifier_on_a_bench_tells_the_physical_mixture_apart(monkeypatch):
+    monkeypatch.setattr("psloc.models.supply.LOT_DECAYS", 4000)
+    monkeypatch.setattr("psloc.models.supply.LOT_EVENTS", 1)
+    monkeypatch.setattr("psloc.models.task.SHORT_BATCH", 256)
+    monkeypatch.setattr("psloc.models.faults.LEAST_TEMPLATE_DECAYS", 10_000)
+    bench = BENCH | {"solids": [{"shape": "sphere", "material": "aerogel", "diameter_mm": 9}]}
+    options = {"detector": bench, "seed": 1, "threads": 1}
+    model = psloc.train(model="classifier", source="F18", decays=1, try_faults=False, **options)
+    events = psloc.run("digitize", "F18", 10_000, **options)
+    is_three = column(events, "true_photons") == 3
+    for timing in (False, True):
+        p = column(psloc.classify(events, model=model, timing=timing), "p_three_photon")
+        assert p[is_three].mean() - p[~is_three].mean() > 10 * p.std() / np.sqrt(is_three.sum())
+        assert p.mean() == pytest.approx(is_three.mean(), abs=0.04)
 
 
 def test_kmeans_is_the_centre_of_the_measured_energy(ring):

@@ -34,6 +34,7 @@ class _Options(Simulated, total=False):
     detector: DetectorLike | None
     model: str | Path | Model | None
     activity_bq: float | None
+    intrinsic: bool
 
 
 @overload
@@ -84,6 +85,7 @@ def run(
     cpt: float = 0.0,
     position: Collection[float] | None = None,
     activity_bq: float | None = None,
+    intrinsic: bool = True,
     seed: int | None = None,
     device: Device = "cpu",
     threads: int | None = None,
@@ -113,6 +115,7 @@ def run(
         cpt=cpt,
         position=position,
         activity_bq=activity_bq,
+        intrinsic=intrinsic,
         seed=seed,
         device=device,
         threads=execution.task_threads,

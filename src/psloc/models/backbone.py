@@ -54,7 +54,8 @@ class HitFeatures(nn.Module):
         self.has_film = card.inputs == "hits" and detector.trigger.kind == "film"
         self.from_trigger = from_trigger and not card.times_from_hits
         self.reads_z, self.reads_xy = "z_mm" in card.optional_columns, "x_mm" in card.optional_columns
-        self.more_inputs = XY if self.reads_xy else ()
+        self.usual_threshold_kev = detector.readout.threshold_kev if detector.arrays else 0.0
+        self.more_inputs: tuple[str, ...] = XY if self.reads_xy else ()
         self.scales = None if detector.crystals else Scales.of(detector, size_mm(detector, card.source.position_mm))
         self.length_mm = (
             self.scales.length_mm if self.scales else 1.5 * geometry.cavity_half_size_mm[0] + geometry.pitch_mm
@@ -115,9 +116,10 @@ class HitFeatures(nn.Module):
         faint = energy[:, self.slots :]
         rest = _sum_in_order(point[:, :, self.slots :] * faint[:, None])
         film = events.trigger_kev * float(self.has_film)
+        threshold = events.threshold_kev - self.usual_threshold_kev
         # The divisors only bring each number to order one.
         whole = [_sum_in_order(energy) / 2, _sum_in_order(faint), *rest.unbind(1)]
-        whole += [(film / 50).sqrt(), torch.log(0.1 + film / 30), events.threshold_kev / 30, lit.sum(1) / 4]
+        whole += [(film / 50).sqrt(), torch.log(0.1 + film / 30), threshold / 30, lit.sum(1) / 4]
 
         point, energy, lit = point[:, :, first], energy[:, first], lit[:, first]
         direction = point / (point * point).sum(1, keepdim=True).clamp(min=1e-3).sqrt()

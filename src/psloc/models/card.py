@@ -70,6 +70,8 @@ class Card(Description):
     seen: Seen | None = None
     # Whether times count from an event's own hits, as they must where no film marks the decay.
     times_from_hits: bool = added(False)
+    # Whether it would read the hits' times, but was trained on a file that has none.
+    untimed: bool = added(False)
     # The recipe and its settings, the events and seconds spent, the loss curve, and the scores under each fault.
     training: dict[str, Any] = Field(default_factory=dict)
 
@@ -93,15 +95,17 @@ class Card(Description):
     @property
     def optional_columns(self) -> set[str]:
         """Of the columns that a file may leave unmeasured, those that the model reads."""
-        detector, columns = self.detector, set()
-        if self.inputs == "hits" and detector.film_half_mm:
-            columns.add("trigger_kev")
-        if self.inputs in ("hits", "crystals+z"):
-            if detector.measures_xy or any(math.isfinite(one.sigmas_mm[2]) for one in detector.readouts):
-                columns.add("z_mm")
-            if detector.measures_xy and self.task.reads_xy:
-                columns.update(XY)
-        return columns
+        return columns_read(self.task, self.detector, self.inputs)
+
+
+def columns_read(task: Task, detector: Detector, inputs: Inputs) -> set[str]:
+    columns = {"trigger_kev"} if inputs == "hits" and detector.film_half_mm else set()
+    if inputs in ("hits", "crystals+z"):
+        if detector.measures_xy or any(math.isfinite(one.sigmas_mm[2]) for one in detector.readouts):
+            columns.add("z_mm")
+        if detector.measures_xy and task.reads_xy:
+            columns.update(XY)
+    return columns
 
 
 def was_seen(card: Card, provenance: Provenance, event: np.ndarray) -> np.ndarray | None:

@@ -33,6 +33,8 @@ NOISE_SAMPLES, NOISE_EVENTS = 100, 500
 MOST_TRIAL_DECAYS = 100_000
 # Harmless errors in the gains of N crystals move the centre of energy by this share of the detector's size, over √N.
 GAIN_SHIFT = 0.1
+# Among a trial's few events in a large detector, noise inflates these departures beyond what the faults give.
+MOST_LIMITS = {"across": 4.0, "along": 6.0, "pattern": 0.25}
 
 # A fault's label and size, and the network's `quality` under it.
 FaultScores = dict[str, Any]
@@ -134,6 +136,8 @@ def _trials(network: Network, bench: Bench) -> tuple[dict[str, float], list[Faul
             continue
         harms, distances = [0.0], [0.0]
         for size in fault.sizes:
+            if not fault.departure and size < threshold:
+                continue
             events = fault.apply(bench, size)
             if len(events) < LEAST_TRIAL_EVENTS:
                 break
@@ -176,6 +180,7 @@ def measure_tolerance(network: Network, decays: int, own: pa.RecordBatch) -> tup
     first, *others = (bench.sample(decay, TEMPLATE_TRIALS) for decay in modes)
     samples = [first, *(events for events in others if len(events) >= LEAST_TRIAL_EVENTS)]
     if not detector.crystals:
+        limits = {name: min(limit, MOST_LIMITS.get(name, np.inf)) for name, limit in limits.items()}
         shift_mm = GAIN_SHIFT * size_mm(detector, card.source.position_mm) / np.sqrt(len(detector.geometry))
         limits |= {name: max(limits.get(name, 0), shift_mm) for name in ("across", "along")}
     expected = [Fingerprint.of(events, detector) for events in ([*samples, own] if card.seen else samples)]

@@ -12,7 +12,7 @@ from psloc.core.description import differences
 from psloc.core.errors import InputError
 from psloc.core.options import Inputs
 from psloc.data.dataset import Dataset
-from psloc.models.card import Card, Model
+from psloc.models.card import Card, Model, columns_read
 from psloc.models.task import task_of
 from psloc.physics.nuclides import nuclides
 from psloc.setup.detector import Detector
@@ -34,9 +34,8 @@ MOST_DEAD_SHARE = 0.08
 
 
 def require_positrons(source: Source | None, job: str) -> None:
-    if source and not any(
-        branch.endpoint_kev and not branch.is_minus for branch in nuclides()[source.nuclide].branches
-    ):
+    branches = nuclides()[source.nuclide].branches if source else ()
+    if branches and not any(branch.endpoint_kev and not branch.is_minus for branch in branches):
         raise InputError(f"{job} needs a source of positrons, such as F18 or Na22, and {source} gives none")
 
 
@@ -45,10 +44,9 @@ def plainest_inputs(detector: Detector) -> Inputs:
     return "image" if detector.crystals else "crystals"
 
 
-def unread(card: Card, data: Dataset) -> list[str]:
-    """The columns that the model reads and the table lacks."""
-    lacking = {*data.provenance.unmeasured, *(name for name in XY if name not in data.columns)}
-    return sorted(lacking & card.optional_columns)
+def lacking(columns: set[str], data: Dataset) -> list[str]:
+    """Those of a model's optional columns that the table has no measurement of."""
+    return sorted(columns & {*data.provenance.unmeasured, *(name for name in XY if name not in data.columns)})
 
 
 def _source_mismatches(trained: PointSource, source: Source | None) -> list[str]:
@@ -66,16 +64,15 @@ def _are_far(ours: float | None, theirs: float | None) -> bool:
 
 def _differing_keys(card: Card, ours: Readout, theirs: Readout, told_kev: float) -> list[tuple[str, object, object]]:
     """For one array. The network is told that the threshold is `told_kev` higher than in its training."""
-    compared = ["energy_fwhm", "coincidence_ns", *["time_sigma_ns"] * card.task.reads_flight(card)]
+    compared = ["energy_fwhm", "coincidence_ns"] + (["time_sigma_ns"] if card.task.reads_flight(card) else [])
     keys = [key for key in compared if _are_far(getattr(ours, key), getattr(theirs, key))]
     # Training on a file meets no other threshold than the stated one.
     higher = THRESHOLD_TOLERANCE_KEV if card.seen and card.task.sees_threshold else HIGHER_THRESHOLD_KEV
     raised = ours.threshold_kev - theirs.threshold_kev
     if not -THRESHOLD_TOLERANCE_KEV <= raised <= higher or abs(raised - told_kev) > THRESHOLD_TOLERANCE_KEV:
         keys.append("threshold_kev")
-    if not np.allclose(
-        ours.window_kev or (0, math.inf), theirs.window_kev or (0, math.inf), 0, THRESHOLD_TOLERANCE_KEV
-    ):
+    window, trained_window = (one.window_kev or (0, math.inf) for one in (ours, theirs))
+    if not np.allclose(window, trained_window, 0, THRESHOLD_TOLERANCE_KEV):
         keys.append("window_kev")
     if ours.sum != theirs.sum:
         keys.append("sum")
@@ -116,15 +113,15 @@ def _readout_mismatches(card: Card, ours: Detector) -> list[str]:
 def mismatches(card: Card, data: Dataset, cut: str | None = None) -> list[str]:
     """How a file's description differs from what the model is for, each as 'what is the file's, not the model's'."""
     provenance = data.provenance
-    found = differences(provenance.detector.hardware(), card.detector.hardware())
     if bool(provenance.detector.arrays) != bool(card.detector.arrays):
         return [f"the detector is {provenance.detector.in_words()}, not {card.detector.in_words()}"]
+    found = differences(provenance.detector.hardware(), card.detector.hardware())
     if card.task.has_point_source:
         found += _source_mismatches(card.source, provenance.source)
     found += _readout_mismatches(card, provenance.detector)
     if cut not in (None, card.cut):
         found.append(f"the cut is {cut}, not {card.cut}")
-    return found + [f"{column} was not measured" for column in unread(card, data)]
+    return found + [f"{column} was not measured" for column in lacking(card.optional_columns, data)]
 
 
 def _detector_option(detector: Detector, path: str | None) -> str:
@@ -151,15 +148,7 @@ def training_command(data: Dataset, kind: str, cut: str | None) -> str:
     if cut:
         words += ["--cut", cut]
     plainest = plainest_inputs(provenance.detector)
-    whole = Card(
-        kind=kind,
-        cut="none",
-        inputs="hits",
-        detector=provenance.detector,
-        source=PointSource(nuclide=source.nuclide),
-        seed=0,
-    )
-    if unread(whole, data) and not task.refusal(plainest, "upper"):
+    if lacking(columns_read(task, provenance.detector, "hits"), data) and not task.refusal(plainest, "upper"):
         words += ["--inputs", plainest]
     return shlex.join([*words, "-o", "MODEL.safetensors"])
 

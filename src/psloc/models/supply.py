@@ -23,6 +23,8 @@ from psloc.setup.readout import Readout
 LOT_DECAYS, MOST_LOTS_JOINED, LOT_EVENTS = 8192, 32, 1024
 # Larger lots still leave a budget of decays this many rounds.
 LEAST_ROUNDS = 8
+# A model that reads times meets some of a file's events without them, so that it suits files that have none.
+UNTIMED_ONE_IN = 6
 
 # Some of the lots are read out worse than described, by up to this much, so that a model copes with real detectors.
 ADDED_GAIN_SPREAD = 0.05
@@ -143,6 +145,10 @@ def file_supply(card: Card, data: Dataset) -> Supply:
     def lots(number: int) -> Lots:
         for events in data.chunks():
             chosen = part_of(numbers(events["event"]), card.seed) == (TRAIN if number else VALIDATE)
-            yield events.filter(chosen), card.detector.readout.threshold_kev
+            events, threshold_kev = events.filter(chosen), card.detector.readout.threshold_kev
+            untimed = len(events) // UNTIMED_ONE_IN if card.task.reads_flight(card) else 0
+            yield events.slice(untimed), threshold_kev
+            if untimed:
+                yield without_times(events.slice(0, untimed)), threshold_kev
 
     return Supply(data.name, lots, _truth(lots(1)), next(data.chunks()))

@@ -21,7 +21,7 @@ from psloc.engines.experiment import Experiment
 from psloc.models.card import SEEN_SHARE, Card, Model, Seen
 from psloc.models.faults import measure_tolerance
 from psloc.models.fit import Checkpoint, fit, require_skill
-from psloc.models.matching import plainest_inputs, require_positrons, unread
+from psloc.models.matching import lacking, plainest_inputs, require_positrons
 from psloc.models.network import Network, best_device, network_class, torch_threads
 from psloc.models.supply import Supply, engine_supply, examples_of, file_supply, scarcity
 from psloc.models.task import Budget, Plan, Progress, task_of
@@ -96,9 +96,8 @@ def train(
         rounds = None if epochs is None else whole_number("epochs", epochs, 1, 100_000)
         supply = file_supply(card, data)
 
-    budget = Budget(
-        recipe, rounds, None if minutes is None else 60 * minutes, is_scarce=events is None and scarcity(card) > 1
-    )
+    is_scarce = events is None and scarcity(card) > 1
+    budget = Budget(recipe, rounds, None if minutes is None else 60 * minutes, is_scarce=is_scarce)
     with torch_threads(thread_count(threads)), torch.random.fork_rng([]):
         network, plan, record = _fitted(card, supply, budget, checkpoint, check)
         trial_decays = int(np.clip(record.examples / EXAMPLES_PER_TRIAL_DECAY, *TRIAL_DECAYS)) if try_faults else 0
@@ -128,17 +127,17 @@ def _card_for_file(data: Dataset, chosen: dict[str, Any]) -> Card:
     if provenance.source is None:
         raise InputError(f"{data.name} does not state its source: import it with --source")
     card = _card(provenance.detector, provenance.source, chosen)
-    if lacking := unread(card, data):
-        raise InputError(
-            f"{data.name} has no {' or '.join(lacking)}: train with --inputs {plainest_inputs(card.detector)}"
-        )
+    if absent := lacking(card.optional_columns, data):
+        plainest = plainest_inputs(card.detector)
+        raise InputError(f"{data.name} has no {' or '.join(absent)}: train with --inputs {plainest}")
     data.require_columns(TRUE_POSITION)
     if data.rows > MAX_FILE_EVENTS:
         raise InputError(f"{data.name} has {data.rows:,} events, and training holds {MAX_FILE_EVENTS:,} at most")
     numbered = numbers(data.read(["event"])["event"])
     _require_examples(len(numbered), "the trigger", data.name)
     seen = Seen(origin=provenance.origin, first_event=numbered.min(), last_event=numbered.max())
-    return card.model_copy(update={"seen": seen})
+    untimed = card.task.reads_flight(card) and "time_ns" not in data.columns
+    return card.model_copy(update={"seen": seen, "untimed": untimed})
 
 
 def _require_examples(count: int, what: str, name: str) -> None:

@@ -69,12 +69,11 @@ class Posterior(Network):
             self.register_buffer("power", torch.ones(()))
             self.area_mm2 = spacing.sides_mm(corners.astype(float)).prod(axis=1).astype(np.float32)
         frames = torch.diag_embed(torch.tensor([[1.0, 1, 1], [1, 1, -1]])) if scales else self.features.frames
-        in_frame = np.pad(
-            cell_of(images(corners, frames.numpy()), corners), ((0, 0), (0, 1)), constant_values=self.cells
-        )
+        turned = cell_of(images(corners, frames.numpy()), corners)
+        in_frame = np.pad(turned, ((0, 0), (0, 1)), constant_values=self.cells)
         self.register_buffer("frames", frames, persistent=False)
         self.register_buffer("in_frame", torch.from_numpy(in_frame), persistent=False)
-        self.onnx_inputs = (*self.onnx_inputs, *self.features.more_inputs, *["time_ns"] * self.features.with_times)
+        self.onnx_inputs += self.features.more_inputs + (("time_ns",) if self.features.with_times else ())
         if scales:
             self.block = LINES_BLOCK
 
@@ -88,9 +87,8 @@ class Posterior(Network):
         network.moments[:] = torch.from_numpy(cells.moments)
         spread_mm = torch.tensor([truth[:, :2].var(axis=0).mean() ** 0.5, truth[:, 2].std()])
         network.spread_mm[:] = spread_mm.clamp(min=0.1 * min(cells.spacing.cell_mm, 1))
-        network.logits.bias.data[:] = torch.from_numpy(np.log(cells.share)) / (
-            PRIOR_RATE if card.detector.arrays else 1
-        )
+        rate = PRIOR_RATE if card.detector.arrays else 1
+        network.logits.bias.data[:] = torch.from_numpy(np.log(cells.share) / rate)
         return network
 
     @classmethod

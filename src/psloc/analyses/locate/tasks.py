@@ -52,7 +52,7 @@ class PosteriorTask(Task):
     positive_arrays = ("network.spread_mm", "network.power")
 
     def reads_flight(self, card: Card) -> bool:
-        return not card.detector.crystals and card.inputs == "hits"
+        return not card.detector.crystals and card.inputs == "hits" and not card.untimed
 
     def lots(self, card: Card) -> list[Lot]:
         """In the physical mixture, the number of photons tells the medium. A model that leant on that would claim too

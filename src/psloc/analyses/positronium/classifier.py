@@ -2,12 +2,15 @@
 
 Without timing it judges the photons alone, and is trained on two- and three-photon decays of the same positrons, so it
 suits any mixture. With timing it also sees the hits' times and the film's energy, and is trained on the physical one.
+In a detector of arrays, three-photon decays come from far other places and pass other windows in the physical mixture,
+so there it also learns that mixture without timing.
 
 Where a square array's layout gives the positronium a net spin, it also estimates the normal of the three photons'
 plane along z.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +19,15 @@ from scipy.special import entr, expit, logit
 from torch import Tensor, nn
 
 from psloc.core.columns import numbers
+from psloc.engines.decays import DIRECT
 from psloc.models.backbone import Backbone, HitFeatures
 from psloc.models.card import Card
 from psloc.models.network import Examples, Network, Padded, reduced_precision
+from psloc.setup.detector import Detector
 
 SLOTS, WIDTH = 10, 128
+# How events were given to it. Only a detector of arrays has the last.
+FORCED, TIMED, PHYSICAL = range(3)
 FILM_EDGES_KEV = np.geomspace(25, 500, 15)
 # The weight in the loss of the normal's squared error, beside the cross-entropy's 1. It is a tuning choice.
 NORMAL_WEIGHT = 4
@@ -34,10 +41,15 @@ def _film_bin(events: pa.RecordBatch) -> np.ndarray:
     return np.searchsorted(FILM_EDGES_KEV, numbers(events["trigger_kev"]))
 
 
+def is_compared(photons: Any, detector: Detector) -> Any:
+    """Which events count. With no film, a nuclear photon may trigger alone, and is background as two photons are."""
+    return photons >= (2 if detector.film_half_mm else 0)
+
+
 class Classifier(Network):
-    # By whether they were timed, the two- and three-photon events that it has been given.
+    # By how they were given, the two- and three-photon events that it has been given.
     met: Tensor
-    # By whether they are timed, the slope and offset that fit its answers to the physical mixture.
+    # By how they are given, the slope and offset that fit its answers to the physical mixture.
     correction: Tensor
     # By `FILM_EDGES_KEV`, what the film's energy adds without timing. It tells where the positron stopped.
     film_term: Tensor
@@ -45,28 +57,37 @@ class Classifier(Network):
     def __init__(self, card: Card) -> None:
         super().__init__(card)
         self.features = HitFeatures(card, SLOTS, with_times=True)
+        self.learns_physical = bool(card.detector.arrays)
+        self.features.per_event += self.learns_physical
         self.backbone = Backbone(self.features, WIDTH, depth=3, exchanges=2)
         self.head = nn.Linear(WIDTH, 1)
         has_spin = card.detector.crystals and card.detector.has_net_spin(card.source.position_mm)
         self.normal = nn.Linear(WIDTH, 1) if has_spin else None
         self.onnx_inputs = ("crystal", "energy_kev", "z_mm", *self.features.more_inputs)
-        self.register_buffer("met", torch.ones(2, 2, dtype=torch.float64))
-        self.register_buffer("correction", torch.tensor([[1.0, 0.0]] * 2))
+        self.register_buffer("met", torch.ones(2 + self.learns_physical, 2, dtype=torch.float64))
+        self.register_buffer("correction", torch.tensor([[1.0, 0.0]] * len(self.met)))
         self.register_buffer("film_term", torch.zeros(len(FILM_EDGES_KEV) + 1))
 
-    def _features(self, events: Padded) -> tuple[Tensor, Tensor, Tensor]:
+    def _features(self, events: Padded, physical: bool) -> tuple[Tensor, Tensor, Tensor]:
         """With each frame's handedness: −1 for a mirror image, in which the normal points the other way."""
-        each, whole, frame = self.features(events._replace(trigger_kev=events.trigger_kev * events.timed))
+        film_kev = events.trigger_kev if physical else events.trigger_kev * events.timed
+        each, whole, frame = self.features(events._replace(trigger_kev=film_kev))
+        if self.learns_physical:
+            whole = nn.functional.pad(whole, (0, 1), value=float(physical))
         turns = self.features.frames
         return each, whole, (turns[:, 0, 0] * turns[:, 1, 1] - turns[:, 0, 1] * turns[:, 1, 0])[frame]
 
-    def forward(self, events: Padded) -> dict[str, Tensor]:
-        """ln(L₃/L₂), from which any prior gives a probability, and perhaps the mean n̂·ẑ if there were three photons."""
-        each, whole, handedness = self._features(events)
+    def forward(self, events: Padded, physical: bool = False) -> dict[str, Tensor]:
+        """ln(L₃/L₂), from which any prior gives a probability, and perhaps the mean n̂·ẑ if there were three photons.
+
+        `physical` is for events of the physical mixture without timing, if it has learnt those.
+        """
+        each, whole, handedness = self._features(events, physical)
+        given = events.timed.long() + PHYSICAL * physical
         with reduced_precision(self.device):
             hidden = self.backbone(each, whole)
-        hidden, trained_odds = hidden.float(), (self.met[:, 1] / self.met[:, 0]).log().float()[events.timed.long()]
-        slope, offset = self.correction[events.timed.long()].unbind(1)
+        hidden, trained_odds = hidden.float(), (self.met[:, 1] / self.met[:, 0]).log().float()[given]
+        slope, offset = self.correction[given].unbind(1)
         found = {"log_likelihood_ratio": slope * (self.head(hidden)[:, 0] - trained_odds) + offset}
         if self.normal:
             found["normal_z"] = handedness * self.normal(hidden)[:, 0]
@@ -74,13 +95,16 @@ class Classifier(Network):
 
     def examples(self, events: pa.RecordBatch, threshold_kev: float) -> Examples:
         timed = "time_ns" in events.schema.names
-        each, whole, handedness = self._features(Padded.of(events, threshold_kev, self.device, timed))
+        # Of the modes with positronium, only the physical one has direct annihilation.
+        is_physical = "true_state" in events.schema.names and bool((numbers(events["true_state"]) == DIRECT).any())
+        physical = self.learns_physical and is_physical and not timed
+        each, whole, handedness = self._features(Padded.of(events, threshold_kev, self.device, timed), physical)
         photons = torch.tensor(numbers(events["true_photons"])).to(self.device)
         true_z = numbers(events["true_normal_z"].fill_null(0)) if "true_normal_z" in events.schema.names else 1.0
         normal_z = handedness * torch.tensor(true_z).to(self.device)
-        usable = self.features.has_hits(whole) & (photons >= 2)
+        usable = self.features.has_hits(whole) & is_compared(photons, self.card.detector)
         is_three = photons[usable] == 3
-        self.met[int(timed)] += torch.bincount(is_three.long(), minlength=2)
+        self.met[PHYSICAL if physical else TIMED if timed else FORCED] += torch.bincount(is_three.long(), minlength=2)
         return each[usable], whole[usable], is_three.float(), normal_z[usable]
 
     def loss(self, *examples: Tensor) -> dict[str, Tensor]:
@@ -100,7 +124,8 @@ class Classifier(Network):
         self, events: pa.RecordBatch, threshold_kev: float, timed: bool = False, physical: bool = False
     ) -> dict[str, np.ndarray]:
         """`physical` says that the events are the physical mixture, in which the film's energy is evidence."""
-        tensors = self(Padded.of(events, threshold_kev, self.device, timed))
+        padded = Padded.of(events, threshold_kev, self.device, timed)
+        tensors = self(padded, self.learns_physical and physical and not timed)
         found = {name: values.cpu().numpy() for name, values in tensors.items()}
         if physical and not timed:
             found["log_likelihood_ratio"] += self.film_term.cpu().numpy()[_film_bin(events)]
@@ -110,6 +135,8 @@ class Classifier(Network):
         """Fit the answers without timing to the physical mixture, whose three photons come from other places."""
         from scipy.optimize import minimize
 
+        if self.learns_physical:
+            return
         events = physical()
         ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"].astype(float)
         known = np.isfinite(ratio)
@@ -126,7 +153,7 @@ class Classifier(Network):
             p = expit(slope * ratio + offset + odds + term[film])
             pull, weight = (np.bincount(film, values, len(term)) for values in (is_three - p, p * (1 - p)))
             term += ((pull - term) / (weight + 1)).clip(-LARGEST_STEP, LARGEST_STEP)
-        self.correction[0], self.film_term[:] = torch.tensor([slope, offset]), torch.from_numpy(term)
+        self.correction[FORCED], self.film_term[:] = torch.tensor([slope, offset]), torch.from_numpy(term)
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         """The log loss without timing, with both kinds weighted equally."""

@@ -52,15 +52,13 @@ class Selection:
         ours, theirs = self.detector, self.model.card.detector
         changed = [f"positronium.{x}" for x in differences(ours.positronium, theirs.positronium) if "spin_" not in x]
         for number, (solid, trained) in enumerate(zip(ours.solids, theirs.solids, strict=True)):
-            pair = (
-                one.positronium.of(own.material, own.positronium) for one, own in ((ours, solid), (theirs, trained))
-            )
-            changed += [f"solids.{number}.positronium.{x}" for x in differences(*pair)]
-        for sigma_ns, trained_ns in {
-            (a.time_sigma_ns, b.time_sigma_ns) for a, b in zip(ours.readouts, theirs.readouts, strict=True)
-        }:
-            if sigma_ns > RESOLUTION_FACTOR * trained_ns:
-                changed.append(f"readout.time_sigma_ns is {sigma_ns:g}, not {trained_ns:g}")
+            fate = ours.positronium.of(solid.material, solid.positronium)
+            found = differences(fate, theirs.positronium.of(trained.material, trained.positronium))
+            changed += [f"solids.{number}.positronium.{x}" for x in found]
+        for readout, known in zip(ours.readouts, theirs.readouts, strict=True):
+            if readout.time_sigma_ns > RESOLUTION_FACTOR * known.time_sigma_ns:
+                changed.append(f"readout.time_sigma_ns is {readout.time_sigma_ns:g}, not {known.time_sigma_ns:g}")
+                break
         if not (ours.film_half_mm or self.model.card.times_from_hits):
             changed.append("no film marks the decay, from which this older model counts them")
         if changed:

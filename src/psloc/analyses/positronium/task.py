@@ -14,9 +14,10 @@ class ClassifierTask(Task):
     positive_arrays = ("network.met",)
 
     def lots(self, card: Card) -> list[Lot]:
-        """An asymmetry is measured with timing, so a layout that can measure one gets more timed lots. So do arrays,
-        whose times are often fine enough to show the photons' flight."""
-        timed = 6 if card.detector.arrays or card.detector.has_net_spin(card.source.position_mm) else 2
+        """An asymmetry is measured with timing, so a layout that can measure one gets more timed lots."""
+        if card.detector.arrays:
+            return [Lot("physical", timed=True), Lot("physical")] * 6 + [Lot("2gamma"), Lot("3gamma")] * 2
+        timed = 6 if card.detector.has_net_spin(card.source.position_mm) else 2
         return [Lot("physical", timed=True)] * timed + [Lot("2gamma"), Lot("3gamma")] * (8 - timed // 2)
 
     def plan(self, budget: Budget) -> Plan:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from psloc.analyses.positronium.baselines import box_cell, box_curve, off_line_mm, passing
+from psloc.analyses.positronium.classifier import is_compared
 from psloc.analyses.positronium.classify.page import Classification, Reliability, RocCurve, classes_page
 from psloc.analyses.positronium.classify.share import binned, fit_share
 from psloc.analyses.positronium.selection import Selection
@@ -35,7 +36,7 @@ MISFIT_OF_A_CUT = 0.005
 
 
 class Compared(NamedTuple):
-    """The truth and each method's variable, for the annihilations that the classifier answers."""
+    """The truth and each method's variable, for the events that the classifier answers."""
 
     is_three: np.ndarray
     ratio: np.ndarray
@@ -45,7 +46,7 @@ class Compared(NamedTuple):
     @classmethod
     def of(cls, selection: Selection, events: pa.RecordBatch, ratio: np.ndarray) -> "Compared":
         photons, detector = numbers(events["true_photons"]), selection.detector
-        cell, known = box_cell(events, detector, selection.timed), (photons >= 2) & np.isfinite(ratio)
+        cell, known = box_cell(events, detector, selection.timed), is_compared(photons, detector) & np.isfinite(ratio)
         off_line = off_line_mm(events, detector, selection.source.position_mm)
         return cls(photons[known] == 3, ratio[known].astype(float), cell[known], off_line[known])
 
