@@ -43,7 +43,7 @@ class Digitiser:
         self.timeline = activity and Timeline(detector, activity, seed, window_ns, has_intrinsic(detector, source))
 
     def chunk_decays(self, wanted: int) -> int:
-        """The size of chunk nearest to a power of two that it can take."""
+        """How many decays to give it at a time, in place of `wanted`, which is a power of two."""
         return self.timeline.chunk_decays(wanted) if self.timeline else wanted
 
     def __call__(self, deposits: pa.RecordBatch) -> pa.RecordBatch:

@@ -166,12 +166,8 @@ class Pool:
         pulses = taken(self.pulses, (self.offsets[entry] - np.cumsum(counts) + counts)[decay] + np.arange(len(decay)))
         pulses["key"] += time_ps[decay]
         if self.turns > 1:
-            turn, crystal, starts = (
-                random.integers(self.turns, size=len(entry))[decay],
-                pulses["crystal"],
-                self.geometry.starts,
-            )
-            array = self.geometry.array[crystal]
+            turn, crystal = random.integers(self.turns, size=len(entry))[decay], pulses["crystal"]
+            array, starts = self.geometry.array[crystal], self.geometry.starts
             first, length = starts[array], starts[array + 1] - starts[array]
             turned = first + (crystal - first + turn * (length // self.turns)) % length
             pulses["crystal"] = np.where(crystal == FILM, FILM, turned)

@@ -90,13 +90,14 @@ def _at_rate(engine: Engine, events_per_s: float, window_ns: float | None) -> tu
         digitise = Acquisition(engine, activity=Activity(bq), window_ns=window_ns).digitise
         decays = digitise.chunk_decays(len(deposits))
         is_caused = of_source(digitise(deposits.slice(0, decays)))
-        due = events_per_s - np.count_nonzero(~is_caused) * bq / decays
+        caused = int(is_caused.sum())
+        due = events_per_s - (len(is_caused) - caused) * bq / decays
         if due < _LEAST_OF_SOURCE * events_per_s:
             raise InputError(
                 f"the crystals' own lutetium accounts for over {1 - _LEAST_OF_SOURCE:.0%} of the {events_per_s:,.0f} "
                 "events a second. If the scan was simulated without it, its detector needs readout.intrinsic = false"
             )
-        bq, before = due * decays / max(np.count_nonzero(is_caused), 1), bq
+        bq, before = due * decays / max(caused, 1), bq
         if bq > MAX_ACTIVITY_BQ:
             break
         if abs(bq / before - 1) * due < _RATE_TOLERANCE * events_per_s:
