@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psloc
 from benchmarks.measure import command, run_parts
-from tools.make_geant4_histograms import CASES, DECAYS, ROOT
+from tools.make_geant4_histograms import CASES, largest_gap
 
 
 def whole(folder: Path) -> None:
@@ -42,17 +42,11 @@ def whole(folder: Path) -> None:
 
 def gaps(_: Path) -> None:
     """A million decays against the tests' Geant4 histograms, and the speed ratio in the default, physical mode."""
-    import numpy as np
-
-    from psloc.design.validate import gaps
     from psloc.design.validate.validate import speed_ratio
     from psloc.engines.experiment import Experiment
 
-    stored = np.load(ROOT / "tests" / "fixtures" / "geant4.npz")
     for case, (detector, source, position) in CASES.items():
-        ours = psloc.simulate(source, 1e6, detector=detector, position=position, decay="2gamma", seed=2, threads=1)
-        geant4 = gaps.Histograms(DECAYS, {name: stored[f"{case}/{name}"] for name in gaps.OBSERVABLES})
-        worst = max(gaps.gaps(gaps.Histograms.of(ours.to_batches()), geant4), key=lambda row: row["gap"])
+        worst = largest_gap(case, 1_000_000, seed=2)
         speed = speed_ratio(Experiment.of(detector, source, position), 20_000)
         print(f"{case}: worst gap {worst['gap']:.4f} ({worst['observable']})", end=", ")
         print("{fast_per_s:.0f}/s against {geant4_per_s:.0f}/s is {ratio:.0f} times".format(**speed), flush=True)

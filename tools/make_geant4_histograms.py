@@ -1,16 +1,20 @@
-"""Make tests/fixtures/geant4.npz, with which the tests guard the physics where Geant4 is not installed."""
+"""Make tests/fixtures/geant4.npz, with which the tests guard the physics where Geant4 is not installed.
 
+Given the names of cases, it makes only those again.
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
 
 import psloc
-from psloc.design.validate.gaps import Histograms
+from psloc.design.validate.gaps import OBSERVABLES, Gap, Histograms, gaps
 
 ROOT = Path(__file__).parents[1]
-DECAYS = 200_000
-# Each case's detector, isotope and source position. The benchmark runs the same ones.
-CASES = {
+STORED, FILES = ROOT / "tests" / "fixtures" / "geant4.npz", ROOT / "tests" / "fixtures" / "geant4-cases"
+# Each case's detector, source and position. The benchmark runs the same ones.
+SQUARE_CASES = {
     "kapae-F18": ("kapae", "F18", (0, 0, 0)),
     "kapae-Na22": ("kapae", "Na22", (0, 0, 0)),
     "kapae-aerogel-Na22": ("kapae-aerogel", "Na22", (0, 0, 0)),
@@ -26,16 +30,45 @@ CASES = {
         )
     },
 }
+CASES = SQUARE_CASES | {
+    "j-pet-vial": ("j-pet", FILES / "vial.toml", None),
+    "shielded-bench-Na22": (FILES / "shielded-bench.toml", "Na22", None),
+    "quadra-torso": ("quadra", FILES / "torso.toml", None),
+    "inveon-needle": ("inveon", FILES / "needle.toml", None),
+    "pals-bench-Na22": ("pals-bench", "Na22", None),
+}
+SQUARE_DECAYS, OTHER_DECAYS = 200_000, 100_000
+# In a square array, all that lies further out along an axis shares one bin.
+SQUARE_REACH_MM = 80
+
+
+def simulated(case: str, decays: int, **options: object) -> Histograms:
+    detector, source, position = CASES[case]
+    table = psloc.simulate(source, decays, detector=detector, position=position, decay="2gamma", **options)
+    counts = dict(Histograms.of(table.to_batches()).counts)
+    for name in ("hit_z", "annihilation_x", "annihilation_y", "annihilation_z") if case in SQUARE_CASES else ():
+        low, high = OBSERVABLES[name].bins(np.array([-1, 1]) * (SQUARE_REACH_MM + 0.5))
+        counts[name] = np.bincount(np.arange(len(counts[name])).clip(low, high), counts[name]).astype(int)
+    return Histograms(decays, counts)
+
+
+def stored(case: str) -> Histograms:
+    with np.load(STORED) as arrays:
+        counts = {name: arrays[f"{case}/{name}"] for name in OBSERVABLES if f"{case}/{name}" in arrays}
+    return Histograms(int(counts["crystals_hit"].sum()), counts)
+
+
+def largest_gap(case: str, decays: int, seed: int) -> Gap:
+    """Between the fast engine and the stored histograms."""
+    return max(gaps(simulated(case, decays, seed=seed), stored(case)), key=lambda row: row.gap)
 
 
 def main() -> None:
-    arrays = {}
-    for case, (detector, isotope, position) in CASES.items():
-        table = psloc.simulate(
-            isotope, DECAYS, detector=detector, position=position, engine="geant4", decay="2gamma", seed=1
-        )
-        arrays |= {f"{case}/{name}": counts for name, counts in Histograms.of(table.to_batches()).counts.items()}
-    np.savez_compressed(ROOT / "tests" / "fixtures" / "geant4.npz", **arrays)
+    arrays = dict(np.load(STORED)) if sys.argv[1:] else {}
+    for case in sys.argv[1:] or CASES:
+        made = simulated(case, SQUARE_DECAYS if case in SQUARE_CASES else OTHER_DECAYS, engine="geant4", seed=1)
+        arrays |= {f"{case}/{name}": counts for name, counts in made.counts.items()}
+    np.savez_compressed(STORED, **arrays)
 
 
 if __name__ == "__main__":

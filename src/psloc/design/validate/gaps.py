@@ -14,7 +14,7 @@ from psloc.setup.detector import MAX_CRYSTALS
 TOLERANCE = 0.015
 # A critical value of Kolmogorov's statistic: by chance, one of ten gaps exceeds it once in a thousand runs.
 _CHANCE = 2.2
-# A sample that would be expected to have this many entries has none once in a thousand runs.
+# A sample that would be expected to have this many values has none once in a thousand runs.
 _NONE_BY_CHANCE = 7
 # Bins of time are 5 ps wide, which is 1.5 mm of flight, up to here. From here to a millisecond they are 0.2% wide.
 EVEN_UP_TO_NS = 2.5
@@ -90,10 +90,10 @@ class Histograms(NamedTuple):
 
 class Gap(Row):
     observable: str = entry("What is compared, such as hit_energy")
-    gap: float | None = entry("The Kolmogorov–Smirnov distance: 0 if neither sample has entries, None if just one has")
+    gap: float | None = entry("The Kolmogorov–Smirnov distance: 0 if neither sample has values, None if just one has")
     allowed: float = entry("The largest gap that agrees, at these sample sizes")
     agrees: bool = entry("Whether the gap is allowed. Without a gap, whether chance can explain the empty sample")
-    entries: list[int] = entry("How many values each sample has")
+    sizes: list[int] = entry("How many values each sample has")
 
 
 def gaps(first: Histograms, second: Histograms) -> list[Gap]:
@@ -105,13 +105,14 @@ def gaps(first: Histograms, second: Histograms) -> list[Gap]:
     rows, decays = [], np.array([first.decays, second.decays])
     for name in (name for name in OBSERVABLES if name in first.counts and name in second.counts):
         a, b = padded(first.counts[name], second.counts[name])
-        entries = np.array([a.sum(), b.sum()])
-        if entries.all():
+        sizes = np.array([a.sum(), b.sum()])
+        gap: float | None
+        if sizes.all():
             gap = float(abs(np.cumsum(a) / a.sum() - np.cumsum(b) / b.sum()).max())
-            allowed = float(np.hypot(TOLERANCE, _CHANCE * np.sqrt(np.sum(1 / np.minimum(entries, decays)))))
-            found = {"gap": gap, "allowed": allowed, "agrees": gap <= allowed}
+            allowed = float(np.hypot(TOLERANCE, _CHANCE * np.sqrt(np.sum(1 / np.minimum(sizes, decays)))))
+            agrees = gap <= allowed
         else:
-            expected = float(np.max(entries / decays * decays[::-1]))
-            found = {"gap": None if expected else 0.0, "allowed": TOLERANCE, "agrees": expected < _NONE_BY_CHANCE}
-        rows.append(Gap(observable=name, entries=entries.tolist(), **found))
+            expected = float(np.max(sizes / decays * decays[::-1]))
+            gap, allowed, agrees = None if expected else 0.0, TOLERANCE, expected < _NONE_BY_CHANCE
+        rows.append(Gap(observable=name, gap=gap, allowed=allowed, agrees=agrees, sizes=sizes.tolist()))
     return rows

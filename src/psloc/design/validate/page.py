@@ -17,7 +17,7 @@ MOST_BINS = 120
 def _panel(part: Any, samples: Mapping[str, Histograms], row: Gap) -> None:
     """The two distributions, over their ratio."""
     (first_name, first), (second_name, second) = samples.items()
-    (label, edges), (first_total, second_total) = OBSERVABLES[row.observable], row.entries
+    (label, edges), (first_total, second_total) = OBSERVABLES[row.observable], row.sizes
     a, b = (counts[1 : len(edges)] for counts in padded(first.counts[row.observable], second.counts[row.observable]))
     # The span that holds all but a thousandth at each end, in bins that are joined until there are few enough.
     running = np.cumsum(a / first_total + b / second_total)
@@ -53,7 +53,7 @@ def comparison_figure(samples: Mapping[str, Histograms], gaps: Sequence[Gap]) ->
     def has_content(name: str) -> bool:
         return any(sample.counts[name][1 : len(OBSERVABLES[name].edges)].any() for sample in samples.values())
 
-    drawn = [row for row in gaps if all(row.entries) and has_content(row.observable)]
+    drawn = [row for row in gaps if all(row.sizes) and has_content(row.observable)]
     columns = 4 if len(drawn) > 9 else 3
     rows = -(-len(drawn) // columns)
     figure = Figure((3.3 * columns, 3.2 * rows), layout="constrained")

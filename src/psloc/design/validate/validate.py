@@ -47,7 +47,7 @@ class Validation(Result):
         return [
             {
                 "observable": row.observable,
-                "gap": "missing" if row.gap is None else f"{row.gap:.4f}" if any(row.entries) else "no entries",
+                "gap": "missing" if row.gap is None else f"{row.gap:.4f}" if any(row.sizes) else "no values",
                 "allowed": f"{row.allowed:.4f}",
                 "verdict": "agrees" if row.agrees else "DISAGREES",
             }

@@ -26,9 +26,8 @@ def _grid(solids: Solids, index: int, painted: list[int]) -> np.ndarray:
     counts = is_along @ solid.labels.shape
     if is_along.sum() > 3 or solid.labels.size > MOST_CELLS or len(painted) > 1:
         counts = np.ceil((high - low) / np.cbrt(np.prod(high - low) / MOST_CELLS)).astype(int)
-    x, y, z = (
-        np.linspace(a, b, 2 * n + 1, dtype=np.float32)[1::2].copy() for a, b, n in zip(low, high, counts, strict=True)
-    )
+    edges = (np.linspace(a, b, n + 1, dtype=np.float32) for a, b, n in zip(low, high, counts, strict=True))
+    x, y, z = ((along[1:] + along[:-1]) / 2 for along in edges)
     media = np.full(counts, _UNPAINTED, np.uint8)
     for number in painted:
         paint(solids.table, number, x, y, z, media)
