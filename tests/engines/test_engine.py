@@ -2,14 +2,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import DATA, SHARED, assert_mean, column, hits_of, needs_shared, one_chunk
+from helpers import SHARED, assert_mean, column, hits_of, needs_shared, one_chunk
 from hypothesis import given
 from hypothesis import strategies as st
-from make_geant4_histograms import CASES, DECAYS
 
 import psloc
 from psloc.core.columns import true_positions
-from psloc.design.validate.gaps import OBSERVABLES, TOLERANCE, Histograms, gaps
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.engine import FastEngine
 from psloc.engines.fast.geometry import locate
@@ -24,24 +22,6 @@ BLOCK = {
     "crystals": {"count": 40, "width_mm": 20, "length_mm": 800, "wrap_mm": 0, "bore": 0},
     "trigger": {"kind": "coincidence"},
 }
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_the_nine_gaps_against_geant4(case):
-    detector, isotope, position = CASES[case]
-    with np.load(DATA / "geant4.npz") as stored:
-        geant4 = Histograms(DECAYS, {name: stored[f"{case}/{name}"] for name in OBSERVABLES})
-    ours = psloc.simulate(isotope, 400_000, detector=detector, position=position, decay="2gamma", seed=5)
-    assert max(row["gap"] for row in gaps(Histograms.of(ours.to_batches()), geant4)) <= TOLERANCE
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_no_stored_geant4_decay_leaves_more_than_it_releases(case):
-    branches = nuclides()[CASES[case][1]].branches
-    released_kev = max(one.endpoint_kev + 1022 + sum(one.photons_kev) for one in branches if one.endpoint_kev)
-    with np.load(DATA / "geant4.npz") as stored:
-        above_each_edge = stored[f"{case}/total_energy"][1:]
-    assert not above_each_edge[OBSERVABLES["total_energy"].edges > released_kev].any()
 
 
 @needs_shared

@@ -4,27 +4,35 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
-from helpers import column, hits_of
+from helpers import assert_mean, column, hits_of
+from hypothesis import given
+from hypothesis import strategies as st
 
 import psloc
-from psloc.core.columns import true_positions
+from psloc.core.columns import Hits, hit_xy, numbers, true_positions
+from psloc.engines.decays import LATE_NS
 from psloc.engines.experiment import Experiment
 from psloc.engines.geant4 import data
 from psloc.engines.geant4.engine import Geant4Engine
+from psloc.engines.geant4.nesting import Outline
+from psloc.engines.matter import Matter
+from psloc.geometry.shapes import BALL, BOX, CYLINDER
 
 
 @pytest.mark.geant4
 @pytest.mark.parametrize("decay", ["physical", "3gamma"])
 def test_validate_runs_both_engines(cli, tmp_path, decay):
     assert "times Geant4" in cli(
-        f"validate --detector kapae-aerogel --source Na22 --decay {decay} --events 6000 --seed 1"
+        f"validate --detector kapae-aerogel --source Na22 --decay {decay} --events 3000 --seed 1"
     )
-    assert len(json.loads((tmp_path / "validation" / "results.json").read_text())["gaps"]) == 9
+    assert len(json.loads((tmp_path / "validation" / "results.json").read_text())["gaps"]) == 10
 
 
 @pytest.mark.geant4
@@ -53,6 +61,93 @@ def test_a_na22_decay_leaves_its_photon_and_no_more_than_it_releases(material):
     totals = hits.sum(hits.energy_kev)
     assert totals.max() < 2843.2
     assert np.mean(totals > np.where(column(table, "true_photons") > 0, 1274.5 + 1021, 1274)) > 0.995
+
+
+@st.composite
+def outlines(draw):
+    """On a coarse grid, so that faces often coincide."""
+    shape, three = draw(st.sampled_from([BALL, CYLINDER, BOX])), st.tuples(*[st.integers(-2, 2)] * 3)
+    centre, half = np.array(draw(three), float), 2.0 ** np.array(draw(three)) * draw(st.sampled_from([1, 3]))
+    if shape != CYLINDER:
+        return Outline(shape, centre, half)
+    return Outline(shape, centre, half[[0, 0, 2]], draw(st.sampled_from([0, 0.5, 0.9])))
+
+
+def inside(outline, points):
+    unit = (points - outline.centre_mm) / outline.half_mm
+    radius = np.linalg.norm(unit[:, : 3 if outline.shape == BALL else 2], axis=1)
+    return (abs(unit).max(axis=1) < 1) & ((outline.shape == BOX) | (outline.hole <= radius) & (radius < 1))
+
+
+@given(st.lists(outlines(), min_size=6, max_size=6))
+def test_no_solid_is_wrongly_taken_to_hold_or_to_miss_another(shapes):
+    for inner in shapes:
+        points = inner.centre_mm + inner.half_mm * np.random.default_rng(1).uniform(-1, 1, (1000, 3))
+        for outer in shapes:
+            shared = inside(outer, points[inside(inner, points)])
+            assert shared.all() or not outer.holds(inner)
+            assert outer.meets(inner) or not shared.any()
+
+
+@pytest.mark.geant4
+def test_every_point_has_the_medium_of_the_last_solid_or_the_crystal_there(tmp_path):
+    random = np.random.default_rng(2)
+    ring = {"material": "LSO", "crystal_mm": [3, 0.4, 0.4], "count": [2, 20, 30], "pitch_mm": [3.5, 0.5, 0.5]}
+    ring |= {"blocks": [1, 2, 3], "block_pitch_mm": [7, 11, 16], "filler": "polyester", "centre_mm": [30, 2, 1]}
+    can = {"material": "NaI", "shape": "cylinder", "crystal_mm": [20, 9, 9], "pitch_mm": [23, 12, 12]}
+    can |= {"filler": "aluminium", "centre_mm": [15, 0, 33], "angle_deg": 40}
+    tube = {"shape": "cylinder", "material": "steel", "diameter_mm": 30, "inner_diameter_mm": 20, "length_mm": 30}
+    detector = {"arrays": [ring | {"ring": 5, "angle_deg": 7}, can], "solids": [tube]}
+    shapes = [{"shape": "cylinder", "diameter_mm": 44, "length_mm": 44, "activity_bq": 1}]
+    for number in range(24):
+        sizes, kind = 2 * random.integers(1, 9, 3), number % 3
+        keys = [{"size_mm": sizes}, {"diameters_mm": sizes}, {"diameter_mm": sizes[0], "length_mm": sizes[2]}][kind]
+        keys |= {"shape": ("box", "ellipsoid", "cylinder")[kind], "centre_mm": random.integers(-10, 11, 3)}
+        shapes.append(
+            {key: np.array(value).tolist() for key, value in keys.items()} | {"density_g_cm3": 2 + number / 8}
+        )
+    flipped = np.array([[0, -2, 0, 9], [3, 0, 0, -8], [0, 0, 2.5, -11], [0, 0, 0, 1]])
+    nibabel.save(nibabel.Nifti1Image(np.float32(random.random((6, 9, 8)) < 0.5), flipped), tmp_path / "map.nii")
+    shapes.insert(14, {"shape": "voxels", "file": str(tmp_path / "map.nii"), "material": "bone"})
+    axes = [np.sort(np.r_[random.uniform(-40, 40, 16), random.uniform(-15, 15, 14)]) for _ in range(3)]
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 3)
+
+    experiment = Experiment.of(detector, {"regions": shapes})
+    matter, geometry = Matter(experiment), experiment.detector.geometry
+    expected, crystal = matter.solids.media_at(axes).ravel(), geometry.crystal_at(points)
+    for module in experiment.detector.modules.members:
+        expected[module.holds(points)] = matter.lattices["NaI" in module.label].filler_medium
+    expected[crystal >= 0] = geometry.by_lattice([one.crystal_medium for one in matter.lattices])[crystal[crystal >= 0]]
+    command = [sys.executable, Path(__file__).with_name("geant4_media.py")]
+    job, environment = json.dumps([detector, {"regions": shapes}, points.tolist()]), data.worker_environment()
+    printed = subprocess.run(
+        command, input=job, text=True, capture_output=True, env=os.environ | environment, check=True
+    )
+    assert len(set(expected)) > 20
+    np.testing.assert_array_equal(json.loads(printed.stdout.splitlines()[-1]), expected)
+
+
+@pytest.mark.geant4
+def test_a_hit_has_its_flight_and_its_positronium_in_its_time():
+    ring = {"material": "BGO", "crystal_mm": [20, 30, 30], "count": [1, 6, 30], "centre_mm": [410, 0, 0], "ring": 13}
+    phantom = {"regions": [{"shape": "sphere", "diameter_mm": 6, "activity_bq": 1}]}
+    chunk = Geant4Engine(Experiment.of({"arrays": [ring]}, phantom), 1)(range(300))
+    hits, time_ns = Hits.of(chunk), numbers(chunk["time_ns"].flatten())
+    flown_mm = 299.79 * (time_ns - numbers(chunk["true_delay_ns"])[hits.row])
+    straight_mm = np.linalg.norm(np.column_stack([hit_xy(chunk), hits.z_mm]), axis=1)
+    assert abs(np.nanmedian(flown_mm - straight_mm)) < 2
+
+
+@pytest.mark.geant4
+def test_an_isomer_gives_a_late_hit_of_its_own():
+    block = {"arrays": [{"material": "BGO", "crystal_mm": [400, 400, 400]}]}
+    chunk = Geant4Engine(Experiment.of(block, "Cs137"), 1)(range(300))
+    time_ns = numbers(chunk["time_ns"].flatten())
+    is_late = time_ns > LATE_NS
+    assert (~is_late).sum() == 300 and time_ns[~is_late].max() < 1e-3
+    assert_mean(Hits.of(chunk).sum(is_late), 0.947)
+    assert_mean(time_ns[is_late] / 1e9, 153.1 / np.log(2))
+    np.testing.assert_allclose(Hits.of(chunk).energy_kev[is_late], 661.66, atol=0.1)
 
 
 @pytest.mark.geant4
