@@ -1,7 +1,8 @@
 """What psloc does during Geant4's run. Only a worker imports this.
 
-Geant4 knows no positronium. So, except in the paper's mode, the photons of the positron's annihilation at rest are
-dropped, and a further Geant4 event starts those of `psloc.engines.positronium` from the same point.
+Geant4 has no positronium that depends on the material. So, except in the paper's mode, the photons of the positron's
+annihilation at rest are dropped, and a further Geant4 event starts those of `psloc.engines.positronium` from the same
+point, after their delay.
 """
 
 from array import array
@@ -47,7 +48,7 @@ class ChunkInProgress:
         (row, mev, time_ns), points = steps[:, :3].T, steps[:, 3:]
         crystal = self.experiment.detector.geometry.crystal_at(points, _OUTSIDE_MM)
         assert (crystal != NO_CRYSTAL).all(), f"a deposit at {points[crystal.argmin()]} mm is in no crystal"
-        is_late = (time_ns > d.LATE_NS) & self.experiment.has_times
+        is_late = time_ns > d.LATE_NS
         keys, hit = np.unique(row.astype(int) << 33 | is_late.astype(int) << 32 | crystal, return_inverse=True)
         energy, first_ns = np.bincount(hit, mev), np.full(len(keys), np.inf)
         np.minimum.at(first_ns, hit, time_ns)
