@@ -39,7 +39,7 @@ class Volumes:
     def shape(self, outline: Outline, margin_mm: float = 0.0) -> Any:
         name, sizes = geant4_solid(outline.shape, *(outline.half_mm + margin_mm))
         if outline.hole:
-            sizes = (outline.hole * outline.half_mm[0] - margin_mm, *sizes[1:])
+            sizes = (max(outline.hole * outline.half_mm[0] - margin_mm, 0), *sizes[1:])
         return self.keep(getattr(g4, name)("shape", *sizes))
 
     def cut(self, outline: Outline, cuts: Iterable[Outline], within: Outline | None = None) -> Any:
