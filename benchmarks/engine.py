@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psloc
 from benchmarks.measure import command, run_parts
-from tools.make_geant4_histograms import CASES, largest_gap
+from tools.make_geant4_histograms import CASES, gaps_to_stored
 
 
 def whole(folder: Path) -> None:
@@ -46,9 +46,9 @@ def gaps(_: Path) -> None:
     from psloc.engines.experiment import Experiment
 
     for case, (detector, source, position) in CASES.items():
-        worst = largest_gap(case, 1_000_000, seed=2)
+        worst = max(gaps_to_stored(case, 1_000_000, seed=2), key=lambda row: row.gap)
         speed = speed_ratio(Experiment.of(detector, source, position), 20_000)
-        print(f"{case}: worst gap {worst['gap']:.4f} ({worst['observable']})", end=", ")
+        print(f"{case}: worst gap {worst['gap']:.4f} ({worst.observable}, {worst.sizes[1]} values)", end=", ")
         print("{fast_per_s:.0f}/s against {geant4_per_s:.0f}/s is {ratio:.0f} times".format(**speed), flush=True)
 
 

@@ -58,9 +58,9 @@ def stored(case: str) -> Histograms:
     return Histograms(int(counts["crystals_hit"].sum()), counts)
 
 
-def largest_gap(case: str, decays: int, seed: int) -> Gap:
+def gaps_to_stored(case: str, decays: int, seed: int) -> list[Gap]:
     """Between the fast engine and the stored histograms."""
-    return max(gaps(simulated(case, decays, seed=seed), stored(case)), key=lambda row: row.gap)
+    return gaps(simulated(case, decays, seed=seed), stored(case))
 
 
 def main() -> None:

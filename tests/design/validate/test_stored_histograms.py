@@ -1,7 +1,7 @@
 """The fast engine against histograms that Geant4 made."""
 
 import pytest
-from make_geant4_histograms import CASES, SQUARE_CASES, largest_gap, stored
+from make_geant4_histograms import CASES, SQUARE_CASES, gaps_to_stored, stored
 
 from psloc.design.validate.gaps import OBSERVABLES, TOLERANCE
 from psloc.physics.nuclides import nuclides
@@ -9,7 +9,9 @@ from psloc.physics.nuclides import nuclides
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_gaps_against_geant4(case):
-    assert largest_gap(case, 400_000 if case in SQUARE_CASES else 200_000, seed=5).gap <= TOLERANCE
+    """Only some thousands of a bench's decays have two hits, and chance alone then gives more than the tolerance."""
+    for row in gaps_to_stored(case, 400_000 if case in SQUARE_CASES else 200_000, seed=5):
+        assert row.gap <= (row.allowed if min(row.sizes) < 20_000 else TOLERANCE), row
 
 
 @pytest.mark.parametrize("case", SQUARE_CASES)
