@@ -91,7 +91,6 @@ def detector_figure(
         views |= {"": scene.module_view(), "Close-up": scene.close_up()}
     shown = {title: view for title, view in views.items() if view}
     shapes = [float(np.divide(*view.size_mm)) for view in shown.values()]
-    shapes[2:] = np.clip(shapes[2:], 0.7, 1.0)
     figure, grid = _laid_out(shapes + [1.0] * bool(draw_map), (hits is not None) + bool(draw_map))
     for axes, (title, view) in zip(grid, shown.items(), strict=False):
         scene.draw(axes, view, title)

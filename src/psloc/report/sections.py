@@ -22,8 +22,8 @@ _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 # The layer beside the axis has its centres 0 or ½ pitch from it, and the next at least 1.
 _LAYER_PITCHES = 0.75
 _PALE = 0.16
-# The close-up of a module has at most about this many crystals along a side.
-_MOST_IN_CLOSE_UP = 36
+# The close-up of a module has at most this many crystals along a side, and is at most this much longer than wide.
+_MOST_IN_CLOSE_UP, _MOST_OBLONG = 28, 1.2
 
 
 class View(NamedTuple):
@@ -204,18 +204,23 @@ class ModuleView(NamedTuple):
         return sorted(np.argsort(-counts, kind="stable")[:2].tolist(), reverse=True)
 
     @property
-    def size_mm(self) -> np.ndarray:
+    def shown_mm(self) -> np.ndarray:
         whole, pitch = 2 * self.lattice.half_size_mm[self.plane], np.take(self.lattice.pitch_mm, self.plane)
         return np.minimum(whole, _MOST_IN_CLOSE_UP * pitch.min())
 
+    @property
+    def size_mm(self) -> np.ndarray:
+        """Of the panel."""
+        return np.maximum(self.shown_mm, self.shown_mm.max() / _MOST_OBLONG)
+
     def draw(self, axes: Axes, colours: Colours) -> None:
-        half, size = self.lattice.half_size_mm[self.plane], self.size_mm
+        half, shown = self.lattice.half_size_mm[self.plane], self.shown_mm
         spans = [_spans(self.lattice, axis, 0) + start for axis, start in zip(self.plane, half, strict=True)]
-        shown = (one[one[:, 0] < end] for one, end in zip(spans, size, strict=True))
+        inside = (one[one[:, 0] < end] for one, end in zip(spans, shown, strict=True))
         _add(axes, [half + half * _CORNERS], 1, **look(colours.filler))
-        _add(axes, list(_rectangles(*shown)), 1, **look(colours.crystal, width=0.25))
-        margin, is_whole = 0.02 * size.max(), size == 2 * half
-        limits = np.column_stack([[-margin] * 2, size + margin * is_whole])
+        _add(axes, list(_rectangles(*inside)), 1, **look(colours.crystal, width=0.25))
+        margin, is_whole = 0.02 * shown.max() + (self.size_mm - shown) / 2, shown == 2 * half
+        limits = np.column_stack([-margin, shown + margin * is_whole])
         names = [f"along its own {'xyz'[axis]} (mm)" for axis in self.plane]
         axes.set(aspect="equal", xlim=limits[0], ylim=limits[1], xlabel=names[0], ylabel=names[1])
         axes.set_title("A module" if is_whole.all() else "Part of a module")

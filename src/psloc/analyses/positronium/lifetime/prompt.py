@@ -106,7 +106,7 @@ def _for_the_sample(
     remarks = ["The source's own part is from a simulation of the stated matter."] if around.source else []
     if around.elsewhere > _MOST_ELSEWHERE:
         remarks.append(
-            f"By a simulation of the stated matter, {around.elsewhere:.0%} of the positrons stop outside the sample "
+            f"By a simulation of the stated matter, {around.elsewhere:.0%} of the annihilations are outside the sample "
             "and its foil. Those that are seen count as the sample's, which the errors do not include."
         )
     return replace(model, source=around.source), remarks
