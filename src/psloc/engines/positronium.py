@@ -12,6 +12,8 @@ from psloc.engines.experiment import Experiment
 from psloc.engines.media import MEDIA, Medium
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, kernel, routine, single
+from psloc.kernels.lanes import spread, where
+from psloc.kernels.memory import look_up, look_up_two
 from psloc.kernels.random import bit_fraction, draw, keyed, normal_pair, uniform
 from psloc.kernels.vectors import Vector, cross, dot, isotropic, moved, scaled, turned
 from psloc.physics import constants
@@ -19,9 +21,12 @@ from psloc.physics import constants
 ELECTRON_KEV = single(constants.ELECTRON_KEV)
 PHYSICAL, TWO_GAMMA, THREE_GAMMA = range(3)
 DIRECT_THREE_PHOTON_SHARE = 1 / 372
+# A positron that forms no positronium of its own still lives as para-positronium does, as it does in Geant4.
+PLAIN_LIFETIME_NS = single(0.125)
 
 # Three energies with their directions. The last energy is 0 where there are two photons.
-Photons = tuple[tuple[float, Vector], tuple[float, Vector], tuple[float, Vector]]
+Photon = tuple[float, Vector]
+Photons = tuple[Photon, Photon, Photon]
 
 RULES = np.dtype(
     [
@@ -76,15 +81,23 @@ def positron_polarisation(kev: float, direction: Vector) -> Vector:
 
 
 @inline
-def back_to_back(state: np.uint64) -> tuple[np.uint64, Photons]:
-    state, bits = draw(state)
-    way = isotropic(bits)
-    return state, ((ELECTRON_KEV, way), (ELECTRON_KEV, scaled(way, -1.0)), (0.0, way))
+def fate(rules: Record, medium: int, is_plain: bool, bits: np.uint64) -> tuple[int, float, bool]:
+    """What a positron that has stopped in `medium` forms, how long that lives, and whether it gives three photons.
+
+    One that `is_plain` gives two photons back to back, wherever it is.
+    """
+    up_to_direct, up_to_para = look_up_two(rules.up_to_state, (medium, DIRECT))
+    choice = bit_fraction(bits, 0, 20)
+    formed = where(is_plain | (choice < up_to_direct), DIRECT, where(choice < up_to_para, PARA, ORTHO))
+    lifetime_ns = where(is_plain, PLAIN_LIFETIME_NS, look_up(rules.lifetime_ns, (medium, formed)))
+    gives_three = ~is_plain & (bit_fraction(bits, 43, 21) < look_up(rules.three_photons, (medium, formed)))
+    return formed, -lifetime_ns * log(bit_fraction(bits, 20, 23)), gives_three
 
 
 @inline
-def _two_photons(state: np.uint64, sigma_rad: float) -> tuple[np.uint64, Photons]:
+def two_photons(rules: Record, medium: int, is_plain: bool, state: np.uint64) -> tuple[np.uint64, Photons]:
     """The pair's Gaussian momentum bends the photons apart, and shifts their energies by half its part along them."""
+    sigma_rad = where(is_plain, 0.0, look_up(rules.acollinearity_rad, (medium,)))
     state, bits = draw(state)
     way = isotropic(bits)
     state, more = draw(state)
@@ -93,7 +106,7 @@ def _two_photons(state: np.uint64, sigma_rad: float) -> tuple[np.uint64, Photons
     sideways = turned(way, 0.0, bit_fraction(more, 32, 23))
     other = moved(scaled(way, 0.5 * bend * bend - 1.0), sideways, bend)
     shift = 0.5 * ELECTRON_KEV * sigma_rad * normal_pair(last)[0]
-    return state, ((ELECTRON_KEV + shift, way), (ELECTRON_KEV - shift, other), (0.0, way))
+    return state, ((ELECTRON_KEV + shift, way), (ELECTRON_KEV - shift, other), (spread(0.0, shift), way))
 
 
 @routine
@@ -132,19 +145,10 @@ def three_photons(state: np.uint64, axis: Vector, m: float, cpt: float) -> tuple
 
 
 @inline
-def annihilate(rules: Record, medium: int, spin: Vector, state: np.uint64) -> tuple[np.uint64, End]:
-    """The end of a positron that stopped in `medium`, and that was born with the polarisation `spin`."""
-    if rules.mode == TWO_GAMMA:
-        state, photons = back_to_back(state)
-        return state, End(DIRECT, 0.0, 0.0, 0.0, photons)
-    state, bits = draw(state)
-    choice = bit_fraction(bits, 0, 20)
-    formed = DIRECT + (choice >= rules.up_to_state[medium, DIRECT]) + (choice >= rules.up_to_state[medium, PARA])
-    delay_ns = -rules.lifetime_ns[medium, formed] * log(bit_fraction(bits, 20, 23))
-    if bit_fraction(bits, 43, 21) >= rules.three_photons[medium, formed]:
-        state, photons = _two_photons(state, rules.acollinearity_rad[medium])
-        return state, End(formed, delay_ns, 0.0, 0.0, photons)
-
+def polarised_three_photons(
+    rules: Record, formed: int, spin: Vector, state: np.uint64
+) -> tuple[np.uint64, Photons, float, float]:
+    """For a positron that was born with the polarisation `spin`. Also returns the `End`'s spin_normal and normal_z."""
     # On unpolarised electrons, a polarisation p fills m = +1, 0, −1 as (1 + p)/3, 1/3, (1 − p)/3, so that P = 2p/3.
     size = math.sqrt(dot(spin, spin))
     axis = scaled(spin, 1.0 / size) if size > 1e-6 else (0.0, 0.0, 1.0)
@@ -152,11 +156,17 @@ def annihilate(rules: Record, medium: int, spin: Vector, state: np.uint64) -> tu
     state, choice = uniform(state)
     m = 0.0 if 3.0 * choice < 1.0 else 1.0 if 3.0 * choice < 2.0 + polarisation else -1.0
     state, photons, normal = three_photons(state, axis, m, rules.cpt)
-    return state, End(formed, delay_ns, 2 / 3 * polarisation * dot(axis, normal), normal[2], photons)
+    return state, photons, 2 / 3 * polarisation * dot(axis, normal), normal[2]
 
 
 @kernel
 def annihilate_one(rules: np.ndarray, medium: int, kev: float, direction: Vector, key: np.uint64, event: int) -> End:
-    """`annihilate` for a caller in Python, given the positron's energy and direction at birth."""
-    way = (single(direction[0]), single(direction[1]), single(direction[2]))
-    return annihilate(rules[0], medium, positron_polarisation(single(kev), way), keyed(key, event))[1]
+    """The end of a positron that stopped in `medium`, given its energy and direction at birth."""
+    state, bits = draw(keyed(key, event))
+    is_plain = rules[0].mode == TWO_GAMMA
+    formed, delay_ns, gives_three = fate(rules[0], medium, is_plain, bits)
+    if not gives_three:
+        return End(formed, delay_ns, 0.0, 0.0, two_photons(rules[0], medium, is_plain, state)[1])
+    spin = positron_polarisation(single(kev), (single(direction[0]), single(direction[1]), single(direction[2])))
+    _, photons, spin_normal, normal_z = polarised_three_photons(rules[0], formed, spin, state)
+    return End(formed, delay_ns, spin_normal, normal_z, photons)

@@ -1,23 +1,17 @@
-"""The logarithm, sine, cosine and arctangent in float32, as plain arithmetic that a loop can vectorise."""
+"""The logarithm, sine, cosine and arctangent in float32, as plain arithmetic that serves lanes too."""
 
-import numpy as np
-
-from psloc.kernels.jit import inline, single
-
-
-@inline
-def float_bits(x: float) -> int:
-    return np.float32(x).view(np.int32)  # type: ignore[return-value]
+from psloc.kernels.jit import inline
+from psloc.kernels.lanes import as_float, float_bits, floor, from_bits, where
 
 
 @inline
 def log(x: float) -> float:
     """ln x, from the exponent and the series of 2·atanh on a mantissa between √½ and √2."""
-    exponent = np.int32(np.int32(float_bits(x) - 0x3F3504F3) >> 23)
-    mantissa = single(np.int32(float_bits(x) - (exponent << 23)).view(np.float32))
+    exponent = (float_bits(x) - 0x3F3504F3) >> 23
+    mantissa = from_bits(float_bits(x) - (exponent << 23))
     s = (mantissa - 1.0) / (mantissa + 1.0)
     s2 = s * s
-    return 0.69314718 * single(exponent) + s * (2.0 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))
+    return 0.69314718 * as_float(exponent) + s * (2.0 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))
 
 
 @inline
@@ -33,7 +27,7 @@ def on_circle(fraction: float) -> tuple[float, float]:
 @inline
 def turned_by(turns: float) -> tuple[float, float]:
     """The cosine and sine of any number of turns."""
-    return on_circle(turns - np.floor(turns + 0.5) + 0.5)
+    return on_circle(turns - floor(turns + 0.5) + 0.5)
 
 
 @inline
@@ -43,6 +37,6 @@ def turns_of(x: float, y: float) -> float:
     t2 = t * t
     last_terms = 0.0307543 - t2 * (0.01841878 - t2 * (0.00826804 - t2 * 0.00182478))
     angle = t * (0.15915088 - t2 * (0.05292988 - t2 * last_terms))
-    angle = 0.25 - angle if abs(y) > abs(x) else angle
-    angle = 0.5 - angle if x < 0.0 else angle
-    return -angle if y < 0.0 else angle
+    angle = where(abs(y) > abs(x), 0.25 - angle, angle)
+    angle = where(x < 0.0, 0.5 - angle, angle)
+    return where(y < 0.0, -angle, angle)

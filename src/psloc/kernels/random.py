@@ -11,6 +11,7 @@ import numpy as np
 
 from psloc.kernels.functions import log, on_circle
 from psloc.kernels.jit import inline, single
+from psloc.kernels.lanes import as_float, both_words, widened
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -32,19 +33,19 @@ def draw(state: np.uint64) -> tuple[np.uint64, np.uint64]:
 @inline
 def keyed(key: np.uint64, number: int) -> np.uint64:
     """64 random bits that belong to `number`. They also serve as a state, or as a further key."""
-    return draw(key ^ draw(np.uint64(number))[1])[1]
+    return draw(key ^ draw(widened(number))[1])[1]
 
 
 @inline
 def bit_field(bits: np.uint64, start: int, width: int) -> np.uint32:
     """`width` of the 64 bits, as an index. One draw thus serves several choices."""
-    return np.uint32(np.uint32(bits >> np.uint64(start)) & np.uint32((1 << width) - 1))
+    return both_words(bits >> np.uint64(start))[0] & np.uint32((1 << width) - 1)
 
 
 @inline
 def bit_fraction(bits: np.uint64, start: int, width: int) -> float:
     """`width` of the 64 bits, 23 at most, as a number strictly between 0 and 1."""
-    return (single(np.int32(bit_field(bits, start, width))) + 0.5) * (1.0 / single(1 << width))
+    return (as_float(bit_field(bits, start, width)) + 0.5) * (1.0 / single(1 << width))
 
 
 @inline

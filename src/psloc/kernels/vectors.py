@@ -1,11 +1,14 @@
 """Points, directions and draws from tables."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from psloc.kernels.functions import on_circle
 from psloc.kernels.jit import inline, single
+from psloc.kernels.lanes import as_float, as_int, where
+from psloc.kernels.memory import look_up_two
 from psloc.kernels.random import bit_fraction
 
 Vector = tuple[float, float, float]
@@ -36,7 +39,7 @@ def recoil(before: Vector, momentum_before: float, after: Vector, momentum_after
     """The direction that conserves momentum."""
     x, y, z = moved(scaled(before, momentum_before), after, -momentum_after)
     squared = x * x + y * y + z * z
-    return scaled((x, y, z), 1.0 / math.sqrt(max(squared, 1e-12))) if squared > 1e-12 else before
+    return where(squared > 1e-12, scaled((x, y, z), 1.0 / math.sqrt(max(squared, 1e-12))), before)
 
 
 @inline
@@ -48,7 +51,7 @@ def turned(direction: Vector, cosine: float, azimuth: float) -> Vector:
     u, v = sine * cos_phi, sine * sin_phi
     across = u * x + v * y
     along = cosine - across / (1.0 + abs(z))
-    return (u + x * along, v + y * along, cosine * z - (across if z >= 0.0 else -across))
+    return (u + x * along, v + y * along, cosine * z - where(z >= 0.0, across, -across))
 
 
 @inline
@@ -61,9 +64,9 @@ def isotropic(bits: np.uint64) -> Vector:
 
 
 @inline
-def from_quantiles(edges: np.ndarray, fraction: float) -> float:
-    """The value below which `fraction` of a distribution lies, given the edges of its equally likely slices."""
-    place = fraction * single(len(edges) - 1)
-    index = min(np.int32(place), np.int32(len(edges) - 2))
-    low, high = edges[np.uint32(index)], edges[np.uint32(index + 1)]
-    return low + (place - single(index)) * (high - low)
+def from_quantiles(table: np.ndarray, row: tuple[Any, ...], fraction: float) -> float:
+    """The value below which `fraction` of a distribution lies. Its row has the edges of equally likely slices."""
+    place = fraction * single(table.shape[-1] - 1)
+    index = min(as_int(place), table.shape[-1] - 2)
+    low, high = look_up_two(table, row + (index,))  # noqa: RUF005 (Numba joins tuples only so)
+    return low + (place - as_float(index)) * (high - low)

@@ -8,11 +8,8 @@ import pyarrow as pa
 from psloc.core.errors import InputError
 from psloc.engines.decays import Decays
 from psloc.engines.experiment import Experiment
-from psloc.engines.fast.navigation import FOUND
-from psloc.engines.fast.particles import BANK_SIZE, BATCH, LOG_SIZE, bank_types
+from psloc.engines.fast.batches import BATCH, LOG_SIZE, SUMS, WORK, simulate_decays
 from psloc.engines.fast.records import ELECTRON, POSITRON
-from psloc.engines.fast.scoring import SCORES
-from psloc.engines.fast.waves import simulate_decays
 from psloc.engines.fast.world import build_world
 from psloc.kernels.random import stage_key
 
@@ -39,27 +36,26 @@ class FastEngine:
 
     def _working_records(self) -> tuple[np.ndarray, ...]:
         if not hasattr(self.local, "records"):
-            self.local.records = tuple(map(_aligned_record, (*bank_types(BANK_SIZE), SCORES, FOUND)))
-            self.local.records[2]["with_xy"] = self.experiment.has_xy
+            work, sums = self.local.records = _aligned_record(WORK), _aligned_record(SUMS)
+            work["with_firsts"], sums["with_xy"] = self.with_firsts, self.experiment.has_xy
         return self.local.records
 
     def tracks(self, event: int) -> dict[str, np.ndarray]:
         """Replay one decay. For each kind of particle, its steps as [step, start or end, axis] in mm."""
-        scores = self._working_records()[2][0]
-        scores["tracing"], scores["traced"] = 1, 0
+        work = self._working_records()[0]
+        work["tracing"], work["steps"]["count"] = 1, 0
         self(range(event, event + 1))
-        scores["tracing"] = 0
-        steps = scores["steps"][: scores["traced"]]
-        kinds = {"photon": -1, "electron": ELECTRON, "positron": POSITRON}
-        return {name: steps[steps[:, 0] == kind, 1:].reshape(-1, 2, 3) for name, kind in kinds.items()}
+        work["tracing"], words = 0, work["steps"]["words"][0, :, : work["steps"]["count"][0]]
+        steps, kinds = words[1:].view(np.float32).T, {"photon": -1, "electron": ELECTRON, "positron": POSITRON}
+        return {name: steps[words[0].view(np.int32) == kind].reshape(-1, 2, 3) for name, kind in kinds.items()}
 
     def __call__(self, events: range) -> pa.RecordBatch:
-        working = self._working_records()
-        working[2]["last"] = 0
+        work, sums = self._working_records()
+        sums["last"] = 0
         out, done = Decays.empty(len(events), HITS_PER_DECAY * len(events) + SPARE_HITS, self.with_firsts), 0
-        fixed = (self.geometry, (*self.tables, *working), self.key, events.start)
+        fixed = (self.geometry, (*self.tables, work, sums), self.key, events.start)
         while (done := simulate_decays(*fixed, done, out)) < len(events):
+            if sums["overflowed"][0]:
+                raise InputError(f"decays cross over {LOG_SIZE // BATCH} crystals each, the fast engine's limit")
             out = out.with_more_room()
-        if any(record["overflowed"][0] for record in working[:3]):
-            raise InputError(f"decays cross over {LOG_SIZE // BATCH} crystals each, which is the fast engine's limit")
         return out.batch(events, self.experiment)

@@ -1,27 +1,30 @@
-"""The world as a list of volumes in gas, of which a later one holds. A point or a ray is shown to each in turn."""
+"""The world as solids and arrays in gas. A point or a ray is shown to each in turn, and a later one holds."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from psloc.engines.fast.rays import FAR
-from psloc.engines.fast.volumes import CLEAR, UNSCORED, VOXELS, Place, frame_of, place_within
+from psloc.engines.fast import volumes as v
+from psloc.engines.fast.rays import FAR, Span
+from psloc.engines.fast.volumes import Place
 from psloc.engines.media import GAS
 from psloc.geometry.points import SolidTable
 from psloc.kernels.jit import Record, inline
+from psloc.kernels.lanes import in_any_lane, spread, where
 from psloc.kernels.vectors import Vector
 
 
 class Geometry(NamedTuple):
     """`cells` are those of all voxel maps. `sources` say where decays happen, and a point source has none."""
 
-    volumes: np.ndarray
+    solids: np.ndarray
+    arrays: np.ndarray
     cells: np.ndarray
     sources: SolidTable
 
 
 class Stretch(NamedTuple):
-    """A ray runs through gas, from `entry` to `exit` through one volume, and through gas again, as far as `stop`."""
+    """Of some volumes, a ray meets one from `entry` to `exit`, and no other before `stop`."""
 
     zone: np.uint32
     entry: float
@@ -30,57 +33,66 @@ class Stretch(NamedTuple):
 
 
 @inline
-def in_gas() -> Place:
-    return Place(GAS, UNSCORED, FAR, FAR)
-
-
-@inline
-def all_gas() -> Stretch:
-    return Stretch(GAS, FAR, FAR, FAR)
-
-
-@inline
 def in_world(world: Record, point: Vector) -> bool:
     return max(max(abs(point[0]), abs(point[1])), abs(point[2])) < world.half_mm
 
 
 @inline
-def place_with(
-    volume: Record, kind: np.uint32, cells: np.ndarray, point: Vector, direction: Vector, is_moving: bool, so_far: Place
-) -> Place:
-    """The place, given one more volume."""
-    frame = frame_of(volume, kind, point, direction, is_moving)
-    span, own = frame.span, place_within(volume, kind, cells, frame)
-    inside = span.depth > 0.0
-    clearance = min(span.depth, own.clearance) if inside else -span.depth
-    to_boundary = min(span.exit, own.to_boundary) if inside else min(span.entry, span.again)
-    if inside & ((kind != VOXELS) | (own.medium != CLEAR)):
-        return Place(own.medium, own.channel, clearance, to_boundary)
-    return Place(so_far.medium, so_far.channel, min(so_far.clearance, clearance), min(so_far.to_boundary, to_boundary))
+def _outside(span: Span, so_far: Place) -> Place:
+    to_boundary = min(so_far.to_boundary, min(span.entry, span.again))
+    return Place(so_far.medium, so_far.channel, min(so_far.clearance, -span.depth), to_boundary)
 
 
 @inline
-def stretch_with(volume: Record, kind: np.uint32, point: Vector, direction: Vector, so_far: Stretch) -> Stretch:
-    """The first stretch, given one more volume."""
-    span = frame_of(volume, kind, point, direction, True).span
-    stop = min(so_far.stop, span.again)
-    if span.entry <= so_far.entry:
-        resumes = max(so_far.entry, span.exit) if so_far.exit > span.exit else FAR
-        return Stretch(volume.zone, span.entry, span.exit, min(stop, resumes))
-    return Stretch(so_far.zone, so_far.entry, so_far.exit, min(stop, span.entry))
+def _inside(span: Span, own: Place) -> Place:
+    return Place(own.medium, own.channel, min(own.clearance, span.depth), min(own.to_boundary, span.exit))
 
 
 @inline
-def locate(geometry: Geometry, point: Vector, direction: Vector) -> Place:
-    place = in_gas()
-    for volume in geometry.volumes:
-        place = place_with(volume, volume.kind, geometry.cells, point, direction, True, place)
+def _with_solid(volume: Record, cells: np.ndarray, point: Vector, direction: Vector, so_far: Place) -> Place:
+    frame = v.solid_frame(volume, point, direction)
+    span = frame.span
+    if volume.kind != v.VOXELS:
+        return where(
+            span.depth > 0.0, Place(volume.medium, volume.channel, span.depth, span.exit), _outside(span, so_far)
+        )
+    own = _inside(span, v.in_voxel(volume, cells, frame))
+    under = Place(
+        so_far.medium, so_far.channel, min(so_far.clearance, own.clearance), min(so_far.to_boundary, own.to_boundary)
+    )
+    return where(span.depth > 0.0, where(own.medium == v.CLEAR, under, own), _outside(span, so_far))
+
+
+@inline
+def locate(geometry: Geometry, point: Vector, direction: Vector, wanted: np.uint32, with_solids: bool) -> Place:
+    """Its `to_boundary` is only right if STEP is `wanted`. A point in a module needs no look at the solids."""
+    place = spread(Place(GAS, v.UNSCORED, FAR, FAR), point[0])
+    for index in range(len(geometry.solids) if with_solids else 0):
+        place = _with_solid(geometry.solids[index], geometry.cells, point, direction, place)
+    for volume in geometry.arrays:
+        frame = v.array_frame(volume, point, direction, wanted)
+        place = _outside(frame.span, place)
+        inside = frame.span.depth > 0.0
+        if in_any_lane(inside):
+            place = where(inside, _inside(frame.span, v.in_module(volume, frame)), place)
     return place
 
 
 @inline
-def look_ahead(geometry: Geometry, point: Vector, direction: Vector) -> Stretch:
-    stretch = all_gas()
-    for volume in geometry.volumes:
-        stretch = stretch_with(volume, volume.kind, point, direction, stretch)
-    return stretch
+def _with_span(zone: np.uint32, span: Span, so_far: Stretch) -> Stretch:
+    stop = min(so_far.stop, span.again)
+    resumes = where(so_far.exit > span.exit, max(so_far.entry, span.exit), FAR)
+    first = Stretch(zone, span.entry, span.exit, min(stop, resumes))
+    later = Stretch(so_far.zone, so_far.entry, so_far.exit, min(stop, span.entry))
+    return where((span.entry <= so_far.entry) & (span.entry < FAR), first, later)
+
+
+@inline
+def look_ahead(geometry: Geometry, point: Vector, direction: Vector) -> tuple[Stretch, Stretch]:
+    """A ray's first stretch in a solid, and its first in a module."""
+    solid = module = spread(Stretch(GAS, FAR, FAR, FAR), point[0])
+    for volume in geometry.solids:
+        solid = _with_span(volume.zone, v.solid_frame(volume, point, direction).span, solid)
+    for volume in geometry.arrays:
+        module = _with_span(volume.zone, v.array_frame(volume, point, direction, v.FLIGHT).span, module)
+    return solid, module

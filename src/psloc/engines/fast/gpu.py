@@ -13,7 +13,7 @@ from psloc.core.errors import InputError, SetupError
 from psloc.engines.decays import CODES, FLOATS, Decays
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.geometry import Geometry
-from psloc.engines.fast.history import CHARGED_STACK, NOTES, OVERFLOWED, PHOTON_STACK, Slots, follow_decay, pack_hits
+from psloc.engines.fast.history import OVERFLOWED, THREAD_WORK, Slots, follow_decay, pack_hits
 from psloc.engines.fast.world import build_world
 from psloc.kernels.random import stage_key
 
@@ -26,10 +26,9 @@ _SIMULATED = bool(config.ENABLE_CUDASIM)
 
 @cuda.jit
 def decay_kernel(geometry: Geometry, tables: Any, key: np.uint64, first_event: int, out: Slots) -> None:
-    charged, photons = cuda.local.array(1, CHARGED_STACK), cuda.local.array(1, PHOTON_STACK)
-    notes, row = cuda.local.array(1, NOTES), cuda.grid(1)
+    work, row = cuda.local.array(1, THREAD_WORK), cuda.grid(1)
     if row < len(out.hits):
-        follow_decay(geometry, (tables[0], tables[1], charged, photons, notes), key, first_event, row, out)
+        follow_decay(geometry, (tables[0], tables[1], work), key, first_event, row, out)
 
 
 @cuda.jit

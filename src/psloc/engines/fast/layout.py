@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -30,18 +31,30 @@ def _volume(**fields: object) -> np.ndarray:
     return volume
 
 
-def _overshoot(reach_mm: np.ndarray | float) -> np.ndarray | float:
+def _overshoot(reach_mm: np.ndarray) -> np.ndarray:
     return ROUNDING * reach_mm + LEAST_OVERSHOOT_MM
 
 
+def _round(half: np.ndarray, curved: tuple[int, int, int], overshoot_mm: np.ndarray) -> list[float]:
+    """A row of `rounds`, for a shape that is curved along some of the axes."""
+    chosen = np.array(curved, bool)
+    radius = half[chosen].min()
+    return [*(chosen / half), radius, min(2 * overshoot_mm[chosen].max() / radius, 0.5)]
+
+
+def _grid(counts: Any, pitches: Any) -> np.ndarray:
+    """Rows of `grid`."""
+    counts, pitches = np.broadcast_arrays(np.array(counts, float), pitches)
+    return np.stack([counts, counts / 2, counts - 1, (counts - 1) / 2, pitches, 1 / pitches], axis=-1)
+
+
 def _shape_volume(solid: Solid) -> np.ndarray:
-    half, reach = np.diag(solid.to_world)[:3], abs(solid.bounds).max(axis=0)
-    volume = _volume(kind=v.BOX, centre=solid.to_world[:3, 3], half=half, overshoot=_overshoot(reach))
+    half, overshoot = np.diag(solid.to_world)[:3], _overshoot(abs(solid.bounds).max(axis=0))
+    volume = _volume(kind=v.BOX, centre=solid.to_world[:3, 3], half=half, overshoot=overshoot)
     if solid.shape != shapes.BOX:
-        curved = np.array([True, True, solid.shape == shapes.BALL])
-        volume["kind"], volume["per_radius"] = v.TUBE if solid.hole else v.ROUND, curved / half
-        volume["radius"], volume["inner_radius"] = half[curved].min(), solid.hole * half[0]
-        volume["overshoot"][0] = _overshoot(reach[curved].max())
+        curved = (1, 1, solid.shape == shapes.BALL)
+        volume["kind"] = v.TUBE if solid.hole else v.ROUND
+        volume["rounds"] = _round(half, curved, overshoot), _round(half * (solid.hole or 1), curved, overshoot)
     return volume
 
 
@@ -49,7 +62,7 @@ def _voxel_volume(solid: Solid, shape: tuple[int, ...]) -> np.ndarray:
     to_grid = np.linalg.inv(solid.to_world)[:3] * np.array(shape)[:, None] / 2
     voxel_mm = 1 / np.linalg.norm(to_grid[:, :3], axis=1)
     overshoot = 2 * _overshoot(abs(solid.bounds).max()) / voxel_mm
-    sizes = {"half": np.divide(shape, 2), "counts": shape, "pitches": 1, "per_pitch": 1}
+    sizes = {"half": np.divide(shape, 2), "grid": _grid(shape, 1.0)}
     return _volume(kind=v.VOXELS, to_grid=to_grid, voxel_mm=voxel_mm, overshoot=overshoot, **sizes)
 
 
@@ -65,7 +78,6 @@ def _cells(media: np.ndarray) -> np.ndarray:
 
 def _module_volumes(filled: FilledLattice) -> Iterator[np.ndarray]:
     lattice, (middle, _) = filled.lattice, filled.lattice.wedge_rad
-    pitches = np.array([lattice.pitch_mm, lattice.block_pitch_mm])
     for first, stride, copies in lattice.rings(FEWEST_IN_RING):
         angle, walls = lattice.angles_rad[first], middle + np.array([1, -1]) * (math.pi / copies - math.pi / 2)
         single, ring = (v.CAN, v.RING_OF_CANS) if lattice.is_round else (v.MODULE, v.RING)
@@ -78,21 +90,20 @@ def _module_volumes(filled: FilledLattice) -> Iterator[np.ndarray]:
             half=lattice.half_size_mm,
             overshoot=_overshoot(np.array([lattice.radii_mm[1]] * 2 + [abs(lattice.corners_mm[..., 2]).max()])),
             crystal_half=np.divide(lattice.crystal_mm, 2),
-            counts=(lattice.count, lattice.blocks),
-            pitches=pitches,
-            per_pitch=1 / pitches,
+            grid=_grid((lattice.count, lattice.blocks), (lattice.pitch_mm, lattice.block_pitch_mm)),
             turn=angle / (2 * math.pi),
             cosine=math.cos(angle),
             sine=math.sin(angle),
             number_step=stride * lattice.per_module,
             copies=copies,
+            per_copies=1 / copies,
             wedge_turn=(angle + middle) / (2 * math.pi),
             least_radius=lattice.radii_mm[0],
             most_radius=lattice.radii_mm[1],
             wall_normals=np.column_stack([np.cos(walls), np.sin(walls)]),
         )
         if lattice.is_round:
-            volume["overshoot"] = volume["overshoot"].max()
+            volume["rounds"] = [_round(volume[key], (0, 1, 1), volume["overshoot"]) for key in ("half", "crystal_half")]
         if lattice.hollow_mm and all(lattice.hollow_mm):
             is_open = lattice.hollow_mm[2] >= lattice.half_size_mm[2]
             volume["kind"], volume["hole_half"] = v.HOLLOW, lattice.hollow_mm
@@ -124,4 +135,5 @@ def lay_out(matter: Matter, sources: Solids | None) -> tuple[Geometry, list[Zone
         for volume in _module_volumes(filled):
             volume["zone"] = zones.setdefault(frozenset([filled.crystal_medium, filled.filler_medium]), len(zones))
             volumes.append(volume)
-    return Geometry(np.stack(volumes), np.concatenate(cells), (sources or Solids([])).table), list(zones)
+    count, table = len(solids.members), np.stack(volumes)
+    return Geometry(table[:count], table[count:], np.concatenate(cells), (sources or Solids([])).table), list(zones)

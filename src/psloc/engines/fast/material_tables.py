@@ -22,6 +22,7 @@ LEAST_BREMS_KEV = 4.0
 # A particle is taken to stop within this many times its RMS displacement, or within its range if that is less.
 REACH_PER_RMS = 1.5
 # A positron's end is an observable, so it is followed until it can reach no further than this, or is this slow.
+# Until then its reach is its whole range, with a minus sign: see `ends.py`.
 END_PRECISION_MM = 0.1
 END_KEV = 64.0
 
@@ -32,7 +33,8 @@ _UNIT = np.linspace(0, 1, 33)
 def material_record(material: Material) -> np.ndarray:
     record = np.zeros((), r.MATERIAL)
     _fill_photon_angles(record, material)
-    _fill_k_shells(record, material)
+    for index, z in enumerate(fluorescent_elements(material)):
+        record["k_lines"][index] = k_lines(z)
     kev = r.row_energies(r.MEDIUM)
     electron_range = running_integral(1 / charged.collision_stopping(material, kev, False), kev)
     record["knock_on_cut_kev"] = max(np.interp(PRODUCTION_CUT_MM, electron_range, kev), LEAST_KNOCK_ON_KEV)
@@ -59,16 +61,11 @@ def _fill_photon_angles(record: np.ndarray, material: Material) -> None:
     angles[r.RAYLEIGH] = quantiles(cosine, photons.rayleigh_density(material, kev, cosine), r.SLICES)
 
 
-def _fill_k_shells(record: np.ndarray, material: Material) -> None:
-    """A shell that the material lacks stays zero, and is never chosen."""
-    for row, z in zip(record["k_shells"], fluorescent_elements(material), strict=False):
-        row[:] = k_shell_of(z)
-
-
-def k_shell_of(z: int) -> tuple[float, ...]:
-    """The fields of a `KShell`."""
+def k_lines(z: int) -> np.ndarray:
+    """A row of `k_lines`."""
     running = np.cumsum(element_table("k_line_chance")[z - 1])
-    return element_table("k_edge_kev")[z - 1], *element_table("k_line_kev")[z - 1], *running[:2] / running[2]
+    lines = element_table("k_line_kev")[z - 1].astype(np.float32).view(np.uint32)
+    return np.append(lines, r.pack_chances(*running[:2] / running[2]))
 
 
 @lru_cache(maxsize=MEDIA)
@@ -133,11 +130,11 @@ def _fill_charged_tables(record: np.ndarray, material: Material, kind: np.uint32
     table[:, r.LOSS] = r.pack(soft_loss, (halfway(soft_loss) - soft_loss) / local_step)
     table[:, r.STRAGGLING] = r.pack(halfway(xi), halfway(xi**2 / variance))
     reach = np.minimum(REACH_PER_RMS * _rms_displacement(left, transport), left)
-    reach = np.where(positron & (reach > END_PRECISION_MM) & (kev > END_KEV), 1e9, reach)
+    reach = np.where(positron & (reach > END_PRECISION_MM) & (kev > END_KEV), -left, reach)
     table[:, r.REACH_AND_HARD_LEFT] = r.pack(reach, running_integral(hard, left))
     # Where no hard event is possible, a draw falls on a photon of no energy.
     shares = (np.divide(rate, hard, out=np.ones_like(hard), where=hard > 0) for rate in (brems, brems + knock_ons))
-    table[:, r.BREMS_AND_KNOCK_ON] = r.pack_chances(*shares)
+    record["hard_shares"][kind] = r.pack_chances(*shares)
 
 
 def _rms_displacement(left: np.ndarray, transport: np.ndarray) -> np.ndarray:

@@ -1,31 +1,28 @@
-"""Particles, and the banks that hold those in flight: one array for each field, so that a loop takes many at once."""
+"""Particles, and the banks that hold those in flight and what they leave."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from psloc.engines.decays import CODES, FLOATS, LATE_NS
+from psloc.engines.fast.volumes import TRIGGER
 from psloc.kernels.functions import log
-from psloc.kernels.jit import Record, inline
+from psloc.kernels.jit import Record, inline, single
+from psloc.kernels.lanes import in_any_lane, where
+from psloc.kernels.memory import bank_type, push
 from psloc.kernels.random import bit_fraction, draw
 from psloc.kernels.vectors import Vector
 
-# Decays that are followed together, and particles that one vectorised loop takes.
-BATCH = 2048
-LANES = 16
-# A decay has about three particles in flight at most, and ten deposits. The odd size spreads fields over the cache.
-BANK_SIZE = 8 * BATCH + 3 * LANES
-LOG_SIZE = 512 * BATCH
-
-# What a step leaves to be done, as bits.
-NOTHING, SCORE, ENDED, SPECIAL, RARE = map(np.uint32, (0, 1, 2, 4, 8))
-MEDIUM_SHIFT = 4
-# Above its row, each of the annihilation's photons has its number, from 1, until it first deposits in a crystal.
-NUMBER_SHIFT = 16
-ROW_MASK = np.uint32((1 << NUMBER_SHIFT) - 1)
+# Marks above a particle's row. Each of the annihilation's photons has its number, from 1, until it first deposits in a
+# crystal. A positron is primary if it is the decay's own.
+NUMBER_SHIFT, SPECIES_SHIFT = 16, 18
+ROW_MASK, IS_POSITRON, IS_PRIMARY = map(np.uint32, ((1 << NUMBER_SHIFT) - 1, 1 << SPECIES_SHIFT, 2 << SPECIES_SHIFT))
+# Set in the channel of an isomer's deposit.
+LATE = np.int32(1 << 30)
 
 
 class Particle(NamedTuple):
-    """`row` is its decay's place in the batch, and `ns` the time since it. It has ended when `kev` is negative."""
+    """`row` is its decay's place in the batch, with the marks above, and `ns` the time since that decay."""
 
     row: np.uint32
     state: np.uint64
@@ -38,8 +35,6 @@ class Particle(NamedTuple):
 class Track(NamedTuple):
     """What a charged particle carries besides. `scored` is its loss so far in this crystal, with where and when."""
 
-    species: np.uint32
-    is_primary: bool
     to_hinge: float
     hard_paths: float
     scored: float
@@ -47,86 +42,89 @@ class Track(NamedTuple):
     scored_ns: float
 
 
-def bank_types(size: int) -> tuple[np.dtype, np.dtype]:
-    """The records that hold `size` charged particles, and as many photons."""
-
-    def fields(kind: type, names: str) -> list[tuple[str, type, tuple[int]]]:
-        return [(name, kind, (size,)) for name in names.split()]
-
-    common = [
-        *((name, np.int64, ()) for name in ("count", "ended", "overflowed")),
-        ("rest_of_cache_line", np.int64, (5,)),
-        # The state is in halves, since one 64-bit field would halve the lanes.
-        *fields(np.uint32, "state_low state_high row todo"),
-        *fields(np.int32, "channel"),
-        *fields(np.float32, "kev x y z u v w ns scored"),
-    ]
-    of_track = fields(np.float32, "to_hinge hard_paths scored_x scored_y scored_z scored_ns")
-    return (
-        np.dtype([*common, *fields(np.uint32, "kind"), *of_track], align=True),
-        np.dtype([*common, *fields(np.float32, "electron_kev electron_u electron_v electron_w draw")], align=True),
-    )
+# An example of what each bank holds.
+_INDEX, _FLOAT = np.uint32(0), single(0)
+_VECTOR = (_FLOAT, _FLOAT, _FLOAT)
+PARTICLE = Particle(_INDEX, np.uint64(0), _FLOAT, _VECTOR, _VECTOR, _FLOAT)
+CHARGED = (PARTICLE, Track(_FLOAT, _FLOAT, _FLOAT, _VECTOR, _FLOAT))
+# A charged particle before a hard event, with its medium. A positron that has stopped, with its medium and `jump_mm`.
+HARD, STOPPED = (*CHARGED, _INDEX), (PARTICLE, _INDEX, _FLOAT)
+# A photon where it has landed, with its drawn rate. A positron that gives three photons, with what it formed.
+LANDED, THREE = (PARTICLE, _FLOAT), (PARTICLE, _INDEX)
+# A row, a channel, an energy, a time and a point. In the film, a row and an energy.
+DEPOSIT, IN_FILM = (_INDEX, np.int32(0), _FLOAT, _FLOAT, _VECTOR), (_INDEX, _FLOAT)
+# An annihilation's row, state, delay and point. A first interaction's row, point and crystal.
+END, FIRST = (_INDEX, _INDEX, _FLOAT, _VECTOR), (_INDEX, _VECTOR, np.int32(0))
+SPIN = _VECTOR
 
 
-@inline
-def ray(bank: Record, i: np.uint64) -> tuple[Vector, Vector]:
-    return (bank.x[i], bank.y[i], bank.z[i]), (bank.u[i], bank.v[i], bank.w[i])
-
-
-@inline
-def load(bank: Record, i: np.uint64) -> Particle:
-    point, direction = ray(bank, i)
-    state = np.uint64(bank.state_high[i]) << np.uint64(32) | np.uint64(bank.state_low[i])
-    return Particle(bank.row[i], state, bank.kev[i], point, direction, bank.ns[i])
-
-
-@inline
-def store_state(bank: Record, i: np.uint64, state: np.uint64) -> None:
-    bank.state_high[i], bank.state_low[i] = state >> np.uint64(32), state
-
-
-@inline
-def store(bank: Record, i: np.uint64, particle: Particle) -> None:
-    store_state(bank, i, particle.state)
-    bank.row[i], bank.kev[i], bank.ns[i] = particle.row, particle.kev, particle.ns
-    bank.x[i], bank.y[i], bank.z[i] = particle.point
-    bank.u[i], bank.v[i], bank.w[i] = particle.direction
+def work_type(decays: int, particles: int, deposits: int, steps: int) -> np.dtype:
+    """The record in which a batch of decays is followed, with room for so many of each."""
+    few = max(particles // 4, 2 * decays)
+    banks = {
+        "charged": (CHARGED, particles),
+        "hard": (HARD, particles),
+        "stopped": (STOPPED, few),
+        "three": (THREE, few),
+        "ends": (END, few),
+        "photons": (PARTICLE, particles),
+        "in_modules": (LANDED, particles),
+        "elsewhere": (LANDED, particles),
+        "pairs": (PARTICLE, few),
+        "deposits": (DEPOSIT, deposits),
+        "in_film": (IN_FILM, particles),
+        "spins": (SPIN, decays),
+        "firsts": (FIRST, few),
+        # For a picture: a kind of particle (−1 for a photon), and where a step starts and ends.
+        "steps": ((_INDEX, _VECTOR, _VECTOR), steps),
+    }
+    notes = [("floats", np.float32, (len(FLOATS), decays)), ("codes", np.int8, (len(CODES), decays))]
+    switches = [("tracing", np.int32), ("with_firsts", np.int32)]
+    return np.dtype([*((name, bank_type(*bank)) for name, bank in banks.items()), *notes, *switches], align=True)
 
 
 @inline
-def load_track(bank: Record, i: np.uint64) -> Track:
-    species, is_primary = np.uint32(bank.kind[i] & 1), bank.kind[i] > 1
-    at = (bank.scored_x[i], bank.scored_y[i], bank.scored_z[i])
-    return Track(species, is_primary, bank.to_hinge[i], bank.hard_paths[i], bank.scored[i], at, bank.scored_ns[i])
+def clear(work: Record, decays: int) -> None:
+    """Make ready for a batch."""
+    work.charged.count = work.hard.count = work.stopped.count = work.three.count = work.ends.count = 0
+    work.photons.count = work.in_modules.count = work.elsewhere.count = work.pairs.count = 0
+    work.deposits.count = work.in_film.count = work.spins.count = work.firsts.count = 0
+    work.charged.overflowed = work.photons.overflowed = work.stopped.overflowed = 0
+    work.pairs.overflowed = work.deposits.overflowed = 0
+    for column in range(len(work.floats)):
+        for row in range(decays):
+            work.floats[column, row] = 0.0
+    for row in range(decays):
+        work.codes[0, row] = work.codes[1, row] = 0
 
 
 @inline
-def store_track(bank: Record, i: np.uint64, track: Track) -> None:
-    bank.kind[i] = track.species + 2 * track.is_primary
-    bank.to_hinge[i], bank.hard_paths[i] = track.to_hinge, track.hard_paths
-    bank.scored[i], bank.scored_ns[i] = track.scored, track.scored_ns
-    bank.scored_x[i], bank.scored_y[i], bank.scored_z[i] = track.scored_at
+def has_overflowed(work: Record) -> bool:
+    """Any other bank is as large as the one of these that fills it."""
+    particles = work.charged.overflowed | work.photons.overflowed | work.stopped.overflowed | work.pairs.overflowed
+    return (particles | work.deposits.overflowed) != 0
 
 
 @inline
-def _new_place(bank: Record) -> np.uint64:
-    place = bank.count
-    bank.overflowed |= place == len(bank.kev) - 1
-    bank.count = min(place + 1, len(bank.kev) - 1)
-    return np.uint64(place)
+def species_of(particle: Particle) -> np.uint32:
+    return particle.row >> SPECIES_SHIFT & 1
 
 
 @inline
-def emit_photon(photons: Record, photon: Particle) -> None:
-    store(photons, _new_place(photons), photon)
-
-
-@inline
-def emit_charged(charged: Record, species: np.uint32, is_primary: bool, particle: Particle, survival: float) -> None:
+def emit_charged(work: Record, mask: bool, marks: np.uint32, particle: Particle, survival: float) -> None:
     """Start an electron or a positron, which goes −ln(`survival`) mean free paths to its first hard event."""
     state, bits = draw(particle.state)
-    place = _new_place(charged)
-    store(charged, place, particle)
-    store_state(charged, place, state)
-    track = Track(species, is_primary, bit_fraction(bits, 0, 23), -log(survival), 0.0, (0.0, 0.0, 0.0), 0.0)
-    store_track(charged, place, track)
+    marked = Particle(particle.row | marks, state, particle.kev, particle.point, particle.direction, particle.ns)
+    push(work.charged, mask, (marked, Track(bit_fraction(bits, 0, 23), -log(survival), 0.0, (0.0, 0.0, 0.0), 0.0)))
+
+
+@inline
+def deposit(work: Record, mask: bool, row: np.uint32, channel: np.int32, kev: float, ns: float, point: Vector) -> None:
+    mask &= kev > 0.0
+    in_crystal = mask & (channel >= 0)
+    if in_any_lane(in_crystal):
+        marked = where(ns > single(LATE_NS), channel | LATE, channel)
+        push(work.deposits, in_crystal, (row & ROW_MASK, marked, kev, ns, point))
+    in_film = mask & (channel == TRIGGER)
+    if in_any_lane(in_film):
+        push(work.in_film, in_film, (row & ROW_MASK, kev))

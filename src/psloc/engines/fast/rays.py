@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from psloc.kernels.jit import inline, single
+from psloc.kernels.lanes import spread, where
 from psloc.kernels.vectors import Vector, dot, moved
 
 # The distance to what a ray never meets, in mm.
@@ -37,7 +38,7 @@ def per_mm(heading: float) -> float:
 
 @inline
 def between_planes(place: float, heading: float, half: float, overshoot: float) -> Chord:
-    ahead = overshoot - (place if heading > 0.0 else -place)
+    ahead = overshoot - where(heading > 0.0, place, -place)
     return Chord(half - abs(place), (ahead - half) * per_mm(heading), (ahead + half) * per_mm(heading))
 
 
@@ -63,38 +64,37 @@ def closest_approach(point: Vector, direction: Vector) -> tuple[float, float, fl
 
 
 @inline
-def in_round(point: Vector, direction: Vector, per_radius: Vector, least_radius: float, overshoot: float) -> Chord:
-    """An ellipsoid, or an endless cylinder along the axis whose `per_radius` is 0."""
+def in_round(point: Vector, direction: Vector, per_radius: Vector, least_radius: float, skin: float) -> Chord:
+    """An ellipsoid, or an endless cylinder along the axis whose `per_radius` is 0. `skin` is the overshoot in r²."""
     x, y, z = per_radius
     unit = (point[0] * x, point[1] * y, point[2] * z)
     along, squared, slowness = closest_approach(unit, (direction[0] * x, direction[1] * y, direction[2] * z))
-    depth, skin = (1.0 - math.sqrt(dot(unit, unit))) * least_radius, min(2.0 * overshoot / least_radius, 0.5)
-    inner, outer = 1.0 - skin - squared, 1.0 + skin - squared
-    near = along - math.sqrt(max(inner, 0.0) * slowness) if inner > 0.0 else FAR
-    return Chord(depth, -FAR if depth > 0.0 else near, along + math.sqrt(max(outer, 0.0) * slowness))
+    depth, inner = (1.0 - math.sqrt(dot(unit, unit))) * least_radius, 1.0 - squared - skin
+    near = where(inner > 0.0, along - math.sqrt(max(inner, 0.0) * slowness), FAR)
+    return Chord(depth, where(depth > 0.0, -FAR, near), along + math.sqrt(max(1.0 - squared + skin, 0.0) * slowness))
 
 
 @inline
 def entry_of(chord: Chord) -> float:
-    if chord.depth > 0.0:
-        return 0.0
-    return min(chord.near, FAR) if (chord.near > 0.0) & (chord.near < chord.far) else FAR
+    return where(
+        chord.depth > 0.0, 0.0, where((chord.near > 0.0) & (chord.near < chord.far), min(chord.near, FAR), FAR)
+    )
 
 
 @inline
 def whole(chord: Chord) -> Span:
-    return Span(chord.depth, entry_of(chord), chord.far, FAR)
+    return Span(chord.depth, entry_of(chord), chord.far, spread(FAR, chord.far))
 
 
 @inline
 def hollow(outer: Chord, hole: Chord) -> Span:
     start, into_hole = entry_of(outer), entry_of(hole)
-    far_wall = hole.far if (hole.far < outer.far) & (start < FAR) else FAR
+    far_wall = where((hole.far < outer.far) & (start < FAR), hole.far, FAR)
     starts_in_hole = (into_hole <= start) & (start < hole.far)
     meets_hole = (into_hole > start) & (into_hole < outer.far)
     return Span(
         min(outer.depth, 1e-30 - hole.depth),
-        far_wall if starts_in_hole else start,
-        into_hole if meets_hole else outer.far,
-        far_wall if meets_hole else FAR,
+        where(starts_in_hole, far_wall, start),
+        where(meets_hole, into_hole, outer.far),
+        where(meets_hole, far_wall, FAR),
     )

@@ -3,8 +3,8 @@
 import numpy as np
 
 from psloc.engines.media import MEDIA
-from psloc.kernels.functions import float_bits
 from psloc.kernels.jit import inline, single
+from psloc.kernels.lanes import as_float, float_bits, from_bits
 from psloc.setup.detector import MAX_ARRAYS
 
 ELECTRON, POSITRON = map(np.uint32, range(2))
@@ -16,6 +16,8 @@ LOWEST_KEV = single(2.0)
 
 ANGLE_BITS = 8
 ANGLES = 1 << ANGLE_BITS
+END_BITS = 10
+ENDS = 1 << END_BITS
 SLICES = 127
 BETA_SLICES = 2047
 KAPPA_OCTAVES = 10
@@ -38,8 +40,8 @@ def row_energies(n: int) -> np.ndarray:
 @inline
 def row_of(kev: float, n: int) -> np.uint32:
     """The row that stands nearest to `kev`."""
-    row = np.int32(np.int32(float_bits(kev) - (127 << 23) + (1 << (22 - n))) >> (23 - n))
-    return np.uint32(min(max(row, np.int32(0)), np.int32(OCTAVES << n)))
+    row = (float_bits(kev) - ((127 << 23) - (1 << (22 - n)))) >> (23 - n)
+    return min(max(row, 0), OCTAVES << n)
 
 
 def pack(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -50,7 +52,7 @@ def pack(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @inline
 def unpack(word: np.uint32) -> tuple[float, float]:
-    return np.uint32(word & 0xFFFF0000).view(np.float32), np.uint32(word << 16).view(np.float32)  # type: ignore
+    return from_bits(word & 0xFFFF0000), from_bits(word << 16)
 
 
 def pack_chances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -60,7 +62,7 @@ def pack_chances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @inline
 def unpack_chances(word: np.uint32) -> tuple[float, float]:
-    return single(np.int32(word >> 16)), single(np.int32(word & 0xFFFF))
+    return as_float(word >> 16), as_float(word & 0xFFFF)
 
 
 CERTAIN = 0xFFFF
@@ -75,28 +77,30 @@ def pack_rate(per_mm: np.ndarray) -> np.ndarray:
 
 @inline
 def unpack_rate(word: np.uint32) -> float:
-    return np.uint32(np.uint32(np.uint32(word & 0xFFFF) << 13) + np.uint32(_RATE_EXPONENT)).view(np.float32)  # type: ignore
+    return from_bits(((word & 0xFFFF) << 13) + _RATE_EXPONENT)
 
 
 # The words of `photon`: running sums of each process's share. First come the absorptions that give an X-ray of the
 # medium's first element or of its second, then all absorptions, Compton and Rayleigh. The rest is pair production, so
-# the last half word has the total rate instead.
+# the last half word has the total rate instead. A fourth word is spare, since four are read at once.
 K_SHELLS, PHOTOELECTRIC_AND_COMPTON, RAYLEIGH_AND_TOTAL = range(3)
 # The kinds of `photon_cosine`.
 PHOTOELECTRON, COMPTON, RAYLEIGH = map(np.uint32, range(3))
 # The words of `charged`: the step in mm and hard events per mm; the soft loss per mm and per mm²; Landau's ξ and κ
-# per mm; how far the particle can still get, and the hard events to expect; running shares of the hard events.
-STEP_AND_HARD, LOSS, STRAGGLING, REACH_AND_HARD_LEFT, BREMS_AND_KNOCK_ON = range(5)
+# per mm; how far the particle can still get, and the hard events to expect.
+STEP_AND_HARD, LOSS, STRAGGLING, REACH_AND_HARD_LEFT = range(4)
 
 # What each medium has. `WORLD` holds the same fields, with the medium as their first index.
 MATERIAL = np.dtype(
     [
         ("brems_cut_kev", np.float32),
         ("knock_on_cut_kev", np.float32),
-        # The fields of a `KShell`, for each of the two elements whose X-rays are followed.
-        ("k_shells", np.float32, (2, 6)),
+        # For each of the two elements whose X-rays are followed: Kα₁, Kα₂ and Kβ, and the first two's running shares.
+        ("k_lines", np.uint32, (2, 4)),
         ("photon_cosine", np.float32, (3, _rows(MEDIUM), SLICES + 1)),
-        ("charged", np.uint32, (2, _rows(MEDIUM), 5)),
+        ("charged", np.uint32, (2, _rows(MEDIUM), 4)),
+        # The running shares of bremsstrahlung and knock-on electrons among the hard events.
+        ("hard_shares", np.uint32, (2, _rows(MEDIUM))),
         ("deflection_cosine", np.float32, (2, _rows(COARSE), ANGLES)),
         # Quantiles of ln(k/cut)/ln(most/cut), for the photon or the electron that a hard event makes.
         ("brems", np.float32, (2, _rows(COARSE), SLICES + 1)),
@@ -107,15 +111,14 @@ MATERIAL = np.dtype(
 WORLD = np.dtype(
     [
         *((name, MATERIAL[name].base, (MEDIA, *MATERIAL[name].shape)) for name in MATERIAL.names or ()),
-        ("photon", np.uint32, (MEDIA, _rows(FINE), 3)),
+        ("photon", np.uint32, (MEDIA, _rows(FINE), 4)),
         # The shortest mean free path in each zone, packed with that in the gas.
         ("majorant_path_mm", np.uint32, (ZONES, _rows(FINE))),
-        ("straggling", np.float32, (KAPPA_OCTAVES + 1, ANGLES)),
+        ("straggling", np.float32, (OCTAVES + 1, ANGLES)),
+        # Where positrons end, as `ends.py` describes.
+        ("ends", np.uint32, (MEDIA, _rows(COARSE), ENDS, 2)),
         # Half the side of the cube beyond which a particle is lost.
         ("half_mm", np.float32),
-        # The medium of most crystals, and its `k_shells`.
-        ("main_medium", np.uint32),
-        ("main_shells", np.float32, (2, 6)),
         ("source", np.float32, (3,)),
         ("up_to_branch", np.float32, (MAX_BRANCHES,)),
         # For each transition: its energy, the running shares that convert in the K shell and in any, and its delay.
@@ -123,10 +126,10 @@ WORLD = np.dtype(
         # All zero for a branch that is a capture.
         ("beta_kev", np.float32, (MAX_BRANCHES, BETA_SLICES + 1)),
         ("beta_species", np.uint32, (MAX_BRANCHES,)),
-        # The share of captures that leave a K vacancy. By branch, the daughter's `KShell` and its chance of an X-ray.
+        # The share of captures that leave a K vacancy. By branch, the daughter's K shell and its chance of an X-ray.
         ("k_capture", np.float32),
-        ("daughter_shell", np.float32, (MAX_BRANCHES, 6)),
-        ("k_yield", np.float32, (MAX_BRANCHES,)),
+        ("daughter_lines", np.uint32, (MAX_BRANCHES, 4)),
+        *((name, np.float32, (MAX_BRANCHES,)) for name in ("k_edge_kev", "k_yield")),
     ],
     align=True,
 )

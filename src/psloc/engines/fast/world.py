@@ -6,9 +6,10 @@ import numpy as np
 
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast import records as r
+from psloc.engines.fast.ends import fill_ends
 from psloc.engines.fast.geometry import Geometry
 from psloc.engines.fast.layout import Zone, lay_out
-from psloc.engines.fast.material_tables import interactions_per_mm, k_shell_of, material_record, straggling_table
+from psloc.engines.fast.material_tables import interactions_per_mm, k_lines, material_record, straggling_table
 from psloc.engines.matter import Matter
 from psloc.engines.media import GAS
 from psloc.engines.positronium import build_rules
@@ -30,15 +31,15 @@ def build_world(experiment: Experiment) -> tuple[Geometry, tuple[np.ndarray, np.
         for name in r.MATERIAL.names or ():
             world[name][index] = material_record(medium.material)[name]
     _fill_photon_chances(world, np.array([interactions_per_mm(medium.material) for medium in matter.media]), zones)
-    world["straggling"], world["half_mm"] = straggling_table(), matter.world_half_mm
-    world["main_medium"] = max(matter.lattices, key=lambda filled: len(filled.lattice)).crystal_medium
-    world["main_shells"] = world["k_shells"][world["main_medium"]]
+    world["straggling"][: r.KAPPA_OCTAVES + 1] = straggling_table()
     if experiment.source.kind == "point":
         world["source"] = experiment.source.position_mm
     _fill_decay_scheme(world, nuclides()[experiment.source.nuclide])
     if experiment.at_rest:
         is_positron = world["beta_kev"].any(axis=1) & (world["beta_species"] == r.POSITRON)
         world["beta_kev"][is_positron] = AT_REST_KEV
+    fill_ends(worlds, matter)
+    world["half_mm"] = matter.world_half_mm
     return geometry, (worlds, build_rules(experiment, matter.media))
 
 
@@ -48,7 +49,7 @@ def _fill_photon_chances(world: np.void, per_mm: np.ndarray, zones: Sequence[Zon
     shares = per_mm / total[:, None]
     words = r.pack_chances(shares[:, ::2], shares[:, 1::2])
     words[:, r.RAYLEIGH_AND_TOTAL] = words[:, r.RAYLEIGH_AND_TOTAL] & 0xFFFF0000 | r.pack_rate(total)
-    world["photon"][: len(total)] = words.transpose(0, 2, 1)
+    world["photon"][: len(total), :, :3] = words.transpose(0, 2, 1)
     for index, zone in enumerate(zones):
         majorants = total[list(zone)].max(axis=0), total[GAS]
         world["majorant_path_mm"][index] = r.pack(*(MAJORANT_MARGIN / majorant for majorant in majorants))
@@ -67,6 +68,7 @@ def _fill_decay_scheme(world: np.void, nuclide: Nuclide) -> None:
             world["beta_species"][index] = r.ELECTRON if branch.is_minus else r.POSITRON
         daughter = nuclide.daughter_z(branch)
         if element_table("k_line_kev")[daughter - 1, 0] > r.LOWEST_KEV:
-            world["daughter_shell"][index] = k_shell_of(daughter)
+            world["daughter_lines"][index] = k_lines(daughter)
+            world["k_edge_kev"][index] = element_table("k_edge_kev")[daughter - 1]
             world["k_yield"][index] = element_table("k_line_chance")[daughter - 1].sum()
     world["k_capture"] = nuclide.k_capture
