@@ -20,7 +20,9 @@ Value = TypeVar("Value")
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # How many 32-bit numbers one of the processor's registers holds.
-WIDTH = 16 if "+avx512f" in _FEATURES else 8
+REGISTER = 16 if "+avx512f" in _FEATURES else 8
+# With two registers' worth of lanes, one can be worked on while the other waits for a result.
+WIDTH = 16
 WORD = ir.IntType(32)
 
 

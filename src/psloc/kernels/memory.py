@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from psloc.kernels.jit import Record, inline
-from psloc.kernels.lanes import WIDTH, WORD, Lanes, built_in, halves, like, llvm_call, shuffled
+from psloc.kernels.lanes import REGISTER, WIDTH, WORD, Lanes, built_in, halves, like, llvm_call, shuffled
 
 _WORDS = ir.VectorType(WORD, WIDTH)
 
@@ -115,7 +115,7 @@ def _words_of(context: Any, builder: Any, kind: Any, value: Any, mask: Any) -> I
 
 @built_in
 def _append(typing: Any, rows: Any, start: Any, mask: Any, values: Any) -> Any:
-    """Returns where it wrote, which is before `start` if the rows are full, and how many were chosen."""
+    """Returns where it wrote, which is before `start` if the rows are full, and where that ends."""
     result, width = types.UniTuple(types.int32, 2), WIDTH if isinstance(mask, Lanes) else 1
 
     def code(context: Any, builder: Any, _: Any, arguments: list[Any]) -> Any:
@@ -126,37 +126,54 @@ def _append(typing: Any, rows: Any, start: Any, mask: Any, values: Any) -> Any:
         assert len(words) == rows.shape[0], f"{values} does not fit its bank"
         last = WORD(rows.shape[1] - width)
         first = builder.select(builder.icmp_signed("<", arguments[1], last), arguments[1], last)
-        count = builder.ctpop(builder.zext(builder.bitcast(arguments[2], ir.IntType(width)), WORD))
-        if isinstance(mask, Lanes):
-            lanes = _WORDS(list(range(WIDTH)))
-            order = llvm_call(
-                builder, f"experimental.vector.compress.v{WIDTH}i32", _WORDS, [lanes, arguments[2], lanes]
-            )
-            words = [_in_order(builder, word, order) for word in words]
-        for row, word in enumerate(words):
-            index = builder.add(first, WORD(row * rows.shape[1]))
-            builder.store(word, _address(context, builder, array, index, word.type, width), align=4)
-        return context.make_tuple(builder, result, [first, count])
+        place = first
+        for chosen, *part in zip(*(_registers(builder, value) for value in (arguments[2], *words)), strict=True):
+            size = getattr(chosen.type, "count", 1)
+            bits = builder.zext(builder.bitcast(chosen, ir.IntType(size)), WORD)
+            if size > 1:
+                order = _chosen_lanes(context, builder, chosen, bits)
+                part = [_in_order(builder, word, order) for word in part]
+            for row, word in enumerate(part):
+                index = builder.add(place, WORD(row * rows.shape[1]))
+                builder.store(word, _address(context, builder, array, index, word.type, size), align=4)
+            place = builder.add(place, builder.ctpop(bits))
+        return context.make_tuple(builder, result, [first, place])
 
     return result(rows, types.int32, mask, values), code
 
 
+def _registers(builder: Any, value: Any) -> list[Any]:
+    if not isinstance(value.type, ir.VectorType):
+        return [value]
+    return [shuffled(builder, value, value, list(range(n, n + REGISTER))) for n in range(0, WIDTH, REGISTER)]
+
+
+def _chosen_lanes(context: Any, builder: Any, mask: Any, bits: Any) -> Any:
+    """The numbers of a register's chosen lanes, and then any others. Only AVX-512 has an instruction for it."""
+    lanes = ir.VectorType(WORD, REGISTER)
+    if REGISTER == 16:
+        numbers = lanes(list(range(REGISTER)))
+        return llvm_call(builder, "x86.avx512.mask.compress.v16i32", lanes, [numbers, numbers, mask])
+    orders = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint8)
+    table = context.insert_unique_const(builder.module, "chosen_lanes", cgutils.make_bytearray(orders.tobytes()))
+    row = builder.gep(builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer()), [bits])
+    return builder.zext(builder.load(row, align=1), lanes)
+
+
 def _in_order(builder: Any, words: Any, order: Any) -> Any:
     """LLVM makes one permutation of this."""
-    result = _WORDS(None)
-    for lane in map(WORD, range(WIDTH)):
-        result = builder.insert_element(
-            result, builder.extract_element(words, builder.extract_element(order, lane)), lane
-        )
+    result = words.type(None)
+    for lane in map(WORD, range(REGISTER)):
+        result = builder.insert_element(result, builder.extract_element(words, builder.extract_element(order, lane)), lane)
     return result
 
 
 @inline
 def push(bank: Record, mask: Any, values: Any) -> None:
     """Append the tuple of `values` in those lanes that `mask` chooses, in their order."""
-    first, count = _append(bank.words, bank.count, mask, values)
+    first, end = _append(bank.words, bank.count, mask, values)
     bank.overflowed |= first < bank.count
-    bank.count = first + count
+    bank.count = end
 
 
 @built_in

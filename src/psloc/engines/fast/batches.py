@@ -13,10 +13,10 @@ from psloc.kernels.memory import read
 from psloc.kernels.random import keyed
 
 # Decays that are followed together. One has about three particles in flight at most, and ten deposits.
-BATCH = 2048
-LOG_SIZE = 512 * BATCH
+BATCH = 4096
+LOG_SIZE = 256 * BATCH
 # The odd sizes spread a bank's rows over the cache.
-WORK = p.work_type(decays=BATCH, particles=16 * BATCH + 320, deposits=LOG_SIZE + 80, steps=1 << 14)
+WORK = p.work_type(decays=BATCH, particles=8 * BATCH + 320, deposits=LOG_SIZE + 80, steps=1 << 14)
 # A decay's hits are found in a hash table of this size, which is also the most deposits that it may have.
 SLOTS = 1 << 14
 SUMS = np.dtype(
@@ -37,7 +37,7 @@ SUMS = np.dtype(
 def _sort_by_decay(log: Record, sums: Record, rows: int) -> None:
     """A counting sort keeps each decay's order, so that its sums do not depend on the other decays."""
     ends = sums.next_of_row
-    ends[:] = 0
+    ends[: rows + 1] = 0
     for entry in range(log.count):
         ends[read(log, entry, p.DEPOSIT)[0] + np.uint64(1)] += 1
     for row in range(rows):

@@ -38,14 +38,18 @@ def in_world(world: Record, point: Vector) -> bool:
 
 
 @inline
+def _within(place: Place, clearance: float, to_boundary: float) -> Place:
+    return Place(place.medium, place.channel, min(place.clearance, clearance), min(place.to_boundary, to_boundary))
+
+
+@inline
 def _outside(span: Span, so_far: Place) -> Place:
-    to_boundary = min(so_far.to_boundary, min(span.entry, span.again))
-    return Place(so_far.medium, so_far.channel, min(so_far.clearance, -span.depth), to_boundary)
+    return _within(so_far, -span.depth, min(span.entry, span.again))
 
 
 @inline
 def _inside(span: Span, own: Place) -> Place:
-    return Place(own.medium, own.channel, min(own.clearance, span.depth), min(own.to_boundary, span.exit))
+    return _within(own, span.depth, span.exit)
 
 
 @inline
@@ -53,29 +57,29 @@ def _with_solid(volume: Record, cells: np.ndarray, point: Vector, direction: Vec
     frame = v.solid_frame(volume, point, direction)
     span = frame.span
     if volume.kind != v.VOXELS:
-        return where(
-            span.depth > 0.0, Place(volume.medium, volume.channel, span.depth, span.exit), _outside(span, so_far)
-        )
-    own = _inside(span, v.in_voxel(volume, cells, frame))
-    under = Place(
-        so_far.medium, so_far.channel, min(so_far.clearance, own.clearance), min(so_far.to_boundary, own.to_boundary)
-    )
-    return where(span.depth > 0.0, where(own.medium == v.CLEAR, under, own), _outside(span, so_far))
+        own = Place(volume.medium, volume.channel, span.depth, span.exit)
+        return where(span.depth > 0.0, own, _outside(span, so_far))
+    voxel = _inside(span, v.in_voxel(volume, cells, frame))
+    shown = where(voxel.medium == v.CLEAR, _within(so_far, voxel.clearance, voxel.to_boundary), voxel)
+    return where(span.depth > 0.0, shown, _outside(span, so_far))
 
 
 @inline
-def locate(geometry: Geometry, point: Vector, direction: Vector, wanted: np.uint32, with_solids: bool) -> Place:
-    """Its `to_boundary` is only right if STEP is `wanted`. A point in a module needs no look at the solids."""
-    place = spread(Place(GAS, v.UNSCORED, FAR, FAR), point[0])
-    for index in range(len(geometry.solids) if with_solids else 0):
-        place = _with_solid(geometry.solids[index], geometry.cells, point, direction, place)
+def locate(geometry: Geometry, point: Vector, direction: Vector, wanted: np.uint32) -> Place:
+    """Its `to_boundary` is only right if STEP is `wanted`."""
+    by_arrays = by_solids = spread(Place(GAS, v.UNSCORED, FAR, FAR), point[0])
+    in_module = spread(False, point[0])
     for volume in geometry.arrays:
         frame = v.array_frame(volume, point, direction, wanted)
-        place = _outside(frame.span, place)
-        inside = frame.span.depth > 0.0
+        by_arrays, inside = where(in_module, by_arrays, _outside(frame.span, by_arrays)), frame.span.depth > 0.0
         if in_any_lane(inside):
-            place = where(inside, _inside(frame.span, v.in_module(volume, frame)), place)
-    return place
+            by_arrays = where(inside, _inside(frame.span, v.in_module(volume, frame)), by_arrays)
+            in_module |= inside
+    if not in_any_lane(~in_module):
+        return by_arrays
+    for volume in geometry.solids:
+        by_solids = _with_solid(volume, geometry.cells, point, direction, by_solids)
+    return where(in_module, by_arrays, _within(by_solids, by_arrays.clearance, by_arrays.to_boundary))
 
 
 @inline

@@ -1,7 +1,9 @@
 """An experiment's matter, laid out as the volumes that the kernels read."""
 
+import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +78,23 @@ def _cells(media: np.ndarray) -> np.ndarray:
     return (reach.astype(np.uint32) << 8 | media).ravel()
 
 
-def _module_volumes(filled: FilledLattice) -> Iterator[np.ndarray]:
+def _stacks(lattices: list[FilledLattice]) -> Iterator[list[FilledLattice]]:
+    """Arrays that follow one another, and are the same ring at even steps along z, are followed as one."""
+
+    def but_for_z(filled: FilledLattice) -> tuple[Any, ...]:
+        return replace(filled.lattice, label="", centre_mm=(*filled.lattice.centre_mm[:2], 0)), *filled[2:]
+
+    for _, group in itertools.groupby(lattices, but_for_z):
+        stack = list(group)
+        steps = np.diff([filled.lattice.centre_mm[2] for filled in stack])
+        if len(steps) and np.ptp(steps) < 1e-6 and stack[0].lattice.rings(FEWEST_IN_RING)[0].copies > 1:
+            yield stack
+        else:
+            yield from ([filled] for filled in stack)
+
+
+def _module_volumes(stack: list[FilledLattice]) -> Iterator[np.ndarray]:
+    filled, places = stack[0], np.array([one.lattice.centre_mm[2] for one in stack])
     lattice, (middle, _) = filled.lattice, filled.lattice.wedge_rad
     for first, stride, copies in lattice.rings(FEWEST_IN_RING):
         angle, walls = lattice.angles_rad[first], middle + np.array([1, -1]) * (math.pi / copies - math.pi / 2)
@@ -86,9 +104,9 @@ def _module_volumes(filled: FilledLattice) -> Iterator[np.ndarray]:
             medium=filled.crystal_medium,
             filler=filled.filler_medium,
             channel=filled.first_crystal + first * lattice.per_module,
-            centre=lattice.centre_mm,
+            centre=(*lattice.centre_mm[:2], places.mean()),
             half=lattice.half_size_mm,
-            overshoot=_overshoot(np.array([lattice.radii_mm[1]] * 2 + [abs(lattice.corners_mm[..., 2]).max()])),
+            overshoot=_overshoot(np.array([lattice.radii_mm[1]] * 2 + [abs(places).max() + lattice.half_size_mm[2]])),
             crystal_half=np.divide(lattice.crystal_mm, 2),
             grid=_grid((lattice.count, lattice.blocks), (lattice.pitch_mm, lattice.block_pitch_mm)),
             turn=angle / (2 * math.pi),
@@ -100,6 +118,9 @@ def _module_volumes(filled: FilledLattice) -> Iterator[np.ndarray]:
             wedge_turn=(angle + middle) / (2 * math.pi),
             least_radius=lattice.radii_mm[0],
             most_radius=lattice.radii_mm[1],
+            stack=_grid(len(stack), places[1] - places[0] if len(stack) > 1 else 1.0),
+            stack_step=len(lattice),
+            stack_half=np.ptp(places) / 2 + lattice.half_size_mm[2],
             wall_normals=np.column_stack([np.cos(walls), np.sin(walls)]),
         )
         if lattice.is_round:
@@ -131,9 +152,9 @@ def lay_out(matter: Matter, sources: Solids | None) -> tuple[Geometry, list[Zone
             cells.append(_cells(media[solid.labels]))
         volume["zone"] = zones.setdefault(zone, len(zones))
         volumes.append(volume)
-    for filled in matter.lattices:
-        for volume in _module_volumes(filled):
-            volume["zone"] = zones.setdefault(frozenset([filled.crystal_medium, filled.filler_medium]), len(zones))
+    for stack in _stacks(matter.lattices):
+        for volume in _module_volumes(stack):
+            volume["zone"] = zones.setdefault(frozenset([stack[0].crystal_medium, stack[0].filler_medium]), len(zones))
             volumes.append(volume)
     count, table = len(solids.members), np.stack(volumes)
     return Geometry(table[:count], table[count:], np.concatenate(cells), (sources or Solids([])).table), list(zones)

@@ -57,6 +57,9 @@ VOLUME = np.dtype(
         # Of a ring: the middle of its first wedge in turns, the radii between which it lies, and the wedge's two walls.
         *((name, np.float32) for name in ("copies", "per_copies", "wedge_turn", "least_radius", "most_radius")),
         ("wall_normals", np.float32, (2, 2)),
+        # Of like rings along z, as one volume: their row of `grid`, their step in crystal numbers, and half their length.
+        ("stack", np.float32, (6,)),
+        *((name, np.float32) for name in ("stack_step", "stack_half")),
         # Of voxels, whose `half` and `overshoot` count in voxels: the map to those from their middle, their sizes in
         # mm, and the place of the first in the array of all cells.
         ("to_grid", np.float32, (3, 4)),
@@ -68,11 +71,14 @@ VOLUME = np.dtype(
 
 
 class Frame(NamedTuple):
-    """A ray along the axes of a volume, or of the one of a ring's modules that it meets first, and its span there."""
+    """A ray along the axes of a volume, or of the one of a ring's modules that it meets first, and its span there.
+
+    `number` is that module's first crystal, counted from the volume's.
+    """
 
     point: Vector
     direction: Vector
-    copy: float
+    number: float
     span: Span
 
 
@@ -117,12 +123,21 @@ def _in_can(volume: Record, point: Vector, direction: Vector, half: np.ndarray, 
 
 
 @inline
-def _module_frame(volume: Record, point: Vector, direction: Vector, copy: float) -> Frame:
+def _module_frame(volume: Record, point: Vector, direction: Vector, number: float) -> Frame:
     """For a ray that has been turned back to the module's axes."""
     own = _from_centre(volume, point)
     if volume.kind >= CAN:
-        return Frame(own, direction, copy, whole(_in_can(volume, own, direction, volume.half, volume.rounds[0])))
-    return Frame(own, direction, copy, whole(_in_own_box(volume, own, direction, volume.half)))
+        return Frame(own, direction, number, whole(_in_can(volume, own, direction, volume.half, volume.rounds[0])))
+    return Frame(own, direction, number, whole(_in_own_box(volume, own, direction, volume.half)))
+
+
+@inline
+def _nearest(row: np.ndarray, number: float, place: float) -> tuple[float, float]:
+    """`number` with the index of the nearest along a `row` of the grid as its next digit, and the place from that one."""
+    if row[LAST] == 0.0:
+        return number, place
+    index = floor(min(max(place * row[PER_PITCH] + row[HALF_COUNT], 0.0), row[LAST]))
+    return number * row[COUNT] + index, place - (index - row[MIDDLE]) * row[PITCH]
 
 
 @inline
@@ -134,7 +149,7 @@ def _in_annulus(volume: Record, point: Vector, direction: Vector) -> Chord:
     squared, radius = moment * moment * slowness, math.sqrt(x * x + y * y)
     in_bore = math.sqrt(max(volume.least_radius * volume.least_radius - squared, 0.0) * slowness)
     in_all = math.sqrt(max(volume.most_radius * volume.most_radius - squared, 0.0) * slowness)
-    ends = between_planes(z - volume.centre[2], direction[2], volume.half[2], volume.overshoot[2])
+    ends = between_planes(z - volume.centre[2], direction[2], volume.stack_half, volume.overshoot[2])
     depth = min(min(radius - volume.least_radius, volume.most_radius - radius), ends.depth)
     start = max(max(along - in_all, ends.near), 0.0)
     start = where(depth > 0.0, 0.0, where(abs(start - along) < in_bore, along + in_bore, start))
@@ -161,19 +176,25 @@ def _ring_frame(volume: Record, point: Vector, direction: Vector, wanted: np.uin
     if not in_any_lane(is_near):
         return Frame(point, direction, far, afar)
 
-    x, y, _ = moved(point, direction, annulus.near) if wanted == FLIGHT else point
+    x, y, z = moved(point, direction, annulus.near) if wanted == FLIGHT else point
     turn = turns_of(x, y) - volume.wedge_turn
     copy = floor((turn - floor(turn)) * volume.copies + 0.5)
     copy = where(copy < volume.copies, copy, 0.0)
     cosine, sine = turned_by(volume.turn + copy * volume.per_copies)
     point, direction = _turned_back(point, cosine, sine), _turned_back(direction, cosine, sine)
-    own, _, _, span = _module_frame(volume, point, direction, copy)
     left, right = _wall(volume, 0, point, direction), _wall(volume, 1, point, direction)
-    again = max(min(left[1], right[1]), volume.overshoot[0])
+    number, to_wall, again = copy * volume.number_step, min(left[0], right[0]), min(left[1], right[1])
+    if volume.stack[LAST] > 0.0:
+        ring, from_middle = _nearest(volume.stack, spread(0.0, z), z - volume.centre[2])
+        number, point = number + ring * volume.stack_step, (point[0], point[1], point[2] - (z - volume.centre[2] - from_middle))
+        cell = between_planes(point[2] - volume.centre[2], direction[2], 0.5 * abs(volume.stack[PITCH]), 2.0 * volume.overshoot[2])
+        to_wall, again = min(to_wall, abs(cell.depth)), min(again, where(cell.far > 0.0, cell.far, FAR))
+    own, _, _, span = _module_frame(volume, point, direction, number)
+    again = max(again, volume.overshoot[0])
     if wanted == FLIGHT:
         again = where(again < annulus.far, max(again, annulus.near), FAR)
-    depth = where(span.depth > 0.0, span.depth, max(span.depth, -abs(min(left[0], right[0]))))
-    return Frame(own, direction, copy, where(is_near, Span(depth, span.entry, span.exit, again), afar))
+    depth = where(span.depth > 0.0, span.depth, max(span.depth, -abs(to_wall)))
+    return Frame(own, direction, number, where(is_near, Span(depth, span.entry, span.exit, again), afar))
 
 
 @inline
@@ -224,15 +245,6 @@ def array_frame(volume: Record, point: Vector, direction: Vector, wanted: np.uin
 
 
 @inline
-def _nearest(row: np.ndarray, number: float, place: float) -> tuple[float, float]:
-    """`number` with the index of the nearest along a `row` of the grid as its next digit, and the place from that one."""
-    if row[LAST] == 0.0:
-        return number, place
-    index = floor(min(max(place * row[PER_PITCH] + row[HALF_COUNT], 0.0), row[LAST]))
-    return number * row[COUNT] + index, place - (index - row[MIDDLE]) * row[PITCH]
-
-
-@inline
 def _nearest_in(rows: np.ndarray, number: float, point: Vector) -> tuple[float, Vector]:
     number, z = _nearest(rows[2], number, point[2])
     number, y = _nearest(rows[1], number, point[1])
@@ -252,7 +264,7 @@ def _to_next_layer(volume: Record, axis: int, place: float, heading: float) -> f
 @inline
 def in_module(volume: Record, frame: Frame) -> Place:
     """For a point inside the module, whose own surface is left out."""
-    (x, y, z), way, number = frame.point, frame.direction, frame.copy * volume.number_step
+    (x, y, z), way, number = frame.point, frame.direction, frame.number
     if volume.kind >= CAN:
         crystal = _in_can(volume, frame.point, way, volume.crystal_half, volume.rounds[1])
         to_crystal = entry_of(crystal)

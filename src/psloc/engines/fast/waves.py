@@ -62,7 +62,7 @@ def charged_wave(geometry: Geometry, world: Record, rules: Record, work: Record,
     for first in range(0, count, width_of(lanes)):
         before, track = read(work.charged, lanes + first, p.CHARGED)
         live = (lanes + first < count) & in_world(world, before.point)
-        place = locate(geometry, before.point, before.direction, STEP, True)
+        place = locate(geometry, before.point, before.direction, STEP)
         after, track, turns, is_hard, stops, jump_mm = step_charged(world, before, track, place)
         # A particle that only turns is still in its crystal, and adds up its losses there.
         p.deposit(work, live & ~turns, after.row, place.channel, track.scored, track.scored_ns, track.scored_at)
@@ -144,11 +144,11 @@ def _flights(geometry: Geometry, world: Record, work: Record, lanes: int) -> Non
 
 
 @routine
-def _landings(geometry: Geometry, world: Record, work: Record, bank: Record, with_solids: bool, lanes: int) -> None:
+def _landings(geometry: Geometry, world: Record, work: Record, bank: Record, lanes: int) -> None:
     count = _taken(bank)
     for first in range(0, count, width_of(lanes)):
         (before, rate), live = read(bank, lanes + first, p.LANDED), lanes + first < count
-        place = locate(geometry, before.point, before.direction, DEPTH, with_solids)
+        place = locate(geometry, before.point, before.direction, DEPTH)
         after, local_kev, electron, is_followed, survival, makes_pair = interact(world, before, place, rate)
         p.deposit(work, live, before.row, place.channel, local_kev, before.ns, before.point)
         if work.with_firsts:
@@ -166,8 +166,9 @@ def _landings(geometry: Geometry, world: Record, work: Record, bank: Record, wit
 @routine
 def photon_wave(geometry: Geometry, world: Record, work: Record, lanes: int) -> None:
     _flights(geometry, world, work, lanes)
-    for with_solids in (False, True):
-        _landings(geometry, world, work, work.elsewhere if with_solids else work.in_modules, with_solids, lanes)
+    # Those in modules are kept apart, since a group of them needs no look at the solids.
+    _landings(geometry, world, work, work.in_modules, lanes)
+    _landings(geometry, world, work, work.elsewhere, lanes)
     for index in range(_taken(work.pairs)):
         produce_pair(work, read(work.pairs, index, p.PARTICLE))
     _sum_film(work)

@@ -71,4 +71,4 @@ def _fill_decay_scheme(world: np.void, nuclide: Nuclide) -> None:
             world["daughter_lines"][index] = k_lines(daughter)
             world["k_edge_kev"][index] = element_table("k_edge_kev")[daughter - 1]
             world["k_yield"][index] = element_table("k_line_chance")[daughter - 1].sum()
-    world["k_capture"] = nuclide.k_capture
+    world["k_capture"] = nuclide.k_capture * world["k_yield"].any()
