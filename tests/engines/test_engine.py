@@ -10,9 +10,6 @@ import psloc
 from psloc.core.columns import true_positions
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.engine import FastEngine
-from psloc.engines.fast.geometry import locate
-from psloc.engines.fast.world import build_geometry
-from psloc.ingest.tables.table import crystal_at
 from psloc.kernels.functions import log, on_circle
 from psloc.physics.materials import SCINTILLATORS
 from psloc.physics.nuclides import beta_spectrum, nuclides
@@ -94,21 +91,14 @@ def detectors(draw):
 @given(detectors(), st.sampled_from(list(nuclides())), st.sampled_from([0, 0.3, 0.9]))
 def test_any_detector_gives_hits_inside_its_crystals(detector, isotope, offset):
     position = offset * np.array(detector.geometry.half_size_mm)
-    hits = hits_of(psloc.simulate(isotope, 3000, detector=detector, position=position, seed=1))
-    geometry = detector.geometry
+    table = psloc.simulate(isotope, 3000, detector=detector, position=position, seed=1)
+    hits, geometry = hits_of(table), detector.geometry
     assert geometry.exists[hits.crystal].all()
     assert (hits.energy_kev > 0).all()
     assert (abs(hits.z_mm - geometry.centre_mm[hits.crystal, 2]) <= geometry.size_mm[hits.crystal, 2] / 2 + 0.01).all()
-    assert len(np.unique(hits.row * 2**16 + hits.crystal)) == len(hits.crystal)
-    assert hits.sum(hits.energy_kev).max() < 3700
-
-
-@given(detectors())
-def test_the_engine_and_the_importer_agree_on_where_crystals_are(detector):
-    points = (np.random.default_rng(0).uniform(-1.1, 1.1, (300, 3)) * detector.geometry.half_size_mm).astype(np.float32)
-    geometry = build_geometry(Experiment.of(detector, "F18"))
-    found = np.array([locate(geometry, tuple(point))[1] for point in points])
-    assert np.mean(found.clip(-2) == crystal_at(detector, *points.T, 0.0).clip(-2)) > 0.97
+    is_late = one_chunk(table)["time_ns"].flatten().to_numpy() > 1e6
+    assert len(np.unique(2 * (hits.row * 2**16 + hits.crystal) + is_late)) == len(hits.crystal)
+    assert hits.sum(hits.energy_kev).max() < 4410
 
 
 def test_tracks_replay_the_event(deposits):

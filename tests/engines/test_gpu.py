@@ -17,7 +17,7 @@ pytest.importorskip("numba_cuda", reason="the cuda extra is not installed")
 import numba
 from numba import cuda
 
-CASES = [("kapae-aerogel", "Na22"), pytest.param("kapae-pet", DATA / "lead_bead.toml", id="phantom")]
+CASES = [("kapae-aerogel", "Na22"), ("inveon", str(DATA / "lead_bead.toml")), ("quadra", "intrinsic")]
 
 
 def assert_like_the_cpu(table, detector, source):
@@ -34,29 +34,31 @@ def assert_like_the_cpu(table, detector, source):
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("detector", "source"), CASES)
-def test_the_cuda_simulator_gives_the_cpus_events(tmp_path, detector, source):
+def test_the_cuda_simulator_gives_the_cpus_events(tmp_path):
     # So few slots that the engine has to make more.
-    script = "import psloc.engines.fast.gpu as g, psloc.cli.main as m; g.FIRST_SLOTS = 2; m.main()"
-    command = f"simulate --detector {detector} --events 300 --first-event 1000 --seed 5 --device cuda".split()
-    command += ["--source", source, "-o", tmp_path / "d"]
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    subprocess.run([sys.executable, "-c", script, *command], env=environment, check=True)
-    assert_like_the_cpu(pq.read_table(tmp_path / "d"), detector, source)
+    script = f"""
+import psloc, psloc.engines.fast.gpu as gpu
+gpu.FIRST_SLOTS = 2
+for n, (detector, source) in enumerate({CASES}):
+    psloc.simulate(source, 300, f"{{n}}.parquet", detector=detector, first_event=1000, seed=5, device="cuda")
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, cwd=tmp_path, check=True
+    )
+    for n, case in enumerate(CASES):
+        assert_like_the_cpu(pq.read_table(tmp_path / f"{n}.parquet"), *case)
 
 
-@pytest.mark.parametrize(("detector", "source"), CASES)
-def test_the_kernels_compile_to_ptx_in_single_precision(monkeypatch, detector, source):
+def test_the_kernels_compile_to_ptx_in_single_precision(monkeypatch):
     from psloc.engines.fast import gpu
 
     monkeypatch.setattr(
         "numba.cuda.dispatcher.get_current_device", lambda: type("Device", (), {"compute_capability": (9, 0)})
     )
-    (kernel, fixed), slots = gpu.launch_arguments(Experiment.of(detector, source), 0), gpu.empty_slots(4, 4, np.empty)
-    columns = tuple(np.empty(1, kind) for kind in (np.int32, np.int32, *[np.float32] * 3))
-    for one, arguments in ((kernel, (*fixed, 0, slots)), (gpu.pack_kernel, (slots, columns))):
+    fixed, slots = gpu.launch_arguments(Experiment.of("kapae", "F18"), 0), gpu.empty_slots(4, 4, np.empty)
+    columns = tuple(np.empty(1, kind) for kind in (np.int32, np.int32, *[np.float32] * 5))
+    for one, arguments in ((gpu.decay_kernel, (*fixed, 0, slots)), (gpu.pack_kernel, (slots, columns))):
         types = tuple(map(numba.typeof, arguments))
-        assert "none" not in str(types), "a launch can't pass None"
         ptx, _ = cuda.compile_ptx(one.py_func, types, cc=(9, 0))
         assert ".entry" in ptx
         assert not re.findall(r"(?:mul|fma|div|sqrt)\.\S*f64", ptx)

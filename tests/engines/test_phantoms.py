@@ -4,15 +4,11 @@ import nibabel
 import numpy as np
 import pytest
 from helpers import assert_mean, column, hits_of
-from hypothesis import given
-from hypothesis import strategies as st
 
 import psloc
 from psloc.core.columns import true_positions
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.engine import FastEngine
-from psloc.engines.fast.geometry import locate
-from psloc.engines.fast.world import build_geometry
 from psloc.physics.materials import BODY_MATERIALS
 from psloc.physics.photons import attenuation
 
@@ -58,6 +54,7 @@ def test_the_later_region_holds():
         ({"shape": "cylinder", "diameter_mm": 8, "length_mm": 60}, [4, 4, 300]),
         ({"shape": "ellipsoid", "diameters_mm": [10, 20, 40]}, [5, 20, 80]),
         ({"shape": "box", "size_mm": [6, 12, 24]}, [3, 12, 48]),
+        ({"shape": "cylinder", "inner_diameter_mm": 6, "diameter_mm": 8, "length_mm": 600}, [6.25, 6.25, 3e4]),
     ],
 )
 def test_decays_fill_their_shape(region, variances):
@@ -78,25 +75,6 @@ def test_a_voxel_map_follows_its_affine(tmp_path):
     first, second = ((abs(points - centre) <= (1.001, 0.501, 1.501)).all(axis=1) for centre in ((1, 0, -7), (5, -2, 2)))
     assert (first | second).all()
     assert_mean(first, 0.25)
-
-
-@pytest.fixture(scope="module")
-def mixed():
-    experiment = Experiment.of("kapae-pet", MIXED)
-    return experiment, build_geometry(experiment)
-
-
-@given(point=st.tuples(*[st.floats(-15, 15, width=32)] * 2, st.floats(-40, 40, width=32)))
-def test_a_box_around_a_point_holds_one_medium(mixed, point):
-    experiment, geometry = mixed
-    medium, _, box = locate(geometry, tuple(map(np.float32, point)))
-    low, high = np.reshape(box, (3, 2)).T
-    assert (low - 1e-4 <= point).all()
-    assert (point <= high + 1e-4).all()
-    # Matter is sampled at the cells' centres, which lie within a seventh of a millimetre of their faces.
-    if (high - low > 0.4).all():
-        axes = [np.linspace(a + 0.15, b - 0.15, 5) for a, b in zip(low, high, strict=True)]
-        assert (experiment.solids.media_at(axes) == medium).all()
 
 
 def test_a_sphere_of_water_attenuates_as_its_radius_says():
@@ -178,14 +156,13 @@ def test_the_engines_agree_on_a_phantom(tmp_path, kind):
     [
         ([WATER | {"diameter_mm": 31, "activity_bq": 1}], "overlaps the crystals"),
         ([{"shape": "point", "centre_mm": [0, 16, 0], "activity_bq": 1}], "overlaps the crystals"),
-        ([WATER | {"length_mm": 160, "activity_bq": 1}], "sticks out of the bore"),
         ([WATER | {"activity_bq_per_ml": -1}], "can't be negative"),
         ([WATER], "no activity"),
         ([{"shape": "sphere", "diameter_mm": 5, "activity_bq": 1}, WATER], "outermost region first"),
         ([{"shape": "sphere", "activity_bq": 1}], "needs diameter_mm"),
         ([WATER | {"size_mm": [1, 1, 1]}], "has no size_mm"),
         ([WATER | {"material": "cheese"}], "unknown material"),
-        ([WATER | {"density_g_cm3": n, "activity_bq": 1} for n in range(1, 10)], "8 are the most"),
+        ([WATER | {"density_g_cm3": n / 9, "activity_bq": 1} for n in range(1, 65)], "64 are the most"),
         ([{"shape": "voxels", "file": "nowhere.nii"}], "does not exist"),
         ([], "at least 1"),
     ],

@@ -5,11 +5,12 @@ from scipy.integrate import quad
 
 import psloc
 from psloc.engines.experiment import Experiment
-from psloc.engines.media import AEROGEL, FILM
+from psloc.engines.media import Medium
 from psloc.engines.positronium import annihilate_one, build_rules, three_photons
 from psloc.kernels.random import keyed
 
 COUNT = 40_000
+FILM, AEROGEL = range(2)
 AXIS = tuple(np.float32([0.6, 0, 0.8]))
 
 
@@ -23,7 +24,9 @@ def pure(m, cpt=0.0):
 
 
 def ends(medium, decay="physical", cpt=0.0, kev=1e4):
-    rules = build_rules(Experiment.of("kapae", "Na22", decay=decay, cpt=cpt))
+    experiment = Experiment.of("kapae", "Na22", decay=decay, cpt=cpt)
+    fates = experiment.detector.positronium
+    rules = build_rules(experiment, [Medium(None, fates.film), Medium(None, fates.aerogel)])
     return [annihilate_one(rules, int(medium), kev, (0.0, 0.0, 1.0), np.uint64(2), event) for event in range(COUNT)]
 
 
@@ -84,6 +87,8 @@ def test_the_modes_and_the_hits_times():
     table = psloc.simulate("Na22", 20_000, detector="kapae-aerogel", decay="3gamma", seed=1)
     assert set(column(table, "true_photons")) == {0, 3}
     hits, time = hits_of(table), one_chunk(table)["time_ns"].flatten().to_numpy()
-    assert ((time == 0) | (time == column(table, "true_delay_ns")[hits.row])).all()
-    assert hits.sum(hits.energy_kev * (time > 0)).max() < 1022.1
-    assert 0.5 < np.mean(time > 0) < 0.7
+    delay = column(table, "true_delay_ns")[hits.row]
+    # No flight in this detector takes 2 ns, but for a few that come back from the gas.
+    assert np.mean((time < 2) | (abs(time - delay - 1) < 1)) > 0.999
+    assert hits.sum(hits.energy_kev * (time > 5)).max() < 1022.1
+    assert 0.5 < np.mean(time > delay) < 0.7

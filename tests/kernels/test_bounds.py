@@ -15,8 +15,7 @@ from psloc.analyses.pet import projector
 from psloc.analyses.pet.grid import Grid
 from psloc.engines.experiment import Experiment
 from psloc.engines.fast.engine import FastEngine
-from psloc.engines.media import AEROGEL
-from psloc.engines.positronium import annihilate_one, build_rules
+from psloc.engines.positronium import annihilate_one
 from psloc.kernels.jit import inline
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -45,13 +44,16 @@ def run_the_kernels():
     for delayed in (False, True):
         psloc.read(STORED / "raw/run.bin", calibration=STORED / "calibration.json", delayed=delayed)
 
+    for detector, source in (("quadra", "intrinsic"), ("pals-bench", "I124"), ("inveon", PHANTOM)):
+        psloc.simulate(source, 3000, detector=detector, seed=1)
+
     # What only a picture of tracks, the training for PET and the Geant4 engine call.
     experiment = Experiment.of("kapae-aerogel", "Na22")
     engine = FastEngine(experiment, 1, with_firsts=True)
     engine(range(3000))
     for event in range(100):
         engine.tracks(event)
-        annihilate_one(build_rules(experiment), int(AEROGEL), 200.0, (0.0, 0.0, 1.0), np.uint64(1), event)
+        annihilate_one(engine.tables[1], 3, 200.0, (0.0, 0.0, 1.0), np.uint64(1), event)
     Experiment.of("kapae-pet", PHANTOM).solids.decay_points(1, range(1000))
 
     # Lines that graze the image, miss it, or run along the voxels' edges.

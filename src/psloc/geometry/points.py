@@ -142,7 +142,7 @@ def _point_in(table: SolidTable, solid: Record, bits: np.uint64, more_bits: np.u
 
 @inline
 def _tried_point(table: SolidTable, choice: float, wanted: bool, state: np.uint64) -> tuple[Vector, bool]:
-    """A point in the solid that `choice` falls on, and whether a later one covers it. A point source is never covered."""
+    """A point in the solid that `choice` falls on, and whether a later one covers it, as none does a point source."""
     state, bits = draw(state)
     point, placed, more_bits = spread((0.0, 0.0, 0.0), choice), spread(False, choice), draw(state)[1]
     fills = covered = placed

@@ -11,7 +11,6 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +25,11 @@ _SHARED_FOLDERS = ("geometry", "kernels", "physics")
 
 def inline(function: Function) -> Function:
     """A helper that is compiled into each of its callers."""
-    return numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(_single_precision(function))
+    helper = numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(_single_precision(function))
+    # Numba would compile it anew for each constant that it is called with.
+    template_for = helper.get_call_template
+    helper.get_call_template = lambda kinds, named: template_for(tuple(map(numba.types.unliteral, kinds)), named)
+    return helper
 
 
 def routine(function: Function) -> Function:
@@ -62,20 +65,6 @@ def _single_precision(function: Function) -> Function:
 
 # np.float32, typed as what it stands for.
 single: Callable[[Any], float] = cast(Any, np.float32)
-
-
-@intrinsic
-def arguments_do_not_overlap(_: Any) -> Any:
-    """Promise that the calling routine's pointers are distinct, which lets LLVM vectorise loops that look up tables."""
-
-    def mark(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        for argument in builder.function.args:
-            if argument.type.is_pointer:
-                argument.add_attribute("noalias")
-        builder.function.attributes.add("noinline")
-        return context.get_dummy_value()
-
-    return numba.void(), mark
 
 
 @cache

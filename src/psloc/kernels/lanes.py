@@ -1,14 +1,14 @@
 """Numbers in SIMD lanes, so that one piece of code serves a single particle and a group of them.
 
-A function that uses arithmetic, comparisons, `&`, `|`, `~`, `min`, `max`, `abs`, `math.sqrt` and this module's functions
-compiles for plain numbers and for lanes alike. It chooses with `where` in place of `if`. A plain number that meets lanes
-is spread over them.
+A function that uses arithmetic, comparisons, `&`, `|`, `~`, `min`, `max`, `abs`, `math.sqrt` and this module's
+functions compiles for plain numbers and for lanes alike. It chooses with `where` in place of `if`. A plain number that
+meets lanes is spread over them.
 """
 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import config, types
@@ -16,7 +16,8 @@ from numba.core import cgutils, codegen
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
-Value = TypeVar("Value")
+# A bool, or one in each lane.
+Mask = Any
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # How many 32-bit numbers one of the processor's registers holds.

@@ -164,7 +164,9 @@ def _in_order(builder: Any, words: Any, order: Any) -> Any:
     """LLVM makes one permutation of this."""
     result = words.type(None)
     for lane in map(WORD, range(REGISTER)):
-        result = builder.insert_element(result, builder.extract_element(words, builder.extract_element(order, lane)), lane)
+        result = builder.insert_element(
+            result, builder.extract_element(words, builder.extract_element(order, lane)), lane
+        )
     return result
 
 

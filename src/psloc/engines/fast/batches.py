@@ -1,5 +1,7 @@
 """The order of work on a CPU: a batch of decays advances in waves, and its deposits are summed by decay and crystal."""
 
+from typing import Any
+
 import numpy as np
 
 from psloc.engines.decays import Decays
@@ -34,17 +36,23 @@ SUMS = np.dtype(
 
 
 @inline
+def _row_of(log: Record, entry: int) -> Any:
+    """Unsigned, so that an index made of it needs no test for a negative."""
+    return np.uint32(read(log, entry, p.DEPOSIT)[0])
+
+
+@inline
 def _sort_by_decay(log: Record, sums: Record, rows: int) -> None:
     """A counting sort keeps each decay's order, so that its sums do not depend on the other decays."""
     ends = sums.next_of_row
     ends[: rows + 1] = 0
     for entry in range(log.count):
-        ends[read(log, entry, p.DEPOSIT)[0] + np.uint64(1)] += 1
+        ends[_row_of(log, entry) + np.uint64(1)] += 1
     for row in range(rows):
         sums.overflowed |= ends[row + 1] >= SLOTS
         ends[row + 1] += ends[row]
     for entry in range(log.count):
-        row = read(log, entry, p.DEPOSIT)[0]
+        row = _row_of(log, entry)
         sums.order[ends[row]] = entry
         ends[row] += 1
 
@@ -59,8 +67,8 @@ def _number_hits(log: Record, sums: Record, offsets: np.ndarray, first_row: np.u
     free, options = np.uint64(0), sums.options
     for index in range(log.count):
         entry = sums.order[index]
-        row, signed = read(log, entry, p.DEPOSIT)[:2]
-        tried = channel = np.uint32(signed)
+        row, channel = _row_of(log, entry), np.uint32(read(log, entry, p.DEPOSIT)[1])
+        tried = channel
         slot = sums.last[tried & np.uint32(SLOTS - 1)]
         while min(np.uint32(slot[0] == first_row + row), slot[1] ^ channel):
             tried = np.uint32(tried + 1)

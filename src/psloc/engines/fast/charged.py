@@ -16,7 +16,7 @@ from psloc.engines.fast.particles import Particle, Track, species_of
 from psloc.engines.fast.records import row_of, unpack
 from psloc.engines.fast.volumes import Place
 from psloc.kernels.jit import Record, inline, single
-from psloc.kernels.lanes import where
+from psloc.kernels.lanes import Mask, where
 from psloc.kernels.memory import look_up, look_up_four
 from psloc.kernels.random import bit_field, bit_fraction, draw
 from psloc.kernels.vectors import Vector, moved, turned
@@ -33,9 +33,9 @@ class Step(NamedTuple):
 
     particle: Particle
     track: Track
-    turns: bool
-    is_hard: bool
-    stops: bool
+    turns: Mask
+    is_hard: Mask
+    stops: Mask
     jump_mm: float
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psloc.engines.fast import volumes as v
+from psloc.engines.fast.modules import FLIGHT, array_frame, in_module
 from psloc.engines.fast.rays import FAR, Span
 from psloc.engines.fast.volumes import Place
 from psloc.engines.media import GAS
@@ -68,18 +69,18 @@ def _with_solid(volume: Record, cells: np.ndarray, point: Vector, direction: Vec
 def locate(geometry: Geometry, point: Vector, direction: Vector, wanted: np.uint32) -> Place:
     """Its `to_boundary` is only right if STEP is `wanted`."""
     by_arrays = by_solids = spread(Place(GAS, v.UNSCORED, FAR, FAR), point[0])
-    in_module = spread(False, point[0])
+    in_any_module = spread(False, point[0])
     for volume in geometry.arrays:
-        frame = v.array_frame(volume, point, direction, wanted)
-        by_arrays, inside = where(in_module, by_arrays, _outside(frame.span, by_arrays)), frame.span.depth > 0.0
+        frame = array_frame(volume, point, direction, wanted)
+        by_arrays, inside = where(in_any_module, by_arrays, _outside(frame.span, by_arrays)), frame.span.depth > 0.0
         if in_any_lane(inside):
-            by_arrays = where(inside, _inside(frame.span, v.in_module(volume, frame)), by_arrays)
-            in_module |= inside
-    if not in_any_lane(~in_module):
+            by_arrays = where(inside, _inside(frame.span, in_module(volume, frame)), by_arrays)
+            in_any_module |= inside
+    if not in_any_lane(~in_any_module):
         return by_arrays
     for volume in geometry.solids:
         by_solids = _with_solid(volume, geometry.cells, point, direction, by_solids)
-    return where(in_module, by_arrays, _within(by_solids, by_arrays.clearance, by_arrays.to_boundary))
+    return where(in_any_module, by_arrays, _within(by_solids, by_arrays.clearance, by_arrays.to_boundary))
 
 
 @inline
@@ -98,5 +99,5 @@ def look_ahead(geometry: Geometry, point: Vector, direction: Vector) -> tuple[St
     for volume in geometry.solids:
         solid = _with_span(volume.zone, v.solid_frame(volume, point, direction).span, solid)
     for volume in geometry.arrays:
-        module = _with_span(volume.zone, v.array_frame(volume, point, direction, v.FLIGHT).span, module)
+        module = _with_span(volume.zone, array_frame(volume, point, direction, FLIGHT).span, module)
     return solid, module

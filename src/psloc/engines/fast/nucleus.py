@@ -1,5 +1,7 @@
 """The particles that a nucleus gives."""
 
+from typing import Any
+
 import numpy as np
 
 from psloc.engines.fast import records as r
@@ -10,7 +12,7 @@ from psloc.engines.positronium import positron_polarisation
 from psloc.geometry.points import decay_point
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, routine
-from psloc.kernels.lanes import in_any_lane, spread, where
+from psloc.kernels.lanes import Mask, in_any_lane, spread, where
 from psloc.kernels.memory import look_up, look_up_four, push
 from psloc.kernels.random import bit_fraction, draw, keyed
 from psloc.kernels.vectors import from_quantiles, isotropic
@@ -24,7 +26,7 @@ def _child(nucleus: Particle, key: np.uint64, kev: float) -> tuple[Particle, flo
 
 
 @routine
-def _fill_vacancy(world: Record, work: Record, mask: bool, branch: int, nucleus: Particle, key: np.uint64) -> None:
+def _fill_vacancy(world: Record, work: Record, mask: Mask, branch: int, nucleus: Particle, key: np.uint64) -> None:
     """The daughter's K shell gives an X-ray or none. One electron takes the rest of its binding energy."""
     bits = keyed(key, 0)
     shines = bit_fraction(bits, 0, 23) < look_up(world.k_yield, (branch,))
@@ -35,7 +37,7 @@ def _fill_vacancy(world: Record, work: Record, mask: bool, branch: int, nucleus:
 
 
 @inline
-def _cascade(world: Record, work: Record, live: bool, branch: int, nucleus: Particle, state: np.uint64) -> None:
+def _cascade(world: Record, work: Record, live: Mask, branch: int, nucleus: Particle, state: np.uint64) -> None:
     """Each transition gives a photon or a conversion electron, after its level's life if that is an isomer."""
     for index in range(r.MAX_CASCADE):
         kev, up_to_k, converted, mean_life_ns = look_up_four(world.cascade, (branch, index))
@@ -61,7 +63,7 @@ def _cascade(world: Record, work: Record, live: bool, branch: int, nucleus: Part
 
 
 @inline
-def decay(geometry: Geometry, world: Record, work: Record, row: int, live: bool, state: np.uint64) -> None:
+def decay(geometry: Geometry, world: Record, work: Record, row: Any, live: Mask, state: np.uint64) -> None:
     """Choose a branch, and start its β particle or what a K capture gives, and its cascade."""
     state, key = draw(state)
     origin = spread((world.source[0], world.source[1], world.source[2]), row)

@@ -1,6 +1,6 @@
 """Particles, and the banks that hold those in flight and what they leave."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from psloc.engines.decays import CODES, FLOATS, LATE_NS
 from psloc.engines.fast.volumes import TRIGGER
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, single
-from psloc.kernels.lanes import in_any_lane, where
+from psloc.kernels.lanes import Mask, in_any_lane, where
 from psloc.kernels.memory import bank_type, push
 from psloc.kernels.random import bit_fraction, draw
 from psloc.kernels.vectors import Vector
@@ -16,7 +16,7 @@ from psloc.kernels.vectors import Vector
 # Marks above a particle's row. Each of the annihilation's photons has its number, from 1, until it first deposits in a
 # crystal. A positron is primary if it is the decay's own.
 NUMBER_SHIFT, SPECIES_SHIFT = 16, 18
-ROW_MASK, IS_POSITRON, IS_PRIMARY = map(np.uint32, ((1 << NUMBER_SHIFT) - 1, 1 << SPECIES_SHIFT, 2 << SPECIES_SHIFT))
+ROW_MASK, IS_POSITRON, IS_PRIMARY = (1 << NUMBER_SHIFT) - 1, 1 << SPECIES_SHIFT, 2 << SPECIES_SHIFT
 # Set in the channel of an isomer's deposit.
 LATE = np.int32(1 << 30)
 
@@ -24,7 +24,7 @@ LATE = np.int32(1 << 30)
 class Particle(NamedTuple):
     """`row` is its decay's place in the batch, with the marks above, and `ns` the time since that decay."""
 
-    row: np.uint32
+    row: int
     state: np.uint64
     kev: float
     point: Vector
@@ -43,7 +43,7 @@ class Track(NamedTuple):
 
 
 # An example of what each bank holds.
-_INDEX, _FLOAT = np.uint32(0), single(0)
+_INDEX, _FLOAT = cast(int, np.int32(0)), single(0)
 _VECTOR = (_FLOAT, _FLOAT, _FLOAT)
 PARTICLE = Particle(_INDEX, np.uint64(0), _FLOAT, _VECTOR, _VECTOR, _FLOAT)
 CHARGED = (PARTICLE, Track(_FLOAT, _FLOAT, _FLOAT, _VECTOR, _FLOAT))
@@ -52,9 +52,9 @@ HARD, STOPPED = (*CHARGED, _INDEX), (PARTICLE, _INDEX, _FLOAT)
 # A photon where it has landed, with its drawn rate. A positron that gives three photons, with what it formed.
 LANDED, THREE = (PARTICLE, _FLOAT), (PARTICLE, _INDEX)
 # A row, a channel, an energy, a time and a point. In the film, a row and an energy.
-DEPOSIT, IN_FILM = (_INDEX, np.int32(0), _FLOAT, _FLOAT, _VECTOR), (_INDEX, _FLOAT)
+DEPOSIT, IN_FILM = (_INDEX, _INDEX, _FLOAT, _FLOAT, _VECTOR), (_INDEX, _FLOAT)
 # An annihilation's row, state, delay and point. A first interaction's row, point and crystal.
-END, FIRST = (_INDEX, _INDEX, _FLOAT, _VECTOR), (_INDEX, _VECTOR, np.int32(0))
+END, FIRST = (_INDEX, _INDEX, _FLOAT, _VECTOR), (_INDEX, _VECTOR, _INDEX)
 SPIN = _VECTOR
 
 
@@ -106,12 +106,12 @@ def has_overflowed(work: Record) -> bool:
 
 
 @inline
-def species_of(particle: Particle) -> np.uint32:
+def species_of(particle: Particle) -> int:
     return particle.row >> SPECIES_SHIFT & 1
 
 
 @inline
-def emit_charged(work: Record, mask: bool, marks: np.uint32, particle: Particle, survival: float) -> None:
+def emit_charged(work: Record, mask: Mask, marks: int, particle: Particle, survival: float) -> None:
     """Start an electron or a positron, which goes −ln(`survival`) mean free paths to its first hard event."""
     state, bits = draw(particle.state)
     marked = Particle(particle.row | marks, state, particle.kev, particle.point, particle.direction, particle.ns)
@@ -119,7 +119,7 @@ def emit_charged(work: Record, mask: bool, marks: np.uint32, particle: Particle,
 
 
 @inline
-def deposit(work: Record, mask: bool, row: np.uint32, channel: np.int32, kev: float, ns: float, point: Vector) -> None:
+def deposit(work: Record, mask: Mask, row: int, channel: np.int32, kev: float, ns: float, point: Vector) -> None:
     mask &= kev > 0.0
     in_crystal = mask & (channel >= 0)
     if in_any_lane(in_crystal):

@@ -1,7 +1,7 @@
 """One flight and interaction of a photon, by Woodcock's method.
 
-A photon crosses gas, a solid and a module, each as if all of it were its densest medium. Where it lands, it interacts with
-the chance that makes up the difference. It never has to find the crystals' faces.
+A photon crosses gas, a solid and a module, each as if all of it were its densest medium. Where it lands, it interacts
+with the chance that makes up the difference. It never has to find the crystals' faces.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from psloc.engines.fast.records import row_of, unpack, unpack_chances, unpack_ra
 from psloc.engines.fast.volumes import Place
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, single
-from psloc.kernels.lanes import from_bits, in_any_lane, spread, where
+from psloc.kernels.lanes import Mask, from_bits, in_any_lane, spread, where
 from psloc.kernels.memory import look_up, look_up_four
 from psloc.kernels.random import bit_fraction, draw
 from psloc.kernels.vectors import from_quantiles, isotropic, moved, recoil, turned
@@ -26,8 +26,8 @@ class Flight(NamedTuple):
 
     photon: Particle
     rate: float
-    lands: bool
-    in_module: bool
+    lands: Mask
+    in_module: Mask
 
 
 class Interaction(NamedTuple):
@@ -36,9 +36,9 @@ class Interaction(NamedTuple):
     photon: Particle
     local_kev: float
     electron: Particle
-    is_followed: bool
+    is_followed: Mask
     survival: float
-    makes_pair: bool
+    makes_pair: Mask
 
 
 @inline

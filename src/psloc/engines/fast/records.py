@@ -38,7 +38,7 @@ def row_energies(n: int) -> np.ndarray:
 
 
 @inline
-def row_of(kev: float, n: int) -> np.uint32:
+def row_of(kev: float, n: int) -> int:
     """The row that stands nearest to `kev`."""
     row = (float_bits(kev) - ((127 << 23) - (1 << (22 - n)))) >> (23 - n)
     return min(max(row, 0), OCTAVES << n)

@@ -10,6 +10,7 @@ from psloc.engines.fast.records import row_of, unpack_chances
 from psloc.engines.positronium import Photon
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, routine, single
+from psloc.kernels.lanes import Mask
 from psloc.kernels.memory import push
 from psloc.kernels.random import bit_fraction, draw, uniform
 from psloc.kernels.vectors import Vector, from_quantiles, recoil, turned
@@ -26,7 +27,7 @@ def child(parent: Particle, state: np.uint64, kev: float, direction: Vector) -> 
 
 
 @inline
-def emit_photon(work: Record, mask: bool, parent: Particle, state: np.uint64, made: Photon, number: int) -> np.uint64:
+def emit_photon(work: Record, mask: Mask, parent: Particle, state: np.uint64, made: Photon, number: int) -> np.uint64:
     """Start one of an annihilation's photons. Returns the parent's next state."""
     state, own = draw(state)
     row = parent.row & ROW_MASK | number << NUMBER_SHIFT

@@ -4,16 +4,19 @@
 random numbers, so a decay does not depend on the others in its batch. What is rare is done one particle at a time.
 """
 
+from typing import Any
+
 from psloc.engines import decays as d
 from psloc.engines.fast import particles as p
 from psloc.engines.fast import records as r
 from psloc.engines.fast.charged import step_charged
 from psloc.engines.fast.ends import at_its_end
 from psloc.engines.fast.geometry import Geometry, in_world, locate, look_ahead
+from psloc.engines.fast.modules import DEPTH, STEP
 from psloc.engines.fast.particles import Particle, Track
 from psloc.engines.fast.photons import fly, interact
 from psloc.engines.fast.secondaries import emit_photon, hard_event, produce_pair
-from psloc.engines.fast.volumes import DEPTH, STEP, UNSCORED
+from psloc.engines.fast.volumes import UNSCORED
 from psloc.engines.positronium import THREE_GAMMA, TWO_GAMMA, fate, polarised_three_photons, two_photons
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, routine
@@ -57,7 +60,7 @@ def _hard_events(world: Record, rules: Record, work: Record) -> None:
 
 
 @routine
-def charged_wave(geometry: Geometry, world: Record, rules: Record, work: Record, lanes: int) -> None:
+def charged_wave(geometry: Geometry, world: Record, rules: Record, work: Record, lanes: Any) -> None:
     count = _taken(work.charged)
     for first in range(0, count, width_of(lanes)):
         before, track = read(work.charged, lanes + first, p.CHARGED)
@@ -98,7 +101,7 @@ def _three_photon_ends(rules: Record, work: Record) -> None:
 
 
 @routine
-def annihilations(world: Record, rules: Record, work: Record, lanes: int) -> None:
+def annihilations(world: Record, rules: Record, work: Record, lanes: Any) -> None:
     """Of the positrons that have stopped. Only the decay's own forms positronium."""
     count = _taken(work.stopped)
     for first in range(0, count, width_of(lanes)):
@@ -126,7 +129,7 @@ def annihilations(world: Record, rules: Record, work: Record, lanes: int) -> Non
 
 
 @routine
-def _flights(geometry: Geometry, world: Record, work: Record, lanes: int) -> None:
+def _flights(geometry: Geometry, world: Record, work: Record, lanes: Any) -> None:
     count = _taken(work.photons)
     for first in range(0, count, width_of(lanes)):
         before = read(work.photons, lanes + first, p.PARTICLE)
@@ -144,7 +147,7 @@ def _flights(geometry: Geometry, world: Record, work: Record, lanes: int) -> Non
 
 
 @routine
-def _landings(geometry: Geometry, world: Record, work: Record, bank: Record, lanes: int) -> None:
+def _landings(geometry: Geometry, world: Record, work: Record, bank: Record, lanes: Any) -> None:
     count = _taken(bank)
     for first in range(0, count, width_of(lanes)):
         (before, rate), live = read(bank, lanes + first, p.LANDED), lanes + first < count
@@ -164,7 +167,7 @@ def _landings(geometry: Geometry, world: Record, work: Record, bank: Record, lan
 
 
 @routine
-def photon_wave(geometry: Geometry, world: Record, work: Record, lanes: int) -> None:
+def photon_wave(geometry: Geometry, world: Record, work: Record, lanes: Any) -> None:
     _flights(geometry, world, work, lanes)
     # Those in modules are kept apart, since a group of them needs no look at the solids.
     _landings(geometry, world, work, work.in_modules, lanes)
