@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
+from helpers import hits_of, with_hits
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
@@ -88,6 +89,12 @@ def test_hits_are_drawn_where_they_were_measured():
     figure = psloc.show(one_event([0, 50], points))
     assert titles(figure)[2].startswith("The largest hit")
     np.testing.assert_allclose(figure.axes[0].collections[-1].get_offsets(), points[:, :2], rtol=1e-6)
+
+
+def test_tracks_are_drawn_only_if_their_replay_gives_the_stored_hits():
+    deposits = psloc.simulate("Na22", 50, detector="pals-bench", seed=1)
+    assert "photon" in legend(psloc.show(deposits))
+    assert "photon" not in legend(psloc.show(with_hits(deposits, energy_kev=hits_of(deposits).energy_kev / 2)))
 
 
 def test_a_ring_is_unrolled():

@@ -49,8 +49,8 @@ def _find(data: Dataset, event: int | None) -> tuple[pa.RecordBatch, int]:
     raise InputError(f"{data.name} has no event " + ("with hits" if event is None else str(event)))
 
 
-def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
-    """Only this version's fast engine can replay a decay."""
+def _tracks(data: Dataset, event: int, hits: Hits) -> dict[str, np.ndarray] | None:
+    """Only this version's fast engine can replay a decay, and the replay must give the stored `hits`."""
     provenance = data.provenance
     step = provenance.history[0] if provenance.history else None
     if not step or (step.settings.get("engine"), step.program, len(provenance.history)) != ("fast", __version__, 1):
@@ -62,7 +62,10 @@ def _tracks(data: Dataset, event: int) -> dict[str, np.ndarray] | None:
     from psloc.engines.fast.engine import FastEngine
 
     experiment = Experiment.of(provenance.detector, provenance.source, None, provenance.decay, cpt)
-    return FastEngine(experiment, resolve_seed(seed)).tracks(event) if len(data.simulated) < 2 else None
+    engine = FastEngine(experiment, resolve_seed(seed))
+    replayed, stored = np.sort(Hits.of(engine(range(event, event + 1))).energy_kev), np.sort(hits.energy_kev)
+    is_same = len(data.simulated) < 2 and len(replayed) == len(stored) and np.allclose(replayed, stored, 1e-3, 0.1)
+    return engine.tracks(event) if is_same else None
 
 
 def _map(
@@ -95,7 +98,7 @@ def _event(data: Dataset, event: int | None, method: str | Path | Model | None) 
     if data.provenance.level == "events":
         figure = draw(draw_map=_map(data, chunk, row, method))
     else:
-        figure = draw(_tracks(data, number))
+        figure = draw(_tracks(data, number, hits))
     in_film = f": {chunk['trigger_kev'][row].as_py():.0f} keV in the film" if detector.film_half_mm else ""
     figure.suptitle(f"Event {number}{in_film}", fontsize=10)
     return figure
@@ -124,9 +127,8 @@ def _map_limits(data: Dataset, prefixes: Iterable[str]) -> np.ndarray:
         points = np.hstack([[numbers(chunk[f"{prefix}{name}"]) for name in XY] for prefix in prefixes])
         if (points := points[:, np.isfinite(points).all(axis=0)]).size:
             ends = np.quantile(points, (MAP_TAIL, 1 - MAP_TAIL), axis=1).T
-            return ends.mean(axis=1)[:, None] + max(1.2 * np.ptp(ends, axis=1).max(), LEAST_MAP_MM) * np.array(
-                [-0.5, 0.5]
-            )
+            side_mm = max(1.2 * np.ptp(ends, axis=1).max(), LEAST_MAP_MM)
+            return ends.mean(axis=1)[:, None] + [-side_mm / 2, side_mm / 2]
     raise InputError(f"{data.name} has no event with a position")
 
 

@@ -154,7 +154,7 @@ def test_the_windows_follow_the_nuclide_and_the_scintillator():
         ("Na22", "pals-bench", {"start_kev": (900, 800)}, "two rising numbers"),
         ("Na22", "pals-bench", {"stop_kev": (400, 900)}, "must lie above the stop window"),
         ("Na22", "pals-bench", {}, "a fit needs 200"),
-        ("Na22", "inveon", {}, "window_kev = .* has dropped every hit in the start window"),
+        ("Na22", "discovery-mi", {}, "window_kev = .* has dropped the hits of the start window"),
         ("I124", "kapae", {"clock": "prompt"}, "can't be told from 511 keV"),
         ("Na22", "kapae", {"clock": "film", "stop_kev": (400, 600)}, "not the film's"),
     ],

@@ -24,6 +24,8 @@ _PEAK_SIGMAS, _START_SIGMAS, _CLEAR_SIGMAS, _LEAST_SIGMAS = 2.5, 5.0, 4.0, 2.0
 _LEAST_SIGMA_KEV = 4.0
 # A scintillator with no heavier element has Compton edges and no peaks. A backscattered photon leaves under this in it.
 _HEAVIEST_IN_PLASTIC, _ABOVE_BACKSCATTER_KEV = 9, 200.0
+# The readout's own window must let this share of a window's width through.
+_LEAST_PASSED = 0.1
 
 
 def _prompt_kev(nuclide: Nuclide, branch: Branch) -> list[float]:
@@ -95,7 +97,7 @@ class Windows(NamedTuple):
                     "to try all the same, give --start-kev LOW HIGH"
                 )
         if stop_kev is None:
-            low = _ABOVE_BACKSCATTER_KEV if any(is_plastic) else above(ELECTRON_KEV, -_PEAK_SIGMAS)
+            low = _ABOVE_BACKSCATTER_KEV if all(is_plastic) else above(ELECTRON_KEV, -_PEAK_SIGMAS)
             stop_kev = low, min(above(ELECTRON_KEV, _PEAK_SIGMAS), start_kev[0])
         if not stop_kev[0] < stop_kev[1] <= start_kev[0]:
             raise InputError(
@@ -110,9 +112,9 @@ class Windows(NamedTuple):
     def _require_passed_by(self, detector: Detector) -> None:
         passed = [readout.window_kev or (0, math.inf) for readout in detector.readouts]
         for name, (low, high) in (("start", self.start_kev), ("stop", self.stop_kev)):
-            if not any(least < high and low < most for least, most in passed):
+            if not any(min(most, high) - max(least, low) > _LEAST_PASSED * (high - low) for least, most in passed):
                 raise InputError(
-                    "the readout's window_kev = [{:g}, {:g}] has dropped every hit in the ".format(*passed[0])
+                    "the readout's window_kev = [{:g}, {:g}] has dropped the hits of the ".format(*passed[0])
                     + f"{name} window of {low:g} to {high:g} keV: digitize with a detector that has a wider "
                     "window_kev, and a coincidence_ns of some 40 or more"
                 )
