@@ -132,7 +132,7 @@ def calibrate(
     window_ns: o.WindowNs = None,
     **execution: Unpack[Local],
 ) -> None:
-    """Fit each channel's gain, the resolution and the z scales."""
+    """Fit each channel's gain, the resolution, the z scales and the delays."""
     calibration = psloc.calibrate(
         files,
         output,
@@ -160,7 +160,9 @@ def export(
         str, Argument(metavar="FILE", help="A table, a model, or a shipped model like posterior-kapae-F18.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="A .csv, .root, .bin (raw CoMPASS) or .onnx file.")],
-    activity_bq: Annotated[float | None, Option(help="For a raw run. By default 10000.")] = None,
+    activity_bq: Annotated[
+        float | None, Option(help="For a raw run. By default 10000, or 5 times the crystals' own if more.")
+    ] = None,
     gain_spread: Annotated[float | None, Option(help="For a raw run, as in 0.15.")] = None,
     dark_hz: Annotated[float | None, Option(help="For a raw run: dark counts a second in each channel.")] = None,
     dead_channels: Annotated[int | None, Option(help="For a raw run: how many.")] = None,

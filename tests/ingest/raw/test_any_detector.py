@@ -9,7 +9,8 @@ import psloc
 from psloc.core.columns import Hits, hit_xy
 from psloc.ingest.raw.calibrate import measure
 from psloc.ingest.raw.calibrate.calibrate import as_toml
-from psloc.ingest.raw.calibrate.delays import Pairs, delays_ns
+from psloc.ingest.raw.calibrate.delays import delays_ns
+from psloc.ingest.raw.calibrate.pairs import Pairs
 from psloc.ingest.raw.channel_map import read_map
 from psloc.ingest.raw.rehearsal import HEADER, RECORD
 from psloc.ingest.raw.sensors import as_recorded, in_every_array
@@ -87,14 +88,25 @@ def test_the_round_trip(tables, tmp_path, monkeypatch):
 
 
 def test_delays_withstand_random_coincidences_and_keep_one_late_crystal():
-    random, block = np.random.default_rng(0), np.arange(400) // 40
+    geometry = psloc.load_detector(
+        {"arrays": [PIXELS | {"count": [1, 4, 10], "centre_mm": [99, 0, 0], "ring": 10}]}
+    ).geometry
+    random, block = np.random.default_rng(0), geometry.block
     true = random.normal(0, 5, 10)[block] + 20 * (np.arange(400) == 7)
-    first, second = random.integers(400, size=(2, 6000))
-    gap = np.where(random.random(6000) < 0.3, random.uniform(-50, 50, 6000), true[first] - true[second])
-    pairs = Pairs(first, second, gap + random.normal(0, 0.14, 6000), np.full(6000, 0.5))
-    found, error = delays_ns(pairs, Pairs(*(one[:0] for one in pairs)), np.zeros(400), np.arange(400), block)
+    first, second = random.integers(400, size=(2, 20_000))
+    gap = np.where(random.random(20_000) < 0.3, random.uniform(-50, 50, 20_000), true[first] - true[second])
+    pairs = Pairs(first, second, gap + random.normal(0, 0.14, 20_000), np.full(20_000, 0.5))
+    others = Pairs(*(one[:0] for one in pairs)), np.zeros(400), np.arange(400), geometry, 50
+    found, error = delays_ns(pairs, *others)
     missed = found - true - np.mean(found - true)
     assert (abs(missed[7]) < 0.12, missed.std() < 0.015, (abs(missed) < 4 * error).all()) == (True, True, True)
+    found, error = delays_ns(pairs._replace(gap_ns=random.uniform(-50, 50, 20_000)), *others)
+    assert (found.any(), np.isnan(error).all()) == (False, True)
+    # Only opposite modules have true pairs, and no crystal has a delay.
+    is_true = (block[first] - block[second]) % 10 == 5
+    gap = np.where(is_true, random.normal(0, 0.14, 20_000), random.uniform(-50, 50, 20_000))
+    found, error = delays_ns(pairs._replace(gap_ns=gap).where(is_true | (np.arange(20_000) < 300)), *others)
+    assert (abs(found).max() < 0.5, np.isnan(error).all()) == (True, True)
 
 
 def test_lutetium_joins_a_rehearsal_unless_it_is_turned_off(tmp_path):

@@ -120,8 +120,8 @@ def export(
     """Write a table as .csv, .root or .bin, or a model as .onnx, by the ending of `output`.
 
     A .csv file gets its metadata beside it, so that `read` gives the same table back. A .bin file is a raw CoMPASS
-    run of simulated deposits or events, at `activity_bq` (10 kBq by default) and with the flaws given. Beside it go its
-    truth, and its channel map with the true gains.
+    run of simulated deposits or events, at `activity_bq` and with the flaws given. The default is 10 kBq, or five times
+    the crystals' own activity if that is more. Beside it go its truth, and its channel map with the true gains.
     """
     path = Path(output)
     ending = path.suffix.lower()

@@ -128,7 +128,7 @@ class Calibration(Shown, Description):
         readouts = self.detector.readouts
         thresholds = _span([one.threshold_kev for one in readouts], "g")
         untimed = {one.crystal for one in self.channels if one.gain and one.delay_error_ns is None}
-        few = f"{len(untimed):,} crystals have too few coincidences for a delay of their own."
+        few = f"{len(untimed):,} crystals have too few coincidences to be timed against the rest."
         return [
             *([few] if untimed and not self.detector.film_half_mm else []),
             f"The threshold is about {thresholds} keV. {drift}",

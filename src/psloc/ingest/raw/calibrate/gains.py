@@ -17,7 +17,7 @@ CLOSE_THRESHOLDS = 1.1
 # The resolutions tried are factors on the stated one, so that can't be 0.
 LEAST_FWHM = 2.0 * FWHM_PER_SIGMA / ELECTRON_KEV
 # Lutetium's share of the hits is fitted so often, on so many crystals, and is at most this.
-ROUNDS, SAMPLED, MOST_LUTETIUM = 3, 200, 0.995
+ROUNDS, SAMPLED, MOST_LUTETIUM = 3, 128, 0.995
 
 
 def _with_template_error(fitter: Fitter, counts: np.ndarray) -> SpectrumFit | None:
@@ -73,27 +73,35 @@ class Gains:
         lowest_kev = max(FILM_LOWEST_KEV, FILM_THRESHOLDS * self.detector.trigger.threshold_kev)
         return _with_template_error(Fitter(shapes, lowest_kev), counts)
 
-    def allow_for(self, lutetium: Templates, decays: float) -> None:
-        """Mix in the crystals' own spectra. The `decays` that the run should hold are only the first guess."""
-        source, own = self.shapes, self._smeared(lutetium.expected.true)
-        due = decays / lutetium.decays * lutetium.expected.hits.sum()
-        share = min(due / self.spectra.sum(), MOST_LUTETIUM)
-        # The weights that give lutetium each of many shares of the hits.
-        shares = np.linspace(0, MOST_LUTETIUM**2, 400) ** 0.5
-        shares = np.union1d(shares, MOST_LUTETIUM - shares)
-        weights = shares / (1 - shares) * self.expected.hits.sum() / lutetium.expected.hits.sum()
-        weight, crystals = float(np.interp(share, shares, weights)), self.detector.geometry.numbers
+    def _likeliest(
+        self, source: np.ndarray, own: np.ndarray, weights: np.ndarray, weight: float
+    ) -> tuple[float, float]:
+        """Fits the gains and the weight of the `own` spectra in turn. Gives how badly they fit, and that weight."""
+        crystals = self.detector.geometry.numbers
         for _ in range(ROUNDS):
             self.shapes = source + np.float32(weight) * own
             fits = self.of_crystals(crystals[np.linspace(0, len(crystals) - 1, min(SAMPLED, len(crystals)), dtype=int)])
-            log_likelihood = np.zeros(len(weights))
+            log_likelihood, misfits = np.zeros(len(weights)), []
             for crystal, fit in fits.items():
                 if fit:
-                    lit, kind = fit.observed > 0, self.templates.kind[crystal]
-                    place = kind, fit.of_widths.argmax(), bin_of(fit.kev, KEV)
-                    parts = np.clip([source[place], own[place]], 1e-9, None)
-                    log_likelihood += np.log(parts[0, lit] + weights[:, None] * parts[1, lit]) @ fit.observed[lit]
-                    log_likelihood -= fit.observed.sum() * np.log(parts[0].sum() + weights * parts[1].sum())
+                    lit = fit.observed > 0
+                    place = self.templates.kind[crystal], fit.of_widths.argmax(), bin_of(fit.kev, KEV)
+                    ours, theirs = np.clip([source[place], own[place]], 1e-9, None)
+                    log_likelihood += np.log(ours[lit] + weights[:, None] * theirs[lit]) @ fit.observed[lit]
+                    log_likelihood -= fit.observed.sum() * np.log(ours.sum() + weights * theirs.sum())
+                    misfits.append(abs(np.cumsum(fit.observed - fit.expected)).max() / fit.observed.sum())
             weight = float(weights[log_likelihood.argmax()])
+        return float(np.mean(misfits or 1)), weight
+
+    def allow_for(self, lutetium: Templates, decays: float) -> None:
+        """Mix in the crystals' own spectra. The `decays` that the run should hold are only a first guess."""
+        source, own = self.shapes, self._smeared(lutetium.expected.true)
+        # The weights that give lutetium each of many shares of the hits, which lie closest near 0 and 1.
+        shares = MOST_LUTETIUM * np.sin(np.linspace(0, np.pi / 2, 500)) ** 2
+        weights = shares / (1 - shares) * self.expected.hits.sum() / lutetium.expected.hits.sum()
+        due = decays / lutetium.decays * lutetium.expected.hits.sum() / self.spectra.sum()
+        # If most hits should be lutetium's and the digitiser kept them out, gains would settle on the wrong peaks.
+        guesses = np.interp([due, 0] if due > 1 / 2 else [due], shares, weights)
+        _, weight = min(self._likeliest(source, own, weights, guess) for guess in guesses)
         self.shapes = (source + np.float32(weight) * own) / np.float32(max(weight, 1))
         self.expected = self.expected.with_share_of(lutetium.expected, weight)

@@ -1,7 +1,7 @@
 """A run's calibration, in two passes: the gains from the spectra, and then the z scales, the delays and the drift."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import chi2
@@ -9,9 +9,10 @@ from scipy.stats import chi2
 from psloc.core.columns import Hits
 from psloc.core.errors import InputError
 from psloc.engines.experiment import Experiment
-from psloc.ingest.raw.calibrate.delays import Pairs, delays_ns
+from psloc.ingest.raw.calibrate.delays import delays_ns
 from psloc.ingest.raw.calibrate.diagnosis import caution, dead_and_hot, failure, relative_width
 from psloc.ingest.raw.calibrate.gains import LOWEST_KEV, Gains
+from psloc.ingest.raw.calibrate.pairs import Pairs
 from psloc.ingest.raw.calibrate.spectra import (
     AMPLITUDE,
     KEV,
@@ -40,7 +41,7 @@ from psloc.ingest.raw.run import RawRun
 from psloc.ingest.raw.sensors import as_recorded, in_each_array, in_every_array
 from psloc.readout.building import Window, by_time
 from psloc.readout.intrinsic import has_intrinsic, intrinsic_engine
-from psloc.setup.detector import Detector
+from psloc.setup.detector import Detector, Trigger
 
 # These limits are all assumed. With a film, the templates have as many decays as the run has events, and without one
 # twice its hits, within these ranges.
@@ -99,16 +100,19 @@ class Calibrator:
         return len(sums.key) > 0 and bool(np.mean(np.diff(sums.offsets) >= 2) > IN_COINCIDENCE)
 
     def _gains(self, experiment: Experiment, events: int, threads: int | None) -> Gains:
+        hits = int(np.clip(2 * self.spectra.sum(), *TEMPLATE_HITS))
+        seconds = (self.run.rows.last_key - self.run.rows.first_key) / 1e12
         if self.window.triggered:
             templates = Templates(experiment, threads, decays=int(np.clip(events, *TEMPLATE_DECAYS)))
-            return Gains(self.detector, self.spectra, templates)
-        wanted: dict[str, Any] = {"hits": int(np.clip(2 * self.spectra.sum(), *TEMPLATE_HITS))}
-        templates = Templates(experiment, threads, coincident=self.coincident, **wanted)
+            seconds = events * (self.window.before + self.window.after) / 1e12
+        else:
+            templates = Templates(experiment, threads, hits=hits, coincident=self.coincident)
         gains = Gains(self.detector, self.spectra, templates)
         if has_intrinsic(self.detector, self.source):
-            lutetium = intrinsic_engine(self.detector, 0).experiment
-            background = Templates(lutetium, threads, coincident=self.coincident, kind=templates.kind, **wanted)
-            seconds = (self.run.rows.last_key - self.run.rows.first_key) / 1e12
+            # Its decays fall into a film's windows at random, and need not fire it.
+            untriggered = self.detector.model_copy(update={"trigger": Trigger(kind="single")})
+            lutetium = intrinsic_engine(untriggered, 0).experiment
+            background = Templates(lutetium, threads, hits=hits, coincident=self.coincident, kind=templates.kind)
             gains.allow_for(background, seconds * (lutetium.activity_bq or 0))
         return gains
 
@@ -159,7 +163,12 @@ class Calibrator:
             self.delay_error_ns = np.full(len(gain), np.nan)
         else:
             self.delay_ns, self.delay_error_ns = delays_ns(
-                Pairs.joined(pairs), templates.pairs, templates.flight_ns, templates.alike, self.geometry.block
+                Pairs.joined(pairs),
+                templates.pairs,
+                templates.flight_ns,
+                templates.alike,
+                self.geometry,
+                self.window.after / 1e3,
             )
 
     def _fitted(self, one: Channel, fit: SpectrumFit) -> dict[str, float] | None:
@@ -182,7 +191,7 @@ class Calibrator:
         if not one.is_bar_end:
             return found
         measured, simulated = self.ratio_sums[one.crystal], self.expected.z[one.crystal]
-        if min(hits := (measured[0], simulated[0])) < LEAST_Z_HITS:
+        if min(hits := (measured[0], simulated[0] * self.templates.images[one.crystal])) < LEAST_Z_HITS:
             return None
         mean, variance, _ = mean_variance_kurtosis(measured)
         z_mean, z_variance, kurtosis = mean_variance_kurtosis(simulated)
@@ -265,8 +274,12 @@ class Calibrator:
             keys.append({"energy_fwhm": min(round(float(fwhm), 4), 1.0), "threshold_kev": max(threshold, of_sum)})
         errors = [(one.gain_error, one.energy_fwhm_error) for one in calibration.channels if one.energy_fwhm]
         gain_error, fwhm_error = np.array(errors, float).T
+        detector = as_recorded(self.detector)
+        if all(keys):
+            # Each of several arrays gets its own, but `[readout]` should not go on stating what was assumed.
+            detector = detector.with_readout(energy_fwhm=round(float(np.mean([one["energy_fwhm"] for one in keys])), 4))
         return in_every_array(
-            in_each_array(as_recorded(self.detector), keys),
+            in_each_array(detector, keys),
             gain_spread=round(float(np.sqrt(np.average(gain_error**2, weights=fwhm_error**-2))), 4),
             dead_crystals=tuple(np.setdiff1d(self.geometry.numbers, live).tolist()),
         )

@@ -13,7 +13,7 @@ from psloc.data.running.chunks import run, split
 from psloc.engines.engine import Engine
 from psloc.engines.experiment import Experiment
 from psloc.geometry.crystals import CrystalTable
-from psloc.ingest.raw.calibrate.delays import Pairs
+from psloc.ingest.raw.calibrate.pairs import Pairs
 from psloc.ingest.raw.calibrate.spectra import KEV, STEP, bin_of, histogram
 from psloc.ingest.raw.sensors import Bars, crystal_by_crystal, in_every_array, isomers_apart
 from psloc.physics.constants import LIGHT_MM_PER_NS
@@ -89,8 +89,8 @@ def _senses(experiment: Experiment, bars: Bars) -> np.ndarray:
 
 
 class Expected(NamedTuple):
-    """Sums over simulated decays. By `kind`, the `true` spectrum. By crystal, its `hits` above the threshold, and the
-    `z` sums of it and its images, as measured from its centre.
+    """Sums over simulated decays. By `kind`, the `true` spectrum. By crystal, its `hits` above the threshold, and its
+    `z` sums, as measured from its centre. Both are means over its symmetric images.
     """
 
     true: np.ndarray
@@ -145,7 +145,9 @@ class Templates:
         self.kind = self._kinds(lit, geometry.array[first])[self.alike] if kind is None else kind
         self.members = np.bincount(self.kind)
         shares = sparse.csr_array((1 / members[self.alike], (self.kind, self.alike)))
-        self.expected = Expected(shares @ self.true, lit[self.alike], self._with_images(self.z, senses))
+        self.images = members[self.alike]
+        z = self._with_images(self.z, senses) / self.images[:, None]
+        self.expected = Expected(shares @ self.true, lit[self.alike], z)
         del self.true, self.z, self._pairs
 
     def _kinds(self, lit: np.ndarray, array: np.ndarray) -> np.ndarray:
