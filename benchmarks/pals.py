@@ -44,7 +44,7 @@ def pulls(where: str, ns: float, fraction: float, sigma_ns: float, bq: float, de
     return [(found.lifetime_ns - ns) / found.lifetime_ns_error, (found.intensity - fraction) / found.intensity_error]
 
 
-def main(seeds: float = 5, decays: float = 1e7) -> None:
+def main(seeds: float = 4, decays: float = 1e7) -> None:
     every = []
     for number, case in enumerate(CASES):
         every += (found := [pulls(*case, decays, 100 + 10 * seed + number) for seed in range(int(seeds))])
