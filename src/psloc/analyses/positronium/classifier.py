@@ -132,13 +132,17 @@ class Classifier(Network):
         return found
 
     def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
-        """Fit the answers without timing to the physical mixture, whose three photons come from other places."""
+        """Fit the answers to the physical mixture: those that were learnt from it, or else those without timing."""
+        events = physical()
+        for given in (TIMED, PHYSICAL) if self.learns_physical else (FORCED,):
+            self._settle(events, given)
+
+    def _settle(self, events: pa.RecordBatch, given: int) -> None:
         from scipy.optimize import minimize
 
-        if self.learns_physical:
-            return
-        events = physical()
-        ratio = self.answers(events, self.card.detector.readout.threshold_kev)["log_likelihood_ratio"].astype(float)
+        threshold_kev = self.card.detector.readout.threshold_kev
+        found = self.answers(events, threshold_kev, timed=given == TIMED, physical=given == PHYSICAL)
+        ratio = found["log_likelihood_ratio"].astype(float)
         known = np.isfinite(ratio)
         ratio, is_three, film = ratio[known], numbers(events["true_photons"])[known] == 3, _film_bin(events)[known]
         if min(is_three.sum(), (~is_three).sum()) < LEAST_SETTLING_EVENTS:
@@ -148,12 +152,15 @@ class Classifier(Network):
         slope, offset = minimize(
             lambda fit: 100 * np.logaddexp(0, sign * (fit[0] * ratio + fit[1] + odds)).mean(), (1, 0)
         ).x
+        self.correction[given] = torch.tensor([slope, offset])
+        if given != FORCED:
+            return
         term = np.zeros(len(self.film_term))
         for _ in range(NEWTON_STEPS):
             p = expit(slope * ratio + offset + odds + term[film])
             pull, weight = (np.bincount(film, values, len(term)) for values in (is_three - p, p * (1 - p)))
             term += ((pull - term) / (weight + 1)).clip(-LARGEST_STEP, LARGEST_STEP)
-        self.correction[FORCED], self.film_term[:] = torch.tensor([slope, offset]), torch.from_numpy(term)
+        self.film_term[:] = torch.from_numpy(term)
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
         """The log loss without timing, with both kinds weighted equally."""
