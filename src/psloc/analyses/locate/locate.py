@@ -78,9 +78,12 @@ def _by_model(model: Model, regions: bool, check: bool, data: Dataset, threads: 
     from psloc.models.network import network_of
 
     network, detector = network_of(model), data.provenance.detector
+    options = (
+        {"cells": regions, "two_gamma": data.provenance.decay == "2gamma"} if model.card.kind == "posterior" else {}
+    )
 
     def estimate(events: pa.RecordBatch) -> pa.RecordBatch:
-        found = network.answers(events, detector.readout.threshold_kev, **({"cells": True} if regions else {}))
+        found = network.answers(events, detector.readout.threshold_kev, **options)
         placed = np.isfinite(found["x_mm"])
         found["line_angle_rad"] = np.where(placed, _line_angle(events, detector, model.card.source.position_mm), np.nan)
         extra = _region_columns(model, found.pop("inside"), placed) if regions else {}

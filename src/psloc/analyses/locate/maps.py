@@ -79,9 +79,10 @@ def maps(events: Data, *, method: str | Path | Model = "posterior", check: bool 
     from psloc.models.network import network_of
 
     network, threshold = network_of(model), data.provenance.detector.readout.threshold_kev
+    two_gamma = data.provenance.decay == "2gamma"
 
     def of_chunk(chunk: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-        return numbers(chunk["event"]), network.answers(chunk, threshold, maps=True)["probability"]
+        return numbers(chunk["event"]), network.answers(chunk, threshold, maps=True, two_gamma=two_gamma)["probability"]
 
     numbered, classes = map(np.concatenate, zip(*apply(of_chunk, model, data, check, None, "Mapping"), strict=True))
     grid = np.zeros((data.rows, y1 - y0, x1 - x0), np.float32)

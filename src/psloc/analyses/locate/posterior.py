@@ -22,6 +22,7 @@ from psloc.core.errors import InputError
 from psloc.models.arrays import Arrays
 from psloc.models.backbone import Backbone, HitFeatures
 from psloc.models.card import Card, Model
+from psloc.models.faults import Bench
 from psloc.models.network import Examples, Network, Padded, reduced_precision
 
 SLOTS, WIDTH = 8, 192
@@ -35,7 +36,7 @@ XY_WEIGHT, Z_WEIGHT, Z_WIDTH_WEIGHT = 2, 0.3, 0.02
 TIE = 1.03
 # After training, probabilities on a scaled grid are raised to the one of these powers at which regions of these shares
 # cover best, on so many fresh events.
-POWERS, SETTLED_SHARES, SETTLING_EVENTS = np.geomspace(0.7, 1 / 0.7, 13), (0.5, 0.68, 0.9, 0.95), (2000, 12_000)
+POWERS, SETTLED_SHARES, SETTLING_EVENTS = np.geomspace(0.7, 1 / 0.7, 13), (0.5, 0.68, 0.9, 0.95), (2000, 10_000)
 
 
 def _raised(probability: Tensor, power: Tensor | float) -> Tensor:
@@ -47,6 +48,7 @@ class Posterior(Network):
     moments: Tensor
     spread_mm: Tensor
     origin_mm: Tensor
+    # For the physical mode, and for that of two photons, whose times and windows differ.
     power: Tensor
     # The frames that cells are seen in, and for each the class that each class becomes.
     frames: Tensor
@@ -66,7 +68,7 @@ class Posterior(Network):
         self.area_mm2 = None
         if spacing != Spacing():
             self.register_buffer("spacing", torch.tensor(spacing, dtype=torch.float64))
-            self.register_buffer("power", torch.ones(()))
+            self.register_buffer("power", torch.ones(2))
             self.area_mm2 = spacing.sides_mm(corners.astype(float)).prod(axis=1).astype(np.float32)
         frames = torch.diag_embed(torch.tensor([[1.0, 1, 1], [1, 1, -1]])) if scales else self.features.frames
         turned = cell_of(images(corners, frames.numpy()), corners)
@@ -113,7 +115,7 @@ class Posterior(Network):
         timed = self.features.with_times and "time_ns" in events.schema.names
         return Padded.of(events, threshold_kev, self.device, timed)
 
-    def _estimate(self, events: Padded) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    def _estimate(self, events: Padded, two_gamma: bool = False) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The columns of means and widths, the probabilities in each event's own frame, and that frame."""
         each, whole, lines, frame = self._inputs(events)
         with reduced_precision(self.device):
@@ -122,7 +124,7 @@ class Posterior(Network):
         hidden = hidden.float()
         probability = self.logits(hidden, lines) if self.features.scales else self.logits(hidden).softmax(1)
         if self.area_mm2 is not None:
-            probability = _raised(probability, self.power)
+            probability = _raised(probability, self.power[int(two_gamma)])
         depth = self.depth(hidden)
         moments, (z, log_sigma_z) = probability @ self.moments, depth.unbind(1)
         mean = torch.cat([moments[:, :2], z[:, None] * self.spread_mm[1]], 1)
@@ -174,10 +176,18 @@ class Posterior(Network):
         return "rmse_mm", rmse_to_beat(mean_square) * (1 if self.area_mm2 is None else TIE)
 
     def predict(
-        self, events: pa.RecordBatch, threshold_kev: float, cells: bool = False, maps: bool = False
+        self,
+        events: pa.RecordBatch,
+        threshold_kev: float,
+        cells: bool = False,
+        maps: bool = False,
+        two_gamma: bool = False,
     ) -> dict[str, np.ndarray]:
-        """With `cells`, `inside` marks the region's cells. With `maps`, `probability` has every class."""
-        found, in_own_frame, frame = self._estimate(self._padded(events, threshold_kev))
+        """With `cells`, `inside` marks the region's cells. With `maps`, `probability` has every class.
+
+        `two_gamma` says that the events were simulated in that mode.
+        """
+        found, in_own_frame, frame = self._estimate(self._padded(events, threshold_kev), two_gamma)
         columns: dict[str, Any] = {name: values.cpu().numpy() for name, values in found.items()}
         probability, placed = in_own_frame.cpu().numpy(), np.isfinite(columns["x_mm"])
         inside, area, held = regions(probability, self.cells, REGION_SHARE, self.area_mm2)
@@ -210,13 +220,15 @@ class Posterior(Network):
 
     def settle(self, physical: Callable[[], pa.RecordBatch]) -> None:
         """A short training leaves its regions too wide or too narrow, which one power of the probabilities corrects."""
-        if self.area_mm2 is None or self.card.seen:
-            return
-        events = physical()
+        if self.area_mm2 is not None and not self.card.seen:
+            samples = physical(), Bench(self.card, 0).sample("2gamma", 0)
+            self.power[:] = torch.tensor([self._best_power(events) for events in samples])
+
+    def _best_power(self, events: pa.RecordBatch) -> float:
         known = np.isfinite(true_positions(events)).all(axis=1) & (np.diff(Hits.of(events).offsets) > 0)
         events, (fewest, most) = events.filter(known), SETTLING_EVENTS
         if len(events) < fewest:
-            return
+            return 1.0
         shares, covered, count = torch.tensor(SETTLED_SHARES).to(self.device), torch.zeros(()), min(len(events), most)
         for start in range(0, count, LINES_BLOCK):
             some = events.slice(start, min(LINES_BLOCK, count - start))
@@ -226,10 +238,10 @@ class Posterior(Network):
                 ranks = (self._rank_of(cell, _raised(probability, power)) for power in POWERS)
                 parts = [((shares[:, None] - ahead) / own).clamp(0, 1).sum(1) for own, ahead in ranks]
             covered = covered + torch.stack(parts)
-        self.power.fill_(POWERS[int((covered / count - shares).square().sum(1).argmin())])
+        return float(POWERS[int((covered / count - shares).square().sum(1).argmin())])
 
     def quality(self, events: pa.RecordBatch, threshold_kev: float) -> dict[str, float]:
-        found = self.answers(events, threshold_kev)
+        found = self.answers(events, threshold_kev, two_gamma=True)
         known = np.isfinite(found["true_cell_probability"])
         covered = found["true_likelier_probability"][known] < REGION_SHARE
         gap = covered.mean() - found["region68_probability"][known].mean()
