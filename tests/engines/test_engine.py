@@ -69,7 +69,8 @@ def test_threads_change_nothing_across_chunks():
 def test_neighbouring_seeds_share_no_event():
     points = [true_positions(psloc.simulate("F18", 20_000, seed=seed)) for seed in (41, 42)]
     first, second = ({tuple(point) for point in some[np.isfinite(some[:, 0])]} for some in points)
-    assert not first & second
+    # A positron that is born with under 1 keV ends where it starts.
+    assert first & second <= {(0, 0, 0)}
 
 
 @st.composite

@@ -10,7 +10,8 @@ from psloc.physics.nuclides import Branch, nuclides
 # Bare crystals stop soft X-rays, and these have no line near lead's.
 BARE = {"material": "LaBr3", "bore": 4, "cap_length_mm": 50, "wrap_mm": 0}
 DETECTOR = {"crystals": BARE, "trigger": {"kind": "coincidence"}}
-CALCIUM, IODINE, LEAD = (3.692, 3.688), (28.612, 28.317), (74.969, 72.804)
+# Calcium's two lines are too near to tell apart.
+CALCIUM, IODINE, LEAD = (3.69, 3.69), (28.612, 28.317), (74.969, 72.804)
 
 
 def bead(material, density_g_cm3, diameter_mm):

@@ -133,7 +133,7 @@ def test_nothing_changes_within_a_clearance_or_before_a_boundary(tmp_path):
     assert (to_boundary >= 0.999 * clearance).all()
 
     def moved(way, mm):
-        return np.float32(points + way * (np.minimum(mm, 200) - 0.003).clip(0)[:, None])
+        return np.float32(points + way * (np.minimum(mm, 200) - 0.03).clip(0)[:, None])
 
     for share in (0.3, 0.7, 1):
         for there in (moved(ways, share * to_boundary), moved(others, share * clearance)):

@@ -16,7 +16,7 @@ from psloc.kernels.random import keyed
 
 # Decays that are followed together. One has about three particles in flight at most, and ten deposits.
 BATCH = 4096
-LOG_SIZE = 256 * BATCH
+LOG_SIZE = 512 * BATCH
 # The odd sizes spread a bank's rows over the cache.
 WORK = p.work_type(decays=BATCH, particles=8 * BATCH + 320, deposits=LOG_SIZE + 80, steps=1 << 14)
 # A decay's hits are found in a hash table of this size, which is also the most deposits that it may have.

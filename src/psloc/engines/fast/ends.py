@@ -23,6 +23,8 @@ from psloc.kernels.vectors import moved, turned
 
 # In a thinner medium, positrons take too many steps to tabulate, and are seldom so far from a boundary.
 LEAST_DENSITY = 0.05
+# Straggling can make a path this much longer than its mean, and a hard event there must not be missed.
+LONGEST_PATH = 1.3
 
 
 @inline
@@ -64,7 +66,7 @@ def fill_ends(worlds: np.ndarray, matter: Matter) -> None:
     crystals = {filled.crystal_medium for filled in matter.lattices}
     for index, medium in enumerate(matter.media):
         words = world["charged"][index, r.POSITRON, :, r.REACH_AND_HARD_LEFT]
-        reach_mm, with_ranges = (words & 0xFFFF0000).view(np.float32), words.copy()
+        reach_mm, hard_left = (words & 0xFFFF0000).view(np.float32), (words << 16).view(np.float32)
         words[reach_mm < 0] = r.pack(np.array(FAR), np.array(0))
         jumps = (reach_mm < 0) & (fine < most_kev)
         if index in crystals or medium.material.density_g_cm3 < LEAST_DENSITY or not jumps.any():
@@ -75,4 +77,4 @@ def fill_ends(worlds: np.ndarray, matter: Matter) -> None:
         _follow_positrons(worlds, np.uint32(index), energies, found)
         found /= -reach_mm[np.searchsorted(fine, energies), None, None]
         world["ends"][index, rows] = np.stack([r.pack(found[..., 0], found[..., 1]), found[..., 2].view(np.uint32)], -1)
-        words[jumps] = with_ranges[jumps]
+        words[jumps] = r.pack(reach_mm, LONGEST_PATH * hard_left)[jumps]

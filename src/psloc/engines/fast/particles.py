@@ -8,7 +8,7 @@ from psloc.engines.decays import CODES, FLOATS, LATE_NS
 from psloc.engines.fast.volumes import TRIGGER
 from psloc.kernels.functions import log
 from psloc.kernels.jit import Record, inline, single
-from psloc.kernels.lanes import Mask, in_any_lane, where
+from psloc.kernels.lanes import WIDTH, Mask, in_any_lane, where
 from psloc.kernels.memory import bank_type, push
 from psloc.kernels.random import bit_fraction, draw
 from psloc.kernels.vectors import Vector
@@ -60,7 +60,7 @@ SPIN = _VECTOR
 
 def work_type(decays: int, particles: int, deposits: int, steps: int) -> np.dtype:
     """The record in which a batch of decays is followed, with room for so many of each."""
-    few = max(particles // 4, 2 * decays)
+    few = max(particles // 4, 3 * decays + WIDTH)
     banks = {
         "charged": (CHARGED, particles),
         "hard": (HARD, particles),
