@@ -2,10 +2,10 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from psloc.core.description import Description, added
 from psloc.core.errors import InputError
@@ -76,6 +76,11 @@ class Calibration(Shown, Description):
     drift: Drift | None = None
     # The identity of the run that it was made from, which a file may have only in `drift`.
     run: tuple[int, int] | None = None
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _a_point_unless_stated(cls, given: Any) -> Any:
+        return {"kind": "point"} | given if isinstance(given, dict) else given
 
     def is_from(self, identity: tuple[int, int]) -> bool:
         return identity == (self.drift.run if self.drift else self.run)
