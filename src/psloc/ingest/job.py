@@ -21,7 +21,6 @@ from psloc.ingest.formats.detect import SEPARATE_RUNS, open_files
 from psloc.ingest.raw.calibration import Calibration
 from psloc.ingest.raw.sensors import as_recorded, in_each_array
 from psloc.ingest.tally import Tally
-from psloc.setup.arrays import Array
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import load_detector
 from psloc.setup.source import SourceLike, load_source
@@ -98,6 +97,11 @@ def _stored(files: Sequence[Opened], options: ImportOptions) -> Provenance | Non
     return named[0][1] if named else None
 
 
+def _stated_fwhm(detector: Detector, part: int) -> float | None:
+    own = detector.arrays[part].readout if detector.arrays else None
+    return (own.model_dump() if own else {}).get("energy_fwhm", detector.readout.energy_fwhm)
+
+
 def _with_detector(calibration: Calibration, stated: Detector) -> Calibration:
     """The calibration, with the user's detector in all that it did not measure or rely on."""
     measured = calibration.detector
@@ -106,13 +110,12 @@ def _with_detector(calibration: Calibration, stated: Detector) -> Calibration:
             f"the calibration is for the detector {measured.name!r}, but in --detector {'; '.join(changed)}"
         )
     stated, keys, conflicts = as_recorded(stated), [], []
-    for index, part in enumerate(stated.parts):
-        ours, theirs = stated.readouts[index], measured.readouts[index]
+    for index, (ours, theirs) in enumerate(zip(stated.readouts, measured.readouts, strict=True)):
         # A key that is left at its default states nothing.
-        own = part.readout.model_dump() if isinstance(part, Array) and part.readout else {}
-        fwhm = own.get("energy_fwhm", stated.readout.energy_fwhm) or theirs.energy_fwhm
+        fwhm = _stated_fwhm(stated, index) or _stated_fwhm(measured, index)
         keys.append({"energy_fwhm": fwhm, "threshold_kev": ours.threshold_kev or theirs.threshold_kev})
-        alone = (load_detector().model_copy(update={"readout": one}) for one in (ours.changed(keys[-1]), theirs))
+        ours = ours.changed(keys[-1] | {"energy_fwhm": fwhm or ours.energy_fwhm})
+        alone = (load_detector().model_copy(update={"readout": one}) for one in (ours, theirs))
         where = f" in array {index + 1}" if len(stated.parts) > 1 else ""
         conflicts += [text + where for text in readout_conflicts(*alone) if text.startswith(_RELIED_ON)]
         if ours.sigmas_mm != theirs.sigmas_mm and ours.z_sigma_mm == theirs.z_sigma_mm:
