@@ -36,6 +36,6 @@ validation:
 nav:
   - index.md
   - Tutorials: [paper.md, designing.md, real-runs.md, runs.md, positronium.md, lifetimes.md, pet.md, scaling.md]
-  - Reference: [detector.md, arrays.md, materials.md, sources.md, physics.md, locating.md, formats.md, importing.md, pictures.md, commands.md, api.md]
+  - Reference: [detector.md, arrays.md, materials.md, sources.md, readout.md, physics.md, locating.md, formats.md, importing.md, pictures.md, commands.md, api.md]
   - Figures and limits: [performance.md, geometry.md, limits.md]
   - architecture.md

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from psloc.report.result import Result, Row, TextRows, entry
-from psloc.report.words import becquerels, crystals_in_words, parts_in_words, regions_in_words
+from psloc.report.words import becquerels, parts_in_words, regions_in_words
 from psloc.setup.detector import Detector
 from psloc.setup.source import Intrinsic, Phantom
 
@@ -108,7 +108,7 @@ class Info(Result):
         yield from ((key, str(self[key])) for key in _SHOWN_AS_THEY_ARE if self.get(key))
         if self.detector:
             detector = Detector.model_validate(self.detector)
-            yield "detector", f"{detector.name} ({crystals_in_words(detector)})"
+            yield "detector", f"{detector.name} ({detector.in_words()})"
             if detector.arrays or detector.solids or self.crystals:
                 yield from parts_in_words(detector)
         if self.intrinsic_bq:

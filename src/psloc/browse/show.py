@@ -22,7 +22,7 @@ from psloc.models.matching import model_for
 from psloc.report.detector import detector_figure
 from psloc.report.hit_map import hit_map_figure
 from psloc.report.style import Figure, isotope, rendered
-from psloc.report.words import becquerels, crystals_in_words
+from psloc.report.words import becquerels
 from psloc.setup.detector import Detector
 from psloc.setup.load_detector import PRESETS, DetectorLike, load_detector
 from psloc.setup.source import Phantom, SourceLike, is_phantom_file, load_phantom
@@ -149,7 +149,7 @@ def _positions(data: Dataset) -> Figure:
 
 
 def _detector(detector: Detector, source: SourceLike | None) -> Figure:
-    title, placed = crystals_in_words(detector), None
+    title, placed = detector.in_words(), None
     if source is not None:
         from psloc.engines.experiment import Experiment
 

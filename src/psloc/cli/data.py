@@ -54,7 +54,7 @@ def digitize(
     output: o.Output,
     detector: Annotated[str | None, Option(help="The same detector with another readout or trigger threshold.")] = None,
     activity_bq: o.ActivityBq = None,
-    intrinsic: Annotated[bool, Option(help="Let lutetium's own decays join those that are laid out in time.")] = True,
+    intrinsic: o.Intrinsic = True,
     seed: o.Seed = None,
     **execution: Unpack[InParts],
 ) -> None:

@@ -27,7 +27,7 @@ def run(
     cpt: o.Cpt = 0.0,
     position: o.Position = None,
     activity_bq: o.ActivityBq = None,
-    intrinsic: Annotated[bool, Option(help="Let lutetium's own decays join those that are laid out in time.")] = True,
+    intrinsic: o.Intrinsic = True,
     json: o.Json = False,
     seed: o.Seed = None,
     device: o.DeviceOption = "cpu",

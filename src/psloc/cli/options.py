@@ -29,8 +29,14 @@ Layout = Annotated[
 ]
 Position = Annotated[tuple[float, float, float] | None, Option(metavar="X Y Z", help="The source's place in mm.")]
 
-_DETECTOR = "A preset (kapae, kapae-aerogel, kapae-cpt, kapae-pet) or a TOML file."
-_SOURCE = "F18, Na22, Ga68, Sc44, C11, N13 or O15; or a phantom: mouse, rods, points or a TOML file."
+_DETECTOR = (
+    "A TOML file or a preset: kapae, kapae-aerogel, kapae-cpt, kapae-pet, inveon, vereos, discovery-mi, quadra, j-pet "
+    "or pals-bench."
+)
+_SOURCE = (
+    "A nuclide, such as F18, Na22, Ga68 or Cs137; a phantom (mouse, rods, points or a TOML file); or intrinsic, for "
+    "the crystals' own Lu176."
+)
 Detector = Annotated[str, Option(help=_DETECTOR)]
 MaybeDetector = Annotated[str | None, Option(help=f"{_DETECTOR} By default kapae.")]
 Source = Annotated[str, Option(help=_SOURCE, show_default=False)]
@@ -40,6 +46,7 @@ DecayOption = Annotated[
     Decay, Option(case_sensitive=False, help="With positronium, as in the paper, or all three-photon.")
 ]
 CutOption = Annotated[Cut | None, Option(case_sensitive=False, help="The energy cut on each pixel.")]
+Intrinsic = Annotated[bool, Option(help="Let lutetium's own decays join those that are laid out in time.")]
 DeviceOption = Annotated[Device, Option(case_sensitive=False, help="cuda runs the fast engine on an NVIDIA GPU.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster. A table becomes a folder.")]
 Parts = Annotated[bool, Option("--parts", help="Write a folder of parts, which the same command can resume.")]

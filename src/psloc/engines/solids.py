@@ -23,8 +23,6 @@ from psloc.physics.photons import attenuation
 from psloc.setup.detector import Detector
 from psloc.setup.source import Phantom
 
-# Matter is sampled on a grid of about this many cells, which are no finer than this.
-GRID_CELLS, FINEST_MM = 3_000_000, 0.02
 # An attenuation map becomes water of at most this many densities. Below the first limit it is gas.
 DENSITIES, LEAST_DENSITY, MOST_DENSITY = 6, 0.03, 8.0
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
@@ -244,13 +242,3 @@ class Solids:
                 paint(self.table, index, x, y, z, block)
                 media[near] = block
         return media
-
-    def rasterised(self) -> tuple[np.ndarray, np.ndarray]:
-        """The media on a fine grid, and the lowest and highest corner of that grid."""
-        corners = [solid.bounds for solid in self.members if solid.materials]
-        if not corners:
-            return np.zeros((1, 1, 1), np.uint8), np.array([[0.0] * 3, [FINEST_MM] * 3])
-        low, high = np.min(corners, axis=(0, 1)), np.max(corners, axis=(0, 1))
-        counts = np.ceil((high - low) / max(np.cbrt(np.prod(high - low) / GRID_CELLS), FINEST_MM)).astype(int)
-        axes = [a + (b - a) * (np.arange(n) + 0.5) / n for a, b, n in zip(low, high, counts, strict=True)]
-        return self.media_at(axes), np.array([low, high])

@@ -34,8 +34,7 @@ MOST_DEAD_SHARE = 0.08
 
 
 def require_positrons(source: Source | None, job: str) -> None:
-    branches = nuclides()[source.nuclide].branches if source else ()
-    if branches and not any(branch.endpoint_kev and not branch.is_minus for branch in branches):
+    if source and not nuclides()[source.nuclide].positron_branches:
         raise InputError(f"{job} needs a source of positrons, such as F18 or Na22, and {source} gives none")
 
 
@@ -163,8 +162,9 @@ def _advice(data: Dataset, kind: str, cut: str | None) -> str:
 
 
 def _is_alike(trained: Source, given: Source | None) -> bool:
-    """Whether both nuclides have a prompt photon, or neither."""
-    return len({bool(nuclides()[one.nuclide].branches[0].photons_kev) for one in (trained, given) if one}) == 1
+    """Whether the likeliest positrons of both nuclides come with a photon, or those of neither."""
+    likeliest = [nuclides()[one.nuclide].positron_branches[0] for one in (trained, given) if one]
+    return len({bool(branch.photons_kev) for branch in likeliest}) == 1
 
 
 def _shipped_for(data: Dataset, kind: str, cut: str | None) -> Model:

@@ -49,6 +49,11 @@ class Nuclide(Description):
     branches: tuple[Branch, ...]
     transitions: tuple[Transition, ...] = ()
 
+    @property
+    def positron_branches(self) -> list[Branch]:
+        """The likeliest first."""
+        return [branch for branch in self.branches if branch.endpoint_kev and not branch.is_minus]
+
     def daughter_z(self, branch: Branch) -> int:
         return self.z + 1 if branch.is_minus else self.z - 1
 

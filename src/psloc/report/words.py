@@ -1,7 +1,6 @@
 """What a detector or a phantom is made of, in words."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from psloc.geometry.shapes import Region
@@ -12,7 +11,6 @@ from psloc.setup.readout import Readout
 
 # Of a longer list, only so many are named.
 _MOST_LISTED = 12
-_MOST_IN_A_LINE = 3
 
 
 def becquerels(bq: float) -> str:
@@ -37,20 +35,6 @@ def _listed(label: str, texts: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield f"{label} {number}", text
     if len(texts) > _MOST_LISTED:
         yield "", f"and {len(texts) - _MOST_LISTED} more"
-
-
-def crystals_in_words(detector: Detector) -> str:
-    """Arrays of the same crystals are counted together."""
-    if not detector.arrays:
-        return detector.in_words()
-    counts: Counter[str] = Counter()
-    for array in detector.arrays:
-        length, diameter, _ = array.crystal_mm
-        size = f"⌀{diameter:g} × {length:g}" if array.shape == "cylinder" else _times(array.crystal_mm)
-        counts[f"{array.material} of {size} mm"] += array.crystals
-    words = [f"{count:,} {kind}" for kind, count in counts.items()]
-    more = [f"{len(words) - _MOST_IN_A_LINE} more kinds"] if len(words) > _MOST_IN_A_LINE else []
-    return "; ".join(words[:_MOST_IN_A_LINE] + more)
 
 
 def _array(array: Array) -> str:

@@ -98,7 +98,7 @@ def _has_prompt_peak(data: Dataset, sigma_ns: float) -> bool:
     source = data.provenance.source
     if source is None or sigma_ns > _UNRESOLVED_SIGMA_NS:
         return True
-    return any(branch.endpoint_kev and branch.photons_kev for branch in nuclides()[source.nuclide].branches)
+    return any(branch.photons_kev for branch in nuclides()[source.nuclide].positron_branches)
 
 
 def prompt_clock(

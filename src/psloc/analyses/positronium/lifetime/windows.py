@@ -40,7 +40,7 @@ def _prompt_kev(nuclide: Nuclide, branch: Branch) -> list[float]:
 def prompt_photon(name: str) -> tuple[float, bool] | None:
     """The energy of the one that most often comes with a positron, and whether the nuclide has many cascades."""
     nuclide, percents = nuclides()[name], Counter[float]()
-    with_positron = [branch for branch in nuclide.branches if branch.endpoint_kev and not branch.is_minus]
+    with_positron = nuclide.positron_branches
     for branch in with_positron:
         percents.update(dict.fromkeys(_prompt_kev(nuclide, branch), branch.percent))
     if not percents or max(percents.values()) < _LEAST_SHARE * sum(branch.percent for branch in with_positron):
