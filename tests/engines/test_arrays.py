@@ -181,3 +181,9 @@ def test_a_solid_has_the_positronium_of_its_material_or_its_own():
     assert not ortho_share(material="aluminium").any()
     assert_mean(ortho_share(material="pmma"), 0.27)
     assert_mean(ortho_share(material="pmma", positronium={"ortho_fraction": 0.6}), 0.6)
+
+
+@pytest.mark.parametrize(("detector", "source"), [("quadra", "mouse"), ("inveon", "intrinsic"), ("pals-bench", "I124")])
+def test_an_event_does_not_depend_on_those_in_the_lanes_beside_it(detector, source):
+    whole = psloc.simulate(source, 20_000, detector=detector, seed=8)
+    assert psloc.simulate(source, 19_993, detector=detector, first_event=7, seed=8).equals(whole.slice(7))

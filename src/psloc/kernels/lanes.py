@@ -21,8 +21,8 @@ Mask = Any
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # How many 32-bit numbers one of the processor's registers holds.
-REGISTER = 16 if "+avx512f" in _FEATURES else 8
-# With two registers' worth of lanes, one can be worked on while the other waits for a result.
+REGISTER = 16 if "+avx512f" in _FEATURES and "-avx512f" not in _FEATURES.split(",") else 8
+# Without AVX-512 this is two registers, of which one can be worked on while the other waits for a result.
 WIDTH = 16
 WORD = ir.IntType(32)
 
@@ -133,9 +133,10 @@ def like(dtype: Any, *others: Any) -> Any:
     return Lanes(dtype) if any(isinstance(other, Lanes) for other in others) else dtype
 
 
-def _shared_type(typing: Any, a: Any, b: Any, mask: Any) -> Any:
+def _shared_type(a: Any, b: Any, mask: Any) -> Any:
+    """What can hold either `a` or `b`. Numba's own int64 gives way to a narrower integer."""
     if isinstance(a, types.BaseTuple):
-        members = [_shared_type(typing, one, other, mask) for one, other in zip(a, b, strict=True)]
+        members = [_shared_type(one, other, mask) for one, other in zip(a, b, strict=True)]
         return types.BaseTuple.from_types(members, getattr(a, "instance_class", None))
     if lanes := [kind for kind in (a, b) if isinstance(kind, Lanes)]:
         return lanes[0]
@@ -145,33 +146,37 @@ def _shared_type(typing: Any, a: Any, b: Any, mask: Any) -> Any:
 
 
 def _chosen(context: Any, builder: Any, mask: Any, kinds: tuple[Any, Any, Any], a: Any, b: Any) -> Any:
-    if not isinstance(kinds[0], types.BaseTuple):
-        return builder.select(
-            mask, *(context.cast(builder, v, k, kinds[0]) for v, k in zip((a, b), kinds[1:], strict=True))
-        )
+    """`kinds` are those of the result, of `a` and of `b`."""
+    result, of_a, of_b = kinds
+    if not isinstance(result, types.BaseTuple):
+        return builder.select(mask, context.cast(builder, a, of_a, result), context.cast(builder, b, of_b, result))
     members = [
         _chosen(context, builder, mask, inner, builder.extract_value(a, n), builder.extract_value(b, n))
         for n, inner in enumerate(zip(*kinds, strict=True))
     ]
-    return context.make_tuple(builder, kinds[0], members)
+    return context.make_tuple(builder, result, members)
 
 
 @built_in
 def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     """`a if mask else b` in each lane. They may be tuples, within tuples too. Both are worked out."""
-    result = _shared_type(typing, a, b, mask)
-    return result(mask, a, b), lambda context, builder, _, args: _chosen(
-        context, builder, args[0], (result, a, b), *args[1:]
-    )
+    result = _shared_type(a, b, mask)
+
+    def code(context: Any, builder: Any, _: Any, arguments: list[Any]) -> Any:
+        return _chosen(context, builder, arguments[0], (result, a, b), arguments[1], arguments[2])
+
+    return result(mask, a, b), code
 
 
 @built_in
 def spread(typing: Any, value: Any, other: Any) -> Any:
     """`value`, which may be a tuple, in as many lanes as `other` has."""
-    result, always = _shared_type(typing, value, value, other), cgutils.true_bit
-    return result(value, other), lambda context, builder, _, args: _chosen(
-        context, builder, always, (result, value, value), args[0], args[0]
-    )
+    result = _shared_type(value, value, other)
+
+    def code(context: Any, builder: Any, _: Any, arguments: list[Any]) -> Any:
+        return _chosen(context, builder, cgutils.true_bit, (result, value, value), arguments[0], arguments[0])
+
+    return result(value, other), code
 
 
 @built_in

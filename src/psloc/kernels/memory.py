@@ -59,20 +59,18 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
 
 
 def _looking_up(count: int) -> Any:
-    """Each lane loads its neighbouring words at once, which is several times as fast as a processor's own gather."""
+    """Each lane loads its neighbouring words at once, where a processor's own gather would load each word apart."""
 
     def typer(typing: Any, table: Any, indices: Any) -> Any:
         word = like(table.dtype, *indices)
         result = types.UniTuple(word, count) if count > 1 else word
 
         def code(context: Any, builder: Any, _: Any, arguments: list[Any]) -> Any:
-            array, element = (
-                context.make_array(table)(context, builder, arguments[0]),
-                context.get_value_type(table.dtype),
-            )
+            array = context.make_array(table)(context, builder, arguments[0])
+            element = context.get_value_type(table.dtype)
             flat = _each_lane(builder, _flat_index(context, builder, array, indices, arguments[1]))
             rows = [_address(context, builder, array, index, ir.VectorType(element, count), count) for index in flat]
-            loaded = _joined(builder, [builder.load(row, align=1) for row in rows])
+            loaded = _joined(builder, [builder.load(row, align=table.dtype.bitwidth // 8) for row in rows])
             if isinstance(word, Lanes):
                 words = [shuffled(builder, loaded, loaded, list(range(n, count * WIDTH, count))) for n in range(count)]
             else:
@@ -119,10 +117,8 @@ def _append(typing: Any, rows: Any, start: Any, mask: Any, values: Any) -> Any:
     result, width = types.UniTuple(types.int32, 2), WIDTH if isinstance(mask, Lanes) else 1
 
     def code(context: Any, builder: Any, _: Any, arguments: list[Any]) -> Any:
-        array, words = (
-            context.make_array(rows)(context, builder, arguments[0]),
-            list(_words_of(context, builder, values, arguments[3], mask)),
-        )
+        array = context.make_array(rows)(context, builder, arguments[0])
+        words = list(_words_of(context, builder, values, arguments[3], mask))
         assert len(words) == rows.shape[0], f"{values} does not fit its bank"
         last = WORD(rows.shape[1] - width)
         first = builder.select(builder.icmp_signed("<", arguments[1], last), arguments[1], last)
@@ -164,9 +160,8 @@ def _in_order(builder: Any, words: Any, order: Any) -> Any:
     """LLVM makes one permutation of this."""
     result = words.type(None)
     for lane in map(WORD, range(REGISTER)):
-        result = builder.insert_element(
-            result, builder.extract_element(words, builder.extract_element(order, lane)), lane
-        )
+        word = builder.extract_element(words, builder.extract_element(order, lane))
+        result = builder.insert_element(result, word, lane)
     return result
 
 
@@ -187,11 +182,10 @@ def _read(typing: Any, rows: Any, places: Any, example: Any) -> Any:
 
     def code(context: Any, builder: Any, _: Any, arguments: list[Any]) -> Any:
         array, wide = context.make_array(rows)(context, builder, arguments[0]), isinstance(places, Lanes)
-        start = (
-            builder.extract_element(arguments[1], WORD(0))
-            if wide
-            else context.cast(builder, arguments[1], places, types.int32)
-        )
+        if wide:
+            start = builder.extract_element(arguments[1], WORD(0))
+        else:
+            start = context.cast(builder, arguments[1], places, types.int32)
         indices = (builder.add(start, WORD(row * rows.shape[1])) for row in range(rows.shape[0]))
         stored = (_WORDS, WIDTH) if wide else (WORD, 1)
         words = (builder.load(_address(context, builder, array, index, *stored), align=4) for index in indices)
@@ -203,9 +197,8 @@ def _read(typing: Any, rows: Any, places: Any, example: Any) -> Any:
             if getattr(kind, "dtype", kind) != types.uint64:
                 return builder.bitcast(word, wanted)
             if wide:
-                return builder.bitcast(
-                    shuffled(builder, word, next(words), [n // 2 + n % 2 * WIDTH for n in range(2 * WIDTH)]), wanted
-                )
+                in_turn = [n // 2 + n % 2 * WIDTH for n in range(2 * WIDTH)]
+                return builder.bitcast(shuffled(builder, word, next(words), in_turn), wanted)
             return builder.or_(builder.zext(word, wanted), builder.shl(builder.zext(next(words), wanted), wanted(32)))
 
         return value_of(type_of(example))
