@@ -19,6 +19,8 @@ from helpers import hits_of, with_hits
 import psloc
 from psloc.core.columns import COLUMNS
 from psloc.models.matching import SHIPPED
+from psloc.setup.arrays import Array
+from psloc.setup.readout import Readout
 
 ROOT = Path(__file__).parents[2]
 PSLOC = [sys.executable, "-m", "psloc"]
@@ -186,10 +188,11 @@ def test_a_command_loads_only_what_it_needs(tmp_path, command, unwanted):
 def test_the_manual_has_every_column_and_key():
     assert all(f"`{name}`" in (ROOT / "docs/formats.md").read_text() for name in COLUMNS)
     text = (ROOT / "docs/detector.md").read_text()
-    documented = psloc.load_detector(tomllib.loads(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1]))
-    assert documented == psloc.load_detector().with_readout(energy_fwhm=0.24)
-    tables = documented.model_dump(exclude={"name"}).values()
-    assert all(key in text for table in tables for key in table)
+    documented = psloc.load_detector(tomllib.loads(re.search(r"```toml\n(name.*?)```", text, re.DOTALL)[1]))
+    assert documented == psloc.load_detector()
+    text += "".join((ROOT / "docs" / name).read_text() for name in ("readout.md", "arrays.md", "materials.md"))
+    tables = [*documented.model_dump(exclude={"name"}).values(), Readout.model_fields, Array.model_fields]
+    assert [key for table in tables for key in table if key not in text] == []
 
 
 def test_every_command_has_its_function():

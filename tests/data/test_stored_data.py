@@ -61,8 +61,9 @@ def test_a_table_keeps_its_origin(name):
     assert Dataset(FIRST / name).provenance.origin == TABLES[name][2]
 
 
-@pytest.mark.parametrize("name", ["events.parquet", "deposits.parquet", "parts"])
+@pytest.mark.parametrize("name", ["events.parquet", "parts"])
 def test_the_same_simulation_has_the_same_origin(name):
+    """A phantom's also depends on its activity, which is found by trial where its regions overlap."""
     then = Dataset(FIRST / name).provenance
     options = {"detector": then.detector, "decay": then.decay, "cpt": then.history[0].settings["cpt"], "seed": 1}
     assert Dataset(psloc.simulate(then.source, 10, **options)).provenance.origin == TABLES[name][2]

@@ -36,11 +36,12 @@ def test_validate_runs_both_engines(cli, tmp_path, decay):
 
 
 @pytest.mark.geant4
-def test_the_same_table_whichever_worker_makes_it():
-    table = psloc.simulate("Na22", 2100, engine="geant4", decay="3gamma", seed=1, threads=2)
+def test_the_same_table_whichever_worker_makes_it(monkeypatch):
+    monkeypatch.setattr("psloc.engines.geant4.engine.Geant4Engine.chunk_events", 512)
+    table = psloc.simulate("Na22", 600, engine="geant4", decay="3gamma", seed=1, threads=2)
     assert table.schema.equals(psloc.simulate("Na22", 1, decay="3gamma").schema)
-    assert table.slice(1990).equals(
-        psloc.simulate("Na22", 110, engine="geant4", decay="3gamma", seed=1, first_event=1990)
+    assert table.slice(490).equals(
+        psloc.simulate("Na22", 110, engine="geant4", decay="3gamma", seed=1, first_event=490)
     )
     assert set(column(table, "true_photons")) == {0, 3}
     hits = hits_of(table)

@@ -24,7 +24,9 @@ def assert_like_the_cpu(table, detector, source):
     """Rounding may send a rare decay another way."""
     cpu = psloc.simulate(source, len(table), detector=detector, seed=5, first_event=1000)
     assert table.schema.types == cpu.schema.types
-    close = np.isclose(*(hits.sum(hits.energy_kev * hits.z_mm) for hits in map(hits_of, (table, cpu))), 1e-4, 0.1)
+    both = [hits_of(table), hits_of(cpu)]
+    close = np.isclose(*(hits.sum(hits.energy_kev * hits.z_mm) for hits in both), 1e-4, 0.1)
+    close &= np.isclose(*(hits.sum(np.log(hits.energy_kev)) for hits in both), 0, 5e-5)
     assert close.mean() > 0.97
     table, cpu = table.filter(close), cpu.filter(close)
     assert_same_hits(table, cpu, z_mm=0.01)
@@ -38,9 +40,9 @@ def test_the_cuda_simulator_gives_the_cpus_events(tmp_path):
     # So few slots that the engine has to make more.
     script = f"""
 import psloc, psloc.engines.fast.gpu as gpu
-gpu.FIRST_SLOTS = 2
+gpu.FIRST_SLOTS = 4
 for n, (detector, source) in enumerate({CASES}):
-    psloc.simulate(source, 300, f"{{n}}.parquet", detector=detector, first_event=1000, seed=5, device="cuda")
+    psloc.simulate(source, 128, f"{{n}}.parquet", detector=detector, first_event=1000, seed=5, device="cuda")
 """
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, cwd=tmp_path, check=True

@@ -44,8 +44,10 @@ def run_the_kernels():
     for delayed in (False, True):
         psloc.read(STORED / "raw/run.bin", calibration=STORED / "calibration.json", delayed=delayed)
 
-    for detector, source in (("quadra", "intrinsic"), ("pals-bench", "I124"), ("inveon", PHANTOM)):
-        psloc.simulate(source, 3000, detector=detector, seed=1)
+    for detector, source in (("discovery-mi", "F18"), ("pals-bench", "I124"), ("inveon", PHANTOM)):
+        psloc.digitize(psloc.simulate(source, 3000, detector=detector, seed=1), intrinsic=False, seed=1)
+
+    psloc.simulate("intrinsic", 3000, detector="quadra", seed=1)
 
     # What only a picture of tracks, the training for PET and the Geant4 engine call.
     experiment = Experiment.of("kapae-aerogel", "Na22")

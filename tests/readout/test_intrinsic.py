@@ -69,7 +69,9 @@ def test_their_events_have_numbers_and_truth_of_their_own(scan):
     assert np.isnan(column(events, "true_x_mm")[is_own]).all()
     assert not column(events, "true_photons")[is_own].any()
     assert (np.diff(decay_numbers(event)) >= 0).all()
-    assert np.diff(column(events, "time_ps")).min() > -1e6
+    # One that comes before its block's first decay still has its number from that decay.
+    early = np.diff(column(events, "time_ps"), prepend=0) < -1e6
+    assert not (decay_numbers(event)[early] % 2048).any()
     # They are turned about the ring with their crystals.
     batch = events.combine_chunks().to_batches()[0]
     points = np.column_stack([batch[name].flatten() for name in ("x_mm", "y_mm", "z_mm")])

@@ -76,3 +76,13 @@ def test_a_file_as_a_person_saves_it(tmp_path):
 )
 def test_only_the_symmetries_that_hold(tables, source, count):
     assert len(psloc.load_detector(tables).symmetries(source)) == count
+
+
+@pytest.mark.parametrize("material", ["BSO", "PVC", "PB", "PS"])
+def test_an_acronym_is_not_taken_for_a_formula(material):
+    matter = {"material": material, "density_g_cm3": 6.8}
+    with pytest.raises(psloc.InputError, match="one atom each"):
+        psloc.load_detector({"crystals": matter | {"light_yield_per_mev": 2000}})
+    with pytest.raises(psloc.InputError, match="one atom each"):
+        psloc.load_phantom({"regions": [matter | {"shape": "sphere", "diameter_mm": 1}]})
+    assert psloc.load_detector({"crystals": matter | {"material": "KI", "light_yield_per_mev": 2000}})

@@ -89,6 +89,7 @@ class Info(Result):
     cut: str | None = entry("The energy cut of its input", default=None)
     inputs: str | None = entry("What it sees of an event", default=None)
     seed: int | None = entry("The seed of its training", default=None)
+    untimed: bool | None = entry("Whether it was trained on a file without the times that it reads", default=None)
     seen: dict[str, Any] | None = entry("The events of a file that it was trained on", default=None)
     times_from_hits: bool | None = entry("Whether its times count from an event's own hits", default=None)
     training: dict[str, Any] | None = entry("Its recipe, cost and loss curve", default=None)

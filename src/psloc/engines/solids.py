@@ -1,6 +1,7 @@
 """A phantom's regions and a detector's solids, with their voxel maps read and their media numbered."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -209,13 +210,17 @@ class Solids:
         return SolidTable(rows, np.concatenate(media), np.concatenate(shares))
 
     @cached_property
-    def activity_bq(self) -> float:
-        """Without what later solids cover, which is found by trial to about a thousandth."""
-        total, trials = 0.0, 1 << 18 if len(self.members) < 30 else 1 << 15
+    def _uncovered(self) -> list[float]:
+        """The share of each solid's activity that no later one covers, found by trial to about a thousandth."""
+        shares, trials = [], 1 << 18 if len(self.members) < 30 else 1 << 15
         for index, solid in enumerate(self.members):
             hidden = solid.activity_bq and any(later.meets(solid.bounds) for later in self.members[index + 1 :])
-            total += solid.activity_bq * (count_uncovered(self.table, index, trials) / trials if hidden else 1)
-        return total
+            shares.append(count_uncovered(self.table, index, trials) / trials if hidden else 1)
+        return shares
+
+    @property
+    def activity_bq(self) -> float:
+        return sum(solid.activity_bq * share for solid, share in zip(self.members, self._uncovered, strict=True))
 
     def require_activity(self) -> None:
         stated = sum(solid.activity_bq for solid in self.members)
@@ -223,6 +228,8 @@ class Solids:
             raise InputError("the phantom has no activity: give a region activity_bq_per_ml or activity_bq")
         if self.activity_bq < 1e-3 * stated:
             raise InputError("later regions cover all of the phantom's activity: list the outermost region first")
+        for solid in (solid for solid, share in zip(self.members, self._uncovered, strict=True) if not share):
+            logging.getLogger("psloc").warning("Later regions cover all of %s so it has no decays.", solid.label)
 
     def decay_points(self, seed: int, events: range) -> np.ndarray:
         points = np.empty((len(events), 3), np.float32)

@@ -29,6 +29,18 @@ def parse_formula(formula: str) -> dict[int, float]:
     return atoms
 
 
+def require_no_acronym(material: str) -> None:
+    """BSO and PVC also read as formulas, and so does an element in capitals, but of quite other matter."""
+    text = material.strip()
+    if text.lower() in map(str.lower, SCINTILLATORS) or matter_name(text) or not re.fullmatch("[A-Z]{2,}", text):
+        return
+    if len(text) > 2 or text.capitalize() in element_table("symbol") or text == "PS":
+        raise InputError(
+            f"the material {text!r} would be read as one atom each of {', '.join(text)}. Give its formula, as in "
+            f"Bi4Si3O12 or Pb, or write {'1'.join(text)}1 if that is what you mean"
+        )
+
+
 @dataclass(frozen=True)
 class Material:
     """A homogeneous mixture of elements."""

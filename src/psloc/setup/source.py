@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field
 from psloc.core.description import Description, Number, read_toml
 from psloc.core.errors import InputError
 from psloc.geometry.shapes import Region
+from psloc.physics.materials import require_no_acronym
 from psloc.physics.nuclides import nuclide_name
 
 MAX_REGIONS = 256
@@ -98,6 +99,8 @@ def load_phantom(phantom: SourceLike) -> Phantom:
         voxels = {"name": path.name, "regions": [{"shape": "voxels", "file": path.name}]}
         fields, where, folder = voxels if is_nifti(path) else read_toml(path, "phantom"), str(path), path.parent
     parsed = Phantom.parse(fields, where)
+    for region in () if isinstance(phantom, Phantom) else parsed.regions:
+        require_no_acronym(region.material)
     return parsed.model_copy(update={"regions": tuple(_with_files_found(one, folder) for one in parsed.regions)})
 
 

@@ -162,3 +162,9 @@ def test_the_windows_follow_the_nuclide_and_the_scintillator():
 def test_what_cannot_start_a_clock_is_named(source, detector, options, message):
     with pytest.raises(InputError, match=message):
         psloc.lifetime(psloc.stream(source, 1000, detector=detector, seed=1), **options)
+
+
+def test_false_starts_from_pile_up_are_no_answer():
+    slow = BENCH | {"readout": BENCH["readout"] | {"integration_ns": 1000}}
+    with pytest.raises(psloc.FitError, match="false starts"):
+        psloc.lifetime(psloc.stream("Na22", 400_000, detector=slow, activity_bq=5e5, seed=1))

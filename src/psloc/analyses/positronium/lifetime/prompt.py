@@ -11,7 +11,7 @@ from psloc.analyses.positronium.lifetime.clock import PromptClock
 from psloc.analyses.positronium.lifetime.histogram import summed
 from psloc.analyses.positronium.lifetime.model import Binned, LifetimeModel
 from psloc.analyses.positronium.lifetime.result import Lifetimes, summary
-from psloc.analyses.positronium.lifetime.sample import surroundings, three_photon_efficiency
+from psloc.analyses.positronium.lifetime.sample import hits_in_integration, surroundings, three_photon_efficiency
 from psloc.analyses.positronium.lifetime.search import LEAST_COUNTS, Search, best_for_sample
 from psloc.analyses.positronium.lifetime.windows import Span
 from psloc.core.columns import without_pile_up
@@ -41,6 +41,8 @@ _UNRESOLVED_SIGMA_NS = 0.8
 _MOST_ELSEWHERE, _LEAST_LIFETIMES = 0.01, 3
 # So many of ortho-positronium's lifetimes in water or plastic.
 _LEAST_RANGE_NS = _LEAST_LIFETIMES * 2.0
+# Past this chance that another decay adds to a hit, false starts lower the intensities by more than a usual error.
+_MOST_PILE_UP = 0.03
 
 
 def _default_span_ns(data: Dataset, clock: PromptClock) -> tuple[float, float]:
@@ -125,6 +127,20 @@ def _judge_range(result: Lifetimes, is_stated: bool) -> None:
         result.remarks.append("The range ends before the tail does, so long lifetimes may be merged or missed.")
 
 
+def _judge_pile_up(result: Lifetimes, data: Dataset, clock: PromptClock) -> None:
+    """The random pairs in each ns, over the true pairs, are the source's decays in each ns."""
+    background = result.background_per_ns * (result.edges_ns[-1] - result.edges_ns[0])
+    if "time_ps" not in data.columns or data.provenance.source is None or not clock.is_compact or result.failures:
+        return
+    bq = 1e9 * result.background_per_ns / max(result.events - background, 1)
+    if (chance := bq * hits_in_integration(Experiment.of(clock.detector, data.provenance.source))) > _MOST_PILE_UP:
+        result.converged = False
+        result.failures.append(
+            f"by the background, another decay adds to {min(chance, 1):.0%} or more of a crystal's hits, which makes "
+            "false starts: use a weaker source, or state the crystals' true readout.integration_ns if it is shorter"
+        )
+
+
 def _filled(data: Dataset, clock: PromptClock, edges: np.ndarray, execution: Execution) -> tuple[np.ndarray, Span]:
     """The spectrum, and the start window that it has.
 
@@ -178,6 +194,7 @@ def fit_delays(
         fit = best_for_sample(binned, model)
     result = summary(fit, binned, remarks, binned)
     _judge_range(result, is_stated=bool(span_ns or model.components))
+    _judge_pile_up(result, data, clock)
     result.clock = "prompt"
     result.start_kev, result.stop_kev = list(start_kev), list(clock.windows.stop_kev)
     return result

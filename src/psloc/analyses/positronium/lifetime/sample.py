@@ -17,6 +17,7 @@ from psloc.engines.media import GAS
 from psloc.engines.solids import Solids
 from psloc.geometry.shapes import BALL, BOX
 from psloc.readout.digitiser import Digitiser
+from psloc.readout.logic import logic_of
 from psloc.setup.detector import Trigger
 
 _SEED = private_seed(0, "lifetime")
@@ -63,6 +64,14 @@ def surroundings(experiment: Experiment, counts: int) -> Surroundings:
         if near[medium] >= _LEAST_SHARE and fate and not fate.para_fraction + fate.ortho_fraction:
             source[fate.direct_lifetime_ns] = source.get(fate.direct_lifetime_ns, 0) + round(float(near[medium]), 4)
     return Surroundings(tuple(source.items()), float(1 - near.max() - sum(source.values())))
+
+
+def hits_in_integration(experiment: Experiment) -> float:
+    """For the busiest sum of crystals at 1 Bq: how many hits it has within its integration time."""
+    detector, decays = experiment.detector, Engine(experiment, _SEED)(range(_LEAST_DECAYS))
+    sums = logic_of(detector).sum_of[Hits.of(decays).crystal]
+    integration_s = detector.geometry.by_lattice([1e-9 * readout.integration_ns for readout in detector.readouts])
+    return float((np.bincount(sums, minlength=len(integration_s)) * integration_s).max() / _LEAST_DECAYS)
 
 
 def three_photon_efficiency(experiment: Experiment, clock: PromptClock) -> float | None:
