@@ -40,16 +40,19 @@ def whole(folder: Path) -> None:
     print("1e8 on two threads: {:.0f} s and {:.2f} GB".format(*simulate("F18", 1e8, 2)))
 
 
-def gaps(_: Path) -> None:
-    """A million decays against the tests' Geant4 histograms, and the speed ratio in the default, physical mode."""
+def gaps(folder: Path) -> None:
+    """A million decays against the tests' Geant4 histograms, and the speed ratios in the default, physical mode."""
     from psloc.design.validate.validate import speed_ratio
     from psloc.engines.experiment import Experiment
 
     for case, (detector, source, position) in CASES.items():
         worst = max(gaps_to_stored(case, 1_000_000, seed=2), key=lambda row: row.gap)
-        speed = speed_ratio(Experiment.of(detector, source, position), 20_000)
+        speed = speed_ratio(Experiment.of(detector, source, position), 10_000)
+        words = ["--detector", detector, "--source", source, *(["--position", *position] if position else [])]
+        cost = command("simulate", *words, "--events", 1e7, "--threads", 1, "-o", folder / "out", "--force", cores=1)
         print(f"{case}: worst gap {worst['gap']:.4f} ({worst.observable}, {worst.sizes[1]} values)", end=", ")
-        print("{fast_per_s:.0f}/s against {geant4_per_s:.0f}/s is {ratio:.0f} times".format(**speed), flush=True)
+        print("{fast_per_s:.0f}/s against {geant4_per_s:.0f}/s is {ratio:.0f} times".format(**speed), end=", ")
+        print(f"and the whole command {1e7 / cost.seconds / speed.geant4_per_s:.0f} times", flush=True)
 
 
 def transfer(_: Path) -> None:

@@ -158,7 +158,7 @@ def _detector(detector: Detector, source: SourceLike | None) -> Figure:
         if placed.kind == "intrinsic":
             title += f", which hold {becquerels(experiment.activity_bq or 0)} of {isotope(placed.nuclide)}"
     figure = detector_figure(detector, source=placed)
-    figure.suptitle(title, fontsize=10, wrap=True)
+    figure.suptitle(f"{title}\n", fontsize=10, wrap=True, linespacing=0.8)
     return figure
 
 

@@ -113,7 +113,8 @@ def draw_pieces(axes: Axes, pieces: Sequence[Piece], view: View) -> None:
         if view.is_close_up and not (is_cut or is_active):
             continue
         path = Path.make_compound_path(*(Path([*one, one[0]], closed=True) for one in outlines))
-        style = look(colour, is_cut, is_active=is_active)
+        # Filled, a wall behind the plane would make a shield's cavity look solid.
+        style = look(colour, is_cut, is_active=is_active) | {"fill": is_cut or is_active}
         if label == "film":
             # Seen face on it is only a frame, so that what lies in it shows.
             style |= {"edgecolor": colour, "linewidth": 1, "fill": view.hidden != 2}
