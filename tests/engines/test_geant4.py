@@ -51,10 +51,9 @@ def test_the_same_table_whichever_worker_makes_it(monkeypatch):
 
 
 @pytest.mark.geant4
-@pytest.mark.parametrize("material", ["BGO", "ThO2"])
-def test_a_na22_decay_leaves_its_photon_and_no_more_than_it_releases(material):
+def test_a_na22_decay_leaves_its_photon_and_no_more_than_it_releases():
     """Pair production sets nuclei free. Neither Bi209, of 2e19 years, nor Th232, of 1e10, may then decay."""
-    crystals = {"material": material, "density_g_cm3": 8, "light_yield_per_mev": 8000, "wrap_mm": 0}
+    crystals = {"material": "BiThO2", "density_g_cm3": 8, "light_yield_per_mev": 8000, "wrap_mm": 0}
     block = {"crystals": crystals | {"count": 8, "width_mm": 50, "length_mm": 400, "bore": 0}}
     detector = block | {"trigger": {"kind": "coincidence"}}
     table = psloc.simulate("Na22", 2000, detector=detector, position=(1, 2, 3), engine="geant4", seed=1, threads=1)

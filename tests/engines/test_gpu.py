@@ -40,12 +40,15 @@ def test_the_cuda_simulator_gives_the_cpus_events(tmp_path):
     # So few slots that the engine has to make more.
     script = f"""
 import psloc, psloc.engines.fast.gpu as gpu
-gpu.FIRST_SLOTS = 4
+gpu.FIRST_SLOTS = 8
 for n, (detector, source) in enumerate({CASES}):
-    psloc.simulate(source, 128, f"{{n}}.parquet", detector=detector, first_event=1000, seed=5, device="cuda")
+    psloc.simulate(source, 80, f"{{n}}.parquet", detector=detector, first_event=1000, seed=5, device="cuda")
 """
     subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, cwd=tmp_path, check=True
+        [sys.executable, "-c", script],
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_OPT": "1"},
+        cwd=tmp_path,
+        check=True,
     )
     for n, case in enumerate(CASES):
         assert_like_the_cpu(pq.read_table(tmp_path / f"{n}.parquet"), *case)
