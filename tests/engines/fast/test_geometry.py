@@ -13,7 +13,7 @@ from psloc.engines.fast.geometry import locate, look_ahead
 from psloc.engines.fast.modules import STEP
 from psloc.engines.fast.world import build_world
 from psloc.engines.matter import Matter
-from psloc.geometry.lattice import NO_CRYSTAL
+from psloc.geometry.lattice import NO_CRYSTAL, turns
 from psloc.setup.load_detector import PRESETS
 
 POINTS = 3000
@@ -139,3 +139,11 @@ def test_nothing_changes_within_a_clearance_or_before_a_boundary(tmp_path):
         for there in (moved(ways, share * to_boundary), moved(others, share * clearance)):
             np.testing.assert_array_equal(seen_by_the_engine(geometry, there, ways)[:2], [medium, channel])
         assert (table.crystal_at(moved(ways, share * to_module))[to_module > 0] == NO_CRYSTAL).all()
+
+
+def test_no_step_at_a_modules_edge_is_too_short_to_move_a_particle():
+    geometry, random = build_world(Experiment.of("inveon", "F18"))[0], np.random.default_rng(0)
+    own = [80.5, 15.9, 0] + random.uniform(-1, 1, (100_000, 3)) * [1e-4, 1e-4, 60]
+    points, ways = np.float32(own @ turns(np.radians(135))), random.normal(size=own.shape)
+    to_boundary = seen_by_the_engine(geometry, points, np.float32(ways / np.linalg.norm(ways, axis=1)[:, None]))[3]
+    assert to_boundary.min() > 3 * np.spacing(np.float32(80))

@@ -15,7 +15,7 @@ from psloc.kernels.memory import read
 from psloc.kernels.random import keyed
 
 # Decays that are followed together. One has about three particles in flight at most, and ten deposits.
-BATCH = 4096
+BATCH = 2048
 LOG_SIZE = 512 * BATCH
 # The odd sizes spread a bank's rows over the cache.
 WORK = p.work_type(decays=BATCH, particles=8 * BATCH + 320, deposits=LOG_SIZE + 80, steps=1 << 14)

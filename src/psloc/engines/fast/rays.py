@@ -39,7 +39,9 @@ def per_mm(heading: float) -> float:
 @inline
 def between_planes(place: float, heading: float, half: float, overshoot: float) -> Chord:
     ahead = overshoot - where(heading > 0.0, place, -place)
-    return Chord(half - abs(place), (ahead - half) * per_mm(heading), (ahead + half) * per_mm(heading))
+    # From between them there is no way in, however short, on which a particle at an edge could stall.
+    near = where(abs(place) < half, -FAR, (ahead - half) * per_mm(heading))
+    return Chord(half - abs(place), near, (ahead + half) * per_mm(heading))
 
 
 @inline
